@@ -1,0 +1,153 @@
+//! The ordered creator: runs a plan against a cluster.
+
+mod adopt;
+mod body;
+mod context;
+mod crd;
+mod prefetch;
+mod recreate;
+mod schedule;
+mod step;
+mod unchanged;
+mod write;
+
+use self::context::Context;
+use self::schedule::Scheduler;
+use crate::applyset::{ApplySet, ApplySetOptions, Membership};
+use crate::cluster::Cluster;
+use crate::error::{Error, Problem};
+use crate::event::Event;
+use crate::health::{self, RequiredPod};
+use crate::manifest::Input;
+use crate::plan::{Plan, PlanOptions};
+use crate::report::Report;
+use crate::survey;
+
+/// The name under which the server records the fields that bootapply sets, unless another is given.
+pub const FIELD_MANAGER: &str = "bootapply";
+
+/// What follows a failure that retrying cannot mend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Apply everything that does not depend on it.
+    #[default]
+    Continue,
+    /// Start no further write.
+    Strict,
+    /// Like `Continue`, and still wait for the readiness of what was applied.
+    BestEffort,
+}
+
+/// How to [`apply`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ApplyOptions {
+    /// The order, and whether to create namespaces.
+    pub plan: PlanOptions,
+    /// What follows a failure.
+    pub mode: Mode,
+    /// Leave existing objects as they are.
+    pub create_only: bool,
+    /// Take fields over from other managers.
+    pub force_conflicts: bool,
+    /// Our name in `managedFields`.
+    pub field_manager: String,
+    /// Ask the server, and change nothing.
+    pub dry_run: bool,
+    /// Wait until every object is ready.
+    pub wait: bool,
+    /// Wait until each of these runs.
+    pub required_pods: Vec<RequiredPod>,
+    /// Track the objects as a set, and optionally prune it.
+    pub applyset: Option<ApplySetOptions>,
+}
+
+impl Default for ApplyOptions {
+    fn default() -> Self {
+        Self {
+            plan: PlanOptions::default(),
+            mode: Mode::default(),
+            create_only: false,
+            force_conflicts: false,
+            field_manager: FIELD_MANAGER.to_owned(),
+            dry_run: false,
+            wait: false,
+            required_pods: Vec::new(),
+            applyset: None,
+        }
+    }
+}
+
+/// Waits for the server, applies the input in order, then optionally waits for readiness and prunes.
+///
+/// # Errors
+/// Only for what stops the whole run. Check [`Report::is_success`] for the fate of the objects.
+pub async fn apply(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
+    execute(cluster, input, options, false).await
+}
+
+/// A dry run whose results carry a [`diff`](crate::ObjectResult::diff) of each change.
+///
+/// # Errors
+/// As for [`apply`].
+pub async fn diff(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
+    execute(cluster, input, &ApplyOptions { dry_run: true, ..options.clone() }, true).await
+}
+
+async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_diffs: bool) -> Result<Report, Error> {
+    check_field_manager(&options.field_manager)?;
+    let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
+    let also_needs = set.as_ref().and_then(|set| set.parent.namespace.clone());
+    let mut plan = survey::plan(cluster, input, &PlanOptions { also_needs, ..options.plan.clone() }).await?;
+    if let Some(set) = &set {
+        set.check_input(&plan)?;
+    }
+    generate_names(cluster, &mut plan);
+    cluster.run().emit(Event::Started { objects: plan.steps.iter().filter(|step| !step.implied).count() });
+
+    let context = Context::new(cluster, &plan, options, set.as_ref(), with_diffs);
+    let mut scheduler = Scheduler::new(&context);
+    let mut membership = None;
+    if let Some(set) = &set {
+        let record = set.read(cluster).await?;
+        if record.is_none() && !options.dry_run {
+            scheduler.run_namespace(set.parent.namespace.as_deref()).await?;
+        }
+        membership =
+            Some(Membership::begin(cluster, set, record, &plan, &options.field_manager, options.dry_run).await?);
+    }
+    health::warn_without_metrics(cluster, &plan).await;
+    let mut report =
+        Report { results: scheduler.run().await, unauthorized: context.was_unauthorized(), ..Report::default() };
+
+    let worth_waiting = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
+    if worth_waiting && (options.wait || !options.required_pods.is_empty()) {
+        let awaited = (0..plan.steps.len()).filter(|_| options.wait).filter_map(|index| context.subject(index));
+        report.health = health::await_ready(&context.observer, awaited.collect(), &options.required_pods).await;
+    }
+    if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
+        membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
+    }
+    Ok(cluster.run().close(report))
+}
+
+fn check_field_manager(name: &str) -> Result<(), Error> {
+    if (1..=128).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Error::input(Problem::new("the field manager's name is not valid").remedy("use 1 to 128 printable characters")))
+}
+
+/// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.
+fn generate_names(cluster: &Cluster, plan: &mut Plan) {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    const LONGEST_PREFIX: usize = 58;
+    for step in plan.steps.iter_mut().filter(|step| step.manifest.directives.generated) {
+        let problem = Problem::new(format!("{} has only a generateName, so every run creates another", step.id));
+        cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
+        let prefix = step.id.name.trim_end_matches('*').chars().take(LONGEST_PREFIX);
+        let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+        step.id.name = prefix.chain(suffix).collect();
+    }
+}

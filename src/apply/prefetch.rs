@@ -1,0 +1,163 @@
+//! Reads what exists before writing: by LIST where that is cheaper, else one GET an object.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::context::Context;
+use crate::cluster::{Cluster, Failure, Fault, Page, Request, Resource, Selection};
+use crate::id::ObjectId;
+use crate::kinds::CRD;
+use crate::run::lock;
+use crate::survey;
+
+/// Below this, GETs go side by side and cost no more than a LIST that may be all other people's objects.
+const WORTH_A_LIST: usize = 10;
+const LARGEST_PAGE: usize = 500;
+/// An object that waited longer than this for its turn is read again.
+const TRUSTED_FOR: Duration = Duration::from_secs(30);
+
+/// An object as it was before this run touched it.
+pub(super) enum Prior {
+    Unread,
+    /// As a list had it. Left unparsed, a tier's worth takes little memory.
+    Listed(Box<str>),
+    Present(Value),
+    Absent,
+    /// We may write it, but not read it.
+    Unreadable,
+}
+
+impl Prior {
+    pub(super) fn live(&self) -> Option<&Value> {
+        if let Self::Present(live) = self { Some(live) } else { None }
+    }
+
+    /// Leaves it present, absent or unreadable.
+    pub(super) async fn read(&mut self, cluster: &Cluster, resource: &Resource, id: &ObjectId) -> Result<(), Failure> {
+        *self = match std::mem::replace(self, Self::Unread) {
+            Self::Listed(json) => Self::Present(resource.item(json.as_bytes())?),
+            // A denial may have been a restarting server's.
+            Self::Unread | Self::Unreadable => match cluster.get(resource, id).await {
+                Ok(live) => live.map_or(Self::Absent, Self::Present),
+                Err(failure) if failure.fault == Fault::Denied => Self::Unreadable,
+                // The write will say more.
+                Err(failure) if failure.fault == Fault::NotServed => Self::Absent,
+                Err(failure) => return Err(failure),
+            },
+            known => known,
+        };
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Prefetched(Mutex<HashMap<usize, (Instant, Prior)>>);
+
+impl Prefetched {
+    pub(super) fn take(&self, index: usize) -> Prior {
+        lock(&self.0)
+            .remove(&index)
+            .filter(|(at, _)| at.elapsed() < TRUSTED_FOR)
+            .map_or(Prior::Unread, |(_, prior)| prior)
+    }
+
+    fn put(&self, index: usize, prior: Prior) {
+        lock(&self.0).insert(index, (Instant::now(), prior));
+    }
+}
+
+/// Lists the kinds of which these steps have many. Whatever fails or is left over falls to GETs.
+pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
+    let mut kinds = BTreeMap::<_, Vec<usize>>::new();
+    for index in indices {
+        let step = &context.plan.steps[index];
+        // One foreign CRD can outweigh all of ours, and an object with dependencies is read when they are ready.
+        let listable = !step.id.is(CRD) && step.depends_on.is_empty() && !step.manifest.directives.generated;
+        if listable && !context.is_in_new_container(step) {
+            kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
+        }
+    }
+    let reads = join_all(
+        kinds.into_values().filter(|indices| indices.len() >= WORTH_A_LIST).map(|indices| read_kind(context, indices)),
+    );
+    // This only saves time, so it may not cost much.
+    let _ = tokio::time::timeout(Duration::from_secs(5), reads).await;
+}
+
+async fn read_kind(context: &Context<'_>, indices: Vec<usize>) {
+    let step = &context.plan.steps[indices[0]];
+    // Under a schema that has just changed, a read would show the old defaults.
+    if context.definition_of(step).is_some_and(|crd| crd.outcome == crate::report::Outcome::Configured) {
+        return;
+    }
+    let Ok(resource) = survey::resource(context.cluster, context.plan, step).await else { return };
+    let place = |index: usize| (resource.place(&context.plan.steps[index].id, context.cluster.namespace()), index);
+    let mut wanted: HashMap<ObjectId, usize> = indices.into_iter().map(place).collect();
+    let first = wanted.keys().next().and_then(|id| id.namespace.clone());
+    if wanted.keys().all(|id| id.namespace == first) {
+        return list(context, &resource, first, &mut wanted).await;
+    }
+    list(context, &resource, None, &mut wanted).await;
+
+    let mut namespaces = BTreeMap::<_, HashMap<_, _>>::new();
+    for (id, index) in wanted {
+        namespaces.entry(id.namespace.clone()).or_default().insert(id, index);
+    }
+    let crowded = namespaces.into_iter().filter(|(_, wanted)| wanted.len() >= WORTH_A_LIST);
+    let resource = &resource;
+    futures_util::stream::iter(crowded)
+        .for_each_concurrent(None, |(namespace, mut wanted)| async move {
+            list(context, resource, namespace, &mut wanted).await
+        })
+        .await;
+}
+
+#[derive(Deserialize)]
+struct Item {
+    metadata: Name,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    name: String,
+    namespace: Option<String>,
+}
+
+/// Removes from `wanted` what it settles. It gives up once it has read more of other people's
+/// objects than GETs would cost, by number or by size.
+async fn list(
+    context: &Context<'_>,
+    resource: &Resource,
+    namespace: Option<String>,
+    wanted: &mut HashMap<ObjectId, usize>,
+) {
+    let selection = Selection::of(namespace.as_deref());
+    let own_bytes: usize = wanted.values().map(|&index| context.plan.steps[index].manifest.json().len()).sum();
+    let mut spare = 2 * wanted.len() + 10;
+    let most_bytes = 4 * own_bytes + (16 << 10) * spare.min(LARGEST_PAGE);
+    let mut next = String::new();
+    while !wanted.is_empty() && spare > 0 {
+        let request = Request::list(resource, &selection, (wanted.len() + spare).min(LARGEST_PAGE), &next)
+            .reading_at_most(most_bytes);
+        let Ok(reply) = context.cluster.send(request).await else { return };
+        let Ok(page) = Page::of(&reply) else { return };
+        for json in page.items() {
+            let Ok(Item { metadata }) = serde_json::from_str(json.get()) else { return };
+            match wanted.remove(&resource.kind.named(metadata.namespace.as_deref(), &metadata.name)) {
+                Some(index) => context.prefetched.put(index, Prior::Listed(json.get().into())),
+                None => spare = spare.saturating_sub(1),
+            }
+        }
+        next = page.metadata.next;
+        if next.is_empty() {
+            wanted.drain().for_each(|(_, index)| context.prefetched.put(index, Prior::Absent));
+        }
+    }
+}

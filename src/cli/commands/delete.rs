@@ -1,0 +1,74 @@
+use std::io::{IsTerminal, stderr, stdin};
+
+use bootapply::{Deletion, Error, FIELD_MANAGER, Outcome, Problem, Report};
+use clap::Args;
+
+use crate::cli::args::{DryRun, Manifests, TextOrJson, usage};
+use crate::cli::exit::Exit;
+use crate::cli::output::Ending;
+use crate::cli::session::Session;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  bootapply delete manifests/ --dry-run
+  bootapply delete --applyset platform --yes --wait")]
+pub struct Delete {
+    /// Delete the members of this set, and then its parent, instead of PATH
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["paths", "filenames"])]
+    applyset: Option<String>,
+    /// The field manager that applied the set
+    #[arg(long, env = "BOOTAPPLY_FIELD_MANAGER", value_name = "NAME", default_value = FIELD_MANAGER)]
+    field_manager: String,
+    /// Do not ask; needed where there is no terminal
+    #[arg(short, long)]
+    yes: bool,
+    /// Wait until every object is gone
+    #[arg(long, env = "BOOTAPPLY_WAIT")]
+    wait: bool,
+    #[command(flatten)]
+    pub dry_run: DryRun,
+    #[command(flatten)]
+    pub format: TextOrJson,
+    #[command(flatten)]
+    manifests: Manifests,
+}
+
+impl Delete {
+    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+        let must_ask = !self.yes && !self.dry_run.is_on();
+        if must_ask && (!stdin().is_terminal() || !stderr().is_terminal() || self.manifests.reads_stdin()) {
+            return Err(usage(
+                "there is no terminal on which to confirm the deletion",
+                "pass --yes, or --dry-run to see what would go",
+            ));
+        }
+        let deletion = match &self.applyset {
+            Some(name) => Deletion::of_applyset(&session.connect()?, name, &self.field_manager).await?,
+            None => {
+                let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
+                Deletion::of_input(&cluster, &input).await?
+            }
+        };
+        let mut report = deletion.preview();
+        if self.dry_run.is_on() {
+            report.results.iter().for_each(|result| session.printer.result(result));
+        } else if must_ask && report.count(Outcome::Deleted) > 0 && !confirm(session, &report).await {
+            return Err(Error::Cluster(Problem::new("the deletion was not confirmed, so nothing is deleted")));
+        } else {
+            report = deletion.execute(self.wait).await?;
+        }
+        Ok(Ending::reported(Exit::of_report(&report), report))
+    }
+}
+
+async fn confirm(session: &Session<'_>, preview: &Report) -> bool {
+    let doomed = preview.results.iter().filter(|result| result.outcome == Outcome::Deleted);
+    doomed.for_each(|result| session.printer.note(&format!("  {}", result.object)));
+    session
+        .printer
+        .ask(&format!("Delete these {} objects, with all that they hold? [y/N] ", preview.count(Outcome::Deleted)));
+    let answer = tokio::task::spawn_blocking(|| stdin().lines().next());
+    let answer = tokio::time::timeout(session.cli.connection.timeout, answer).await;
+    matches!(answer, Ok(Ok(Some(Ok(line)))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,39 @@
+use bootapply::Error;
+use clap::Args;
+
+use super::apply::{Waiting, Writing};
+use crate::cli::args::{Manifests, YamlOrJson};
+use crate::cli::output::Ending;
+use crate::cli::session::Session;
+
+#[derive(Args)]
+#[command(after_help = "\
+Give it the options that apply will get: they decide what the account needs.
+
+Example:
+  bootapply rbac manifests/ --service-account kube-system/installer --wait | bootapply apply -")]
+pub struct Rbac {
+    /// The account that will apply the input
+    #[arg(long, value_name = "NS/NAME")]
+    service_account: String,
+    #[command(flatten)]
+    format: YamlOrJson,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    writing: Writing,
+    #[command(flatten)]
+    manifests: Manifests,
+}
+
+impl Rbac {
+    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+        let mut options = self.writing.options();
+        self.waiting.add_to(&mut options);
+        let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
+        let objects =
+            bootapply::rbac(&cluster, &input, &options, &self.service_account, self.manifests.owner.as_deref()).await?;
+        session.printer.manifests(&objects, self.format.is_json());
+        Ok(Ending::done())
+    }
+}

@@ -1,0 +1,164 @@
+//! How a command ended: its failures and its totals.
+
+use std::collections::HashMap;
+
+use bootapply::{Error, Finding, Health, Outcome, Problem, Report};
+use serde_json::{Value, json};
+
+use crate::cli::exit::Exit;
+
+/// More failures than this with one cause are counted, and not listed.
+const ALIKE: usize = 10;
+
+/// Which totals close a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tally {
+    Applied,
+    Compared,
+    Deleted,
+    Verdict,
+    Awaited,
+    Nothing,
+}
+
+pub struct Ending {
+    pub exit: Exit,
+    pub(super) report: Option<Report>,
+    errors: Vec<Problem>,
+}
+
+impl Ending {
+    pub fn done() -> Self {
+        Self { exit: Exit::Done, report: None, errors: Vec::new() }
+    }
+
+    pub fn reported(exit: Exit, report: Report) -> Self {
+        Self { exit, errors: report.problems.clone(), report: Some(report) }
+    }
+
+    pub fn failed(exit: Exit, error: Error) -> Self {
+        let errors = match error {
+            Error::Input(problems) => problems,
+            Error::Unreachable(problem) | Error::Cluster(problem) => vec![problem],
+            Error::Interrupted => vec![Problem::new("interrupted before any object was touched")],
+            other => vec![Problem::new(other.to_string())],
+        };
+        Self { exit, report: None, errors }
+    }
+
+    /// Those that no object's result carries.
+    pub(super) fn errors(&self) -> &[Problem] {
+        &self.errors
+    }
+
+    /// Every reason for not being done, each with the findings under it.
+    pub(super) fn failures(&self, tally: Tally) -> Vec<(Problem, &[Finding])> {
+        let mut failures: Vec<(Problem, &[Finding])> = Vec::new();
+        let Some(report) = &self.report else {
+            return self.errors.iter().map(|error| (error.clone(), &[][..])).collect();
+        };
+        // Objects that were skipped are the story only when nothing failed.
+        let culprit = if report.count(Outcome::Failed) > 0 { Outcome::Failed } else { Outcome::Skipped };
+        let results = report.results.iter().filter(|result| result.outcome == culprit);
+        failures.extend(results.filter_map(|result| Some((result.problem()?, &[][..]))));
+
+        let mut unready: Vec<_> = report.unready().filter(|_| tally != Tally::Verdict).collect();
+        unready.sort_by_key(|entry| entry.health != Health::Failed);
+        for entry in unready {
+            let state = match entry.health {
+                Health::Failed => "failed",
+                _ if report.cut_short && self.exit == Exit::NotAsAsked => "timed out",
+                _ => "not ready",
+            };
+            let mut problem = Problem::new(format!("{state}: {}", entry.detail));
+            (problem.source, problem.object) = (entry.source.clone(), Some(Box::new(entry.object.clone())));
+            failures.push((problem, &entry.findings));
+        }
+        let mut failures = fold_alike(failures);
+        failures.extend(self.errors.iter().map(|error| (error.clone(), &[][..])));
+        failures
+    }
+
+    pub(super) fn total(&self, tally: Tally) -> Option<String> {
+        let nothing = Report::default();
+        let was_stopped = matches!(self.exit, Exit::Interrupted | Exit::Terminated)
+            && matches!(tally, Tally::Applied | Tally::Deleted);
+        let report = self.report.as_ref().or(was_stopped.then_some(&nothing))?;
+        let outcomes = |always: &[Outcome], if_any: &[Outcome]| {
+            let shown = always
+                .iter()
+                .chain(if_any.iter().filter(|&&outcome| report.count(outcome) > 0))
+                .chain([&Outcome::Failed]);
+            shown.map(|&outcome| format!("{} {outcome}", report.count(outcome))).collect::<Vec<_>>().join(", ")
+        };
+        let others = HEALTHS[1..].iter().filter(|&&health| count(report, health) > 0);
+        let others: String = others.map(|&health| format!(", {} {health}", count(report, health))).collect();
+        let readiness = format!("{} of {} ready{others}", count(report, Health::Ready), report.health.len());
+        Some(match tally {
+            Tally::Applied | Tally::Compared => {
+                let applied = outcomes(
+                    &[Outcome::Created, Outcome::Configured, Outcome::Unchanged],
+                    &[Outcome::Pruned, Outcome::Kept, Outcome::Skipped],
+                );
+                if report.health.is_empty() { applied } else { format!("{applied}; {readiness}") }
+            }
+            Tally::Deleted => outcomes(&[Outcome::Deleted], &[Outcome::Absent, Outcome::Kept, Outcome::Skipped]),
+            Tally::Verdict => format!("{}: {readiness}", verdict(report)),
+            Tally::Awaited if report.health.is_empty() => {
+                if report.is_success() { "ready" } else { "not ready" }.to_owned()
+            }
+            Tally::Awaited => readiness,
+            Tally::Nothing => return None,
+        })
+    }
+
+    /// It has the same fields whatever happened.
+    pub(super) fn summary(&self, tally: Tally) -> Value {
+        use Outcome::{Absent, Configured, Created, Deleted, Failed, Kept, Pruned, Skipped, Unchanged};
+        let nothing = Report::default();
+        let report = self.report.as_ref().unwrap_or(&nothing);
+        let mut summary = json!({ "event": "summary", "exit_code": self.exit as i32, "errors": self.errors.len() });
+        for outcome in [Created, Configured, Unchanged, Pruned, Deleted, Absent, Kept, Skipped, Failed] {
+            summary[outcome.to_string()] = report.count(outcome).into();
+        }
+        for health in HEALTHS {
+            summary["health"][health.to_string()] = count(report, health).into();
+        }
+        if tally == Tally::Verdict {
+            summary["verdict"] = self.report.as_ref().map_or("down", verdict).into();
+        }
+        summary
+    }
+}
+
+const HEALTHS: [Health; 5] = [Health::Ready, Health::Progressing, Health::Failed, Health::Missing, Health::Unknown];
+
+fn count(report: &Report, health: Health) -> usize {
+    report.health.iter().filter(|entry| entry.health == health).count()
+}
+
+fn verdict(report: &Report) -> &'static str {
+    match count(report, Health::Ready) {
+        ready if ready == report.health.len() => "ready",
+        0 => "down",
+        _ => "partial",
+    }
+}
+
+fn fold_alike(mut failures: Vec<(Problem, &[Finding])>) -> Vec<(Problem, &[Finding])> {
+    let mut seen = HashMap::<_, usize>::new();
+    let mut overflowing = Vec::new();
+    failures.retain(|(problem, findings)| {
+        let key = (problem.cause.clone(), findings.first().map(|finding| finding.cause.clone()));
+        let count = seen.entry(key.clone()).or_default();
+        *count += 1;
+        overflowing.extend((*count == ALIKE + 1).then_some(key));
+        *count <= ALIKE
+    });
+    failures.extend(
+        overflowing
+            .into_iter()
+            .map(|key| (Problem::new(format!("and {} more objects: {}", seen[&key] - ALIKE, key.0)), &[][..])),
+    );
+    failures
+}

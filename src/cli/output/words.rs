@@ -1,0 +1,103 @@
+//! The text of each line. All that comes from manifests or the server passes through [`Palette::paint`].
+
+use anstyle::{AnsiColor, Style};
+use bootapply::{Health, ObjectHealth, ObjectResult, Outcome, Problem};
+
+pub const PLAIN: Style = Style::new();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const QUIET: Style = Style::new().dimmed();
+
+/// Characters that move a terminal's cursor, change its state, or reorder its text.
+pub fn is_hazard(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Whether one stream takes colour.
+#[derive(Clone, Copy)]
+pub struct Palette(pub bool);
+
+impl Palette {
+    pub fn paint(self, style: Style, text: &str) -> String {
+        let mut safe = String::with_capacity(text.len());
+        for c in text.chars() {
+            if is_hazard(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        }
+        if self.0 && style != PLAIN { format!("{style}{safe}{style:#}") } else { safe }
+    }
+
+    pub fn line(self, style: Style, text: &str) -> String {
+        self.paint(style, text) + "\n"
+    }
+
+    /// `deployment.apps/web configured (shop)`
+    pub fn result(self, result: &ObjectResult, dry_run: bool) -> String {
+        let (style, is_change) = match result.outcome {
+            Outcome::Created => (GOOD, true),
+            Outcome::Configured | Outcome::Pruned | Outcome::Deleted => (NOTABLE, true),
+            Outcome::Failed => (BAD, false),
+            Outcome::Skipped | Outcome::Kept => (NOTABLE, false),
+            _ => (QUIET, false),
+        };
+        let would = if dry_run && is_change { "would be " } else { "" };
+        let place = result.object.namespace.as_ref().map(|namespace| format!(" ({namespace})")).unwrap_or_default();
+        let rest = match &result.cause {
+            Some(caveat) if is_change => format!(", {caveat}{place}"),
+            Some(cause) => format!("{place}: {cause}"),
+            None => place,
+        };
+        let outcome = self.paint(style, &format!("{would}{}", result.outcome));
+        format!("{} {outcome}{}", self.paint(PLAIN, &result.object.reference()), self.line(PLAIN, &rest))
+    }
+
+    pub fn diff(self, diff: &str) -> String {
+        let style = |line: &str| match line.as_bytes() {
+            [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] => PLAIN.bold(),
+            [b'+', ..] => GOOD,
+            [b'-', ..] => AnsiColor::Red.on_default(),
+            [b'@', ..] => AnsiColor::Cyan.on_default(),
+            _ => PLAIN,
+        };
+        diff.lines().map(|line| self.line(style(line), line)).collect()
+    }
+
+    pub fn problem(self, (label, style): (&str, Style), problem: &Problem) -> String {
+        let remedy = problem.remedy.as_ref().map(|remedy| self.line(PLAIN, &format!("  {remedy}"))).unwrap_or_default();
+        format!("{} {}{remedy}", self.paint(style, &format!("{label}:")), self.line(PLAIN, &problem.to_string()))
+    }
+
+    /// `deployment.apps/web progressing (shop): 3 desired, 3 updated, 1 ready`
+    pub fn health(self, entry: &ObjectHealth) -> String {
+        let place = entry.object.namespace.as_ref().map(|namespace| format!(" ({namespace})")).unwrap_or_default();
+        let health = self.paint(style_of(entry.health), &entry.health.to_string());
+        format!(
+            "{} {health}{}",
+            self.paint(PLAIN, &entry.object.reference()),
+            self.line(PLAIN, &format!("{place}: {}", entry.detail))
+        )
+    }
+
+    pub fn findings(self, entry: &ObjectHealth) -> String {
+        entry.findings.iter().map(|finding| self.line(PLAIN, &format!("  {finding}"))).collect()
+    }
+
+    pub fn table(self, entries: &[ObjectHealth]) -> String {
+        let name = |entry: &ObjectHealth| self.paint(PLAIN, &entry.object.to_string());
+        let width = entries.iter().map(|entry| name(entry).chars().count()).max().unwrap_or(0).clamp(6, 70);
+        let row = |entry: &ObjectHealth| {
+            let health = self.paint(style_of(entry.health), &format!("{:11}", entry.health));
+            format!("{:width$}  {health}  {}{}", name(entry), self.line(PLAIN, &entry.detail), self.findings(entry))
+        };
+        self.line(PLAIN.bold(), &format!("{:width$}  {:11}  DETAIL", "OBJECT", "STATUS"))
+            + &entries.iter().map(row).collect::<String>()
+    }
+}
+
+fn style_of(health: Health) -> Style {
+    match health {
+        Health::Ready => GOOD,
+        Health::Failed | Health::Missing => BAD,
+        _ => NOTABLE,
+    }
+}

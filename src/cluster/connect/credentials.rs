@@ -1,0 +1,161 @@
+//! Who we are to the server, kept current as tokens rotate and expire.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::*;
+use http::{HeaderValue, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::exec::Plugin;
+use super::tls::{ClientCertificate, read_pem};
+use super::{Settings, given};
+use crate::cluster::{Failure, Fault};
+use crate::error::Problem;
+
+const REREAD_TOKEN_FILE: Duration = Duration::from_secs(1);
+/// A plugin may ask a person to log in, so a refusal of what it has just given does not run it again.
+const RERUN_PLUGIN: Duration = Duration::from_secs(30);
+
+pub(in crate::cluster) struct Credentials {
+    certificate: Arc<ClientCertificate>,
+    supply: Mutex<Supply>,
+}
+
+enum Supply {
+    Fixed(Option<HeaderValue>),
+    File { path: String, header: HeaderValue, read: Instant },
+    Plugin { plugin: Box<Plugin>, issued: Option<Issued> },
+}
+
+struct Issued {
+    header: Result<Option<HeaderValue>, Failure>,
+    at: Instant,
+    expires: Option<SystemTime>,
+    accepted: bool,
+}
+
+impl Credentials {
+    pub fn new(settings: &Settings) -> Result<Self, Problem> {
+        let certificate = Arc::new(ClientCertificate::default());
+        // As in kubectl, credentials never cross a network in the clear.
+        if !settings.is_tls() && !settings.is_loopback() {
+            return Ok(Self { certificate, supply: Mutex::new(Supply::Fixed(None)) });
+        }
+        let user = &settings.user;
+        let chain =
+            read_pem("client-certificate", given(&user.client_certificate_data), given(&user.client_certificate))?;
+        let key = read_pem("client-key", exposed(&user.client_key_data), given(&user.client_key))?;
+        match (&chain, key) {
+            (Some(chain), Some(key)) => certificate.set(chain, &key)?,
+            (None, _) => {}
+            (Some(_), None) => {
+                return Err(Problem::new("the kubeconfig has a client-certificate but no client-key").remedy("add it"));
+            }
+        }
+
+        let from_file = given(&user.token_file).map(|path| (path, read_token(path)));
+        let supply = match (from_file, exposed(&user.token)) {
+            (Some((path, Ok(header))), _) => Supply::File { path: path.to_owned(), header, read: Instant::now() },
+            (_, Some(token)) => Supply::Fixed(Some(bearer(token)?)),
+            (Some((_, Err(problem))), None) => return Err(problem),
+            (None, None) => match (given(&user.username), &user.auth_provider, &user.exec) {
+                (Some(name), ..) => {
+                    let pair = format!("{name}:{}", exposed(&user.password).unwrap_or_default());
+                    Supply::Fixed(Some(header("Basic", &BASE64_STANDARD.encode(pair))?))
+                }
+                (_, Some(provider), _) => {
+                    let token =
+                        provider.config.get("id-token").filter(|_| provider.name == "oidc").ok_or_else(|| {
+                            Problem::new(format!("the auth-provider {:?} is not supported", provider.name))
+                                .remedy("use its exec plugin")
+                        })?;
+                    Supply::Fixed(Some(bearer(token)?))
+                }
+                (_, _, Some(exec)) if chain.is_none() => {
+                    Supply::Plugin { plugin: Box::new(Plugin::new(exec, settings)?), issued: None }
+                }
+                _ => Supply::Fixed(None),
+            },
+        };
+        Ok(Self { certificate, supply: Mutex::new(supply) })
+    }
+
+    pub fn certificate(&self) -> Arc<ClientCertificate> {
+        self.certificate.clone()
+    }
+
+    pub async fn header(&self) -> Result<Option<HeaderValue>, Failure> {
+        match &mut *self.supply.lock().await {
+            Supply::Fixed(header) => Ok(header.clone()),
+            Supply::File { path, header, read } => {
+                // In the middle of a rotation the file may be absent; the old token is then the best there is.
+                if let Some(Ok(current)) = (read.elapsed() >= REREAD_TOKEN_FILE).then(|| read_token(path)) {
+                    (*header, *read) = (current, Instant::now());
+                }
+                Ok(Some(header.clone()))
+            }
+            Supply::Plugin { plugin, issued } => {
+                let expired = |issued: &mut Issued| {
+                    issued.expires.is_some_and(|at| at <= SystemTime::now()) && issued.at.elapsed().as_secs() > 0
+                };
+                issued.take_if(expired);
+                let current = match issued {
+                    Some(current) => current,
+                    None => issued.insert(Box::pin(self.issue(plugin)).await),
+                };
+                current.header.clone()
+            }
+        }
+    }
+
+    async fn issue(&self, plugin: &Plugin) -> Issued {
+        let output = plugin.run().await;
+        let expires = output.as_ref().ok().and_then(|output| output.expires);
+        let header = output.and_then(|output| {
+            if let Some((chain, key)) = &output.certificate {
+                self.certificate.set(chain.as_bytes(), key.as_bytes())?;
+            }
+            output.token.as_deref().map(bearer).transpose()
+        });
+        let header = header
+            .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Fault::Rejected, problem.cause) });
+        Issued { header, at: Instant::now(), expires, accepted: false }
+    }
+
+    /// Notes what the server made of the credentials. Returns whether new ones will be fetched.
+    pub async fn judged(&self, status: StatusCode) -> bool {
+        let Supply::Plugin { issued, .. } = &mut *self.supply.lock().await else { return false };
+        if status == StatusCode::UNAUTHORIZED {
+            return issued.take_if(|issued| issued.accepted || issued.at.elapsed() >= RERUN_PLUGIN).is_some();
+        }
+        issued.iter_mut().for_each(|issued| issued.accepted = true);
+        false
+    }
+}
+
+fn exposed(secret: &Option<SecretString>) -> Option<&str> {
+    secret.as_ref().map(ExposeSecret::expose_secret).filter(|text| !text.is_empty())
+}
+
+fn read_token(path: &str) -> Result<HeaderValue, Problem> {
+    let unreadable = |error| {
+        Problem::new(format!("the token file {path} cannot be read: {error}")).remedy("check its path and permissions")
+    };
+    bearer(&fs::read_to_string(path).map_err(unreadable)?)
+}
+
+fn bearer(token: &str) -> Result<HeaderValue, Problem> {
+    header("Bearer", token.trim())
+}
+
+fn header(scheme: &str, credential: &str) -> Result<HeaderValue, Problem> {
+    let value = HeaderValue::try_from(format!("{scheme} {credential}")).ok().filter(|_| !credential.is_empty());
+    let mut value = value
+        .ok_or_else(|| Problem::new("the token is empty, or has a line break in it").remedy("put it on one line"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,215 @@
+//! Whom to trust, and which certificate to present.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use kube::client::ConfigExt;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use super::{Settings, given};
+use crate::cluster::{Failure, Fault};
+use crate::error::Problem;
+use crate::manifest::decode_base64;
+use crate::run::lock;
+
+pub(super) fn client_config(settings: &Settings, certificate: Arc<ClientCertificate>) -> Result<ClientConfig, Problem> {
+    let mut config = if !settings.is_tls() || settings.cluster.insecure_skip_tls_verify == Some(true) {
+        unverified_tls()?
+    } else if let Some(pem) = authority(settings)? {
+        let mut config = unverified_tls()?;
+        let authority = Authority::new(&pem, config.crypto_provider().clone())?;
+        config.dangerous().set_certificate_verifier(Arc::new(authority));
+        config
+    } else {
+        system_tls()?
+    };
+    config.client_auth_cert_resolver = certificate;
+    // A resumed session would keep the identity of a certificate that has since been replaced.
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok(config)
+}
+
+pub(in crate::cluster) fn unverified_tls() -> Result<ClientConfig, Problem> {
+    let mut config = kube::Config::new(http::Uri::default());
+    (config.accept_invalid_certs, config.root_cert) = (true, Some(Vec::new()));
+    config.rustls_client_config().map_err(|error| Problem::new(format!("TLS cannot be set up: {error}")))
+}
+
+pub(super) fn system_tls() -> Result<ClientConfig, Problem> {
+    kube::Config::new(http::Uri::default()).rustls_client_config().map_err(|_| {
+        Problem::new("no certificate-authority is given, and this system has none of its own")
+            .remedy("pass --certificate-authority")
+    })
+}
+
+pub(super) fn authority(settings: &Settings) -> Result<Option<Vec<u8>>, Problem> {
+    let cluster = &settings.cluster;
+    read_pem("certificate-authority", given(&cluster.certificate_authority_data), given(&cluster.certificate_authority))
+}
+
+/// A kubeconfig's `FIELD-data`, else the file that `FIELD` names.
+pub(super) fn read_pem(field: &str, data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>, Problem> {
+    match (data, path) {
+        (Some(data), _) => decode_base64(data.trim()).map(Some).ok_or_else(|| {
+            Problem::new(format!("the kubeconfig's {field}-data is not base64")).remedy("encode the whole PEM file")
+        }),
+        // Quoting this "path" would print the key.
+        (None, Some(path)) if path.starts_with("LS0tLS1") || path.contains("-----") => {
+            Err(Problem::new(format!("the kubeconfig's {field} holds data, not a path"))
+                .remedy(format!("use {field}-data, in base64")))
+        }
+        (None, Some(path)) => fs::read(path).map(Some).map_err(|error| {
+            Problem::new(format!("the {field} file {path} cannot be read: {error}"))
+                .remedy("check its path and permissions")
+        }),
+        (None, None) => Ok(None),
+    }
+}
+
+fn certificates(field: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Problem> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect();
+    if found.is_empty() {
+        return Err(Problem::new(format!("the {field} holds no certificate")).remedy("give it in PEM form"));
+    }
+    Ok(found)
+}
+
+/// Presents a certificate without parsing it, because rustls refuses those of X.509 version 1.
+#[derive(Debug, Default)]
+pub(in crate::cluster) struct ClientCertificate(Mutex<Option<Arc<CertifiedKey>>>);
+
+impl ClientCertificate {
+    pub(super) fn set(&self, chain: &[u8], key: &[u8]) -> Result<(), Problem> {
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .ok()
+            .and_then(|key| rustls::crypto::ring::sign::any_supported_type(&key).ok());
+        let key = key.ok_or_else(|| {
+            Problem::new("the client-key cannot be used")
+                .remedy("give an unencrypted PEM key: RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
+        })?;
+        let certified = CertifiedKey::new(certificates("client-certificate", chain)?, key);
+        if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) = certified.keys_match() {
+            return Err(
+                Problem::new("the client-key does not belong to the client-certificate").remedy("give a matching pair")
+            );
+        }
+        *lock(&self.0) = Some(Arc::new(certified));
+        Ok(())
+    }
+}
+
+impl ResolvesClientCert for ClientCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        lock(&self.0).clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        lock(&self.0).is_some()
+    }
+}
+
+/// The usual checks, except that the server may present one of the trusted certificates itself,
+/// as it does after `openssl req -x509`.
+#[derive(Debug)]
+struct Authority {
+    trusted: Vec<CertificateDer<'static>>,
+    usual: Arc<WebPkiServerVerifier>,
+}
+
+impl Authority {
+    fn new(pem: &[u8], provider: Arc<CryptoProvider>) -> Result<Self, Problem> {
+        let trusted = certificates("certificate-authority", pem)?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(trusted.iter().cloned());
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
+        let malformed =
+            |_| Problem::new("the certificate-authority is malformed").remedy("copy it again from the cluster");
+        Ok(Self { trusted, usual: usual.map_err(malformed)? })
+    }
+}
+
+type Verified<T> = Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Authority {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Verified<ServerCertVerified> {
+        match self.usual.verify_server_cert(presented, intermediates, name, ocsp, now) {
+            // Its dates are checked before this refusal, and its name after.
+            Err(error) if is_authority(&error) && self.trusted.contains(presented) => {
+                verify_server_name(&ParsedCertificate::try_from(presented)?, name)
+                    .map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        self.usual.verify_tls12_signature(message, by, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        by: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        self.usual.verify_tls13_signature(message, by, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
+/// rustls has no variant of its own for this refusal.
+fn is_authority(error: &rustls::Error) -> bool {
+    matches!(error, rustls::Error::InvalidCertificate(CertificateError::Other(other)) if format!("{other:?}").contains("CaUsedAsEndEntity"))
+}
+
+pub(in crate::cluster) fn tls_failure(error: &rustls::Error) -> Failure {
+    use CertificateError::*;
+    let (cause, remedy) = match error {
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            ("it is for another name".to_owned(), "use an address that it names, or pass --tls-server-name")
+        }
+        rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => {
+            ("it has expired".to_owned(), "renew it, or check the clock")
+        }
+        // On a machine that has just booted, the clock may yet be set.
+        rustls::Error::InvalidCertificate(NotValidYet | NotValidYetContext { .. }) => {
+            return Failure::new(Fault::Unreachable, "the server's certificate is not valid yet")
+                .remedy("check the clock");
+        }
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => (
+            "it is signed by an unknown authority".to_owned(),
+            "check that the kubeconfig's certificate-authority is this cluster's",
+        ),
+        _ if is_authority(error) => {
+            ("it is an authority's own".to_owned(), "add it to the kubeconfig's certificate-authority")
+        }
+        rustls::Error::InvalidCertificate(other) => (other.to_string(), "check the server's certificate"),
+        _ => {
+            return Failure::new(Fault::Unreachable, format!("TLS failed: {error}"))
+                .remedy("check the address's scheme and port");
+        }
+    };
+    Failure::new(Fault::Untrusted, format!("the server's certificate is not trusted: {cause}")).remedy(remedy)
+}

@@ -1,0 +1,189 @@
+//! Resolves kinds to plurals and scopes from cached discovery. Only the groups in use are fetched.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use tokio::time::Instant;
+
+use super::resource::api_path;
+use super::{Cluster, Failure, Fault, Request, Resource};
+use crate::id::{GroupKind, split_api_version};
+use crate::kinds::is_built_in;
+use crate::run::lock;
+
+/// However many objects wait for a kind, its group is fetched at most this often.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+
+type Resources = Arc<[Arc<Resource>]>;
+/// Every served `group/version`, each group's preferred one first.
+type Versions = Arc<[String]>;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    resources: Mutex<HashMap<String, Arc<Document<Resources>>>>,
+    versions: Document<Versions>,
+}
+
+/// One discovery document. Callers queue on its lock, so one fetch serves all who wait.
+struct Document<T>(tokio::sync::Mutex<Option<(Instant, Result<T, Failure>)>>);
+
+impl<T> Default for Document<T> {
+    fn default() -> Self {
+        Self(tokio::sync::Mutex::default())
+    }
+}
+
+impl<T: Clone> Document<T> {
+    async fn get(
+        &self,
+        suffices: impl Fn(&T) -> bool,
+        fetch: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let asked = Instant::now();
+        let mut slot = self.0.lock().await;
+        match &*slot {
+            Some((at, cached)) if asked < *at + FRESH_FOR || cached.as_ref().is_ok_and(suffices) => cached.clone(),
+            _ => {
+                let fetched = Box::pin(fetch).await;
+                *slot = Some((Instant::now(), fetched.clone()));
+                fetched
+            }
+        }
+    }
+}
+
+impl Cluster {
+    /// The resource of a kind in one version, if it is served now. A miss refreshes the cache.
+    pub(crate) async fn lookup(&self, kind: &GroupKind, version: &str) -> Result<Option<Arc<Resource>>, Failure> {
+        let find = |resources: &Resources| resources.iter().find(|resource| resource.kind == *kind).cloned();
+        Ok(find(&self.resources(&kind.api_version(version), |resources| find(resources).is_some()).await?))
+    }
+
+    /// Whether discovery shows exactly this resource.
+    pub(crate) async fn serves(&self, wanted: &Resource) -> Result<bool, Failure> {
+        let shows = |resources: &Resources| resources.iter().any(|resource| **resource == *wanted);
+        Ok(shows(&self.resources(&wanted.api_version(), shows).await?))
+    }
+
+    /// Like `lookup`, but a miss is a failure that says whether waiting can help.
+    pub(crate) async fn resolve(&self, kind: &GroupKind, version: &str) -> Result<Arc<Resource>, Failure> {
+        if let Some(resource) = self.lookup(kind, version).await? {
+            return Ok(resource);
+        }
+        // A CRD's group must have a dot.
+        let closed = is_built_in(&kind.group) || !kind.group.contains('.');
+        let known = self.catalogue(|group| group == kind.group || closed && is_built_in(group)).await?;
+        match known.iter().find(|resource| resource.kind == *kind && resource.version == version) {
+            Some(resource) => Ok(resource.clone()),
+            None => Err(unknown_kind(kind, version, closed, &known)),
+        }
+    }
+
+    /// The resource of a kind in the best version that serves it.
+    pub(crate) async fn preferred(&self, kind: &GroupKind) -> Result<Option<Arc<Resource>>, Failure> {
+        for api_version in self.versions(|group| group == kind.group, is_built_in(&kind.group)).await? {
+            if let Some(resource) = self.lookup(kind, split_api_version(&api_version).1).await? {
+                return Ok(Some(resource));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn has_group(&self, name: &str) -> Result<bool, Failure> {
+        Ok(!self.versions(|group| group == name, false).await?.is_empty())
+    }
+
+    /// Finds a kind, plural or short name, with an optional `.group`, as kubectl does.
+    pub(crate) async fn find(&self, name: &str) -> Result<Arc<Resource>, Failure> {
+        let lower = name.to_lowercase();
+        let (word, group) = lower.split_once('.').map_or((lower.as_str(), None), |(word, group)| (word, Some(group)));
+        let is_named = |resource: &&Arc<Resource>| {
+            resource.plural == word
+                || resource.kind.kind.eq_ignore_ascii_case(word)
+                || resource.short_names.iter().any(|short| short == word)
+        };
+        // Built-in kinds win, and spare us the other groups.
+        for built_in in [true, false] {
+            let in_scope = |found: &str| is_built_in(found) == built_in && group.is_none_or(|group| group == found);
+            if let Some(resource) = self.catalogue(in_scope).await?.iter().find(is_named) {
+                return Ok(resource.clone());
+            }
+        }
+        Err(Failure::new(Fault::Missing, format!("the server has no kind {name:?}"))
+            .remedy("check its spelling, or install its CRD"))
+    }
+
+    /// All resources of the chosen groups. An aggregated API that is down is passed over.
+    async fn catalogue(&self, chosen: impl Fn(&str) -> bool) -> Result<Vec<Arc<Resource>>, Failure> {
+        let versions = self.versions(chosen, false).await?;
+        let fetches = versions.iter().map(|api_version| async move {
+            let built_in = is_built_in(split_api_version(api_version).0);
+            let fetch = self.resources(api_version, |_| built_in);
+            if built_in {
+                return fetch.await;
+            }
+            Ok(tokio::time::timeout(Duration::from_secs(3), fetch).await.ok().and_then(Result::ok).unwrap_or_default())
+        });
+        let documents: Result<Vec<_>, _> = join_all(fetches).await.into_iter().collect();
+        Ok(documents?.iter().flat_map(|resources| resources.iter().cloned()).collect())
+    }
+
+    async fn versions(&self, chosen: impl Fn(&str) -> bool, cached: bool) -> Result<Vec<String>, Failure> {
+        let fetch = async {
+            let list: APIGroupList = self.send(Request::get("/apis")).await?.parse()?;
+            let grouped = list.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
+            Ok(["v1".to_owned()].into_iter().chain(grouped).collect())
+        };
+        let all = self.0.discovery.versions.get(|_| cached, fetch).await?;
+        Ok(all.iter().filter(|api_version| chosen(split_api_version(api_version).0)).cloned().collect())
+    }
+
+    async fn resources(&self, api_version: &str, suffices: impl Fn(&Resources) -> bool) -> Result<Resources, Failure> {
+        let (group, version) = split_api_version(api_version);
+        let fetch = async {
+            match self.send(Request::get(api_path(group, version))).await {
+                Ok(reply) => Ok(parse(group, version, &reply.parse::<APIResourceList>()?.resources)),
+                Err(failure) if matches!(failure.fault, Fault::NotServed | Fault::NotFound) => Ok(Resources::default()),
+                Err(failure) => Err(failure),
+            }
+        };
+        let document = lock(&self.0.discovery.resources).entry(api_version.to_owned()).or_default().clone();
+        document.get(|resources| !resources.is_empty() && suffices(resources), fetch).await
+    }
+}
+
+fn parse(group: &str, version: &str, listed: &[APIResource]) -> Resources {
+    let resource = |entry: &APIResource| Resource {
+        kind: GroupKind::new(group, &entry.kind),
+        version: version.to_owned(),
+        plural: entry.name.clone(),
+        namespaced: entry.namespaced,
+        has_status: listed.iter().any(|other| other.name.strip_suffix("/status") == Some(&entry.name)),
+        short_names: entry.short_names.clone().unwrap_or_default(),
+    };
+    listed.iter().filter(|entry| !entry.name.contains('/')).map(resource).map(Arc::new).collect()
+}
+
+fn unknown_kind(kind: &GroupKind, version: &str, closed: bool, known: &[Arc<Resource>]) -> Failure {
+    let wanted = kind.kind.to_lowercase();
+    let distance = |resource: &Resource| strsim::damerau_levenshtein(&resource.kind.kind.to_lowercase(), &wanted);
+    let nearest = known.iter().filter(|resource| distance(resource) <= (wanted.len() / 4).max(1));
+    let nearest = nearest.min_by_key(|resource| (distance(resource), resource.kind.group != kind.group));
+    let mut message = format!("the server has no kind {} in {}", kind.kind, kind.api_version(version));
+    let remedy = match nearest {
+        Some(other) if other.kind.kind == kind.kind => {
+            message += &format!("; it is served as {}", other.api_version());
+            format!("change the apiVersion to {}, and any fields that changed with it", other.api_version())
+        }
+        Some(other) => {
+            message += &format!("; did you mean {} in {}?", other.kind.kind, other.api_version());
+            "correct the kind".to_owned()
+        }
+        None if closed => "check the apiVersion and kind; this version of Kubernetes may not have them".to_owned(),
+        None => "add its CRD to the input, or raise --missing-timeout if an operator installs it".to_owned(),
+    };
+    Failure::new(if closed { Fault::Rejected } else { Fault::Missing }, message).remedy(remedy)
+}

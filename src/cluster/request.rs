@@ -1,0 +1,210 @@
+//! Requests and replies as plain data.
+
+use std::fmt;
+
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Failure, Resource, Secrets};
+use crate::error::Source;
+use crate::id::ObjectId;
+use crate::json::encode;
+
+const JSON: &str = "application/json";
+
+pub(crate) struct Request {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) query: Vec<(&'static str, String)>,
+    pub(super) content_type: &'static str,
+    pub(super) accept: &'static str,
+    pub(super) body: Bytes,
+    pub(super) anonymous: bool,
+    /// It does not queue behind other requests.
+    pub(super) urgent: bool,
+    pub(super) most_bytes: usize,
+    pub(super) secrets: Secrets,
+    /// Whom the server's warnings are about.
+    pub(super) about: Option<Box<(ObjectId, Source)>>,
+}
+
+/// Part of a collection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Selection {
+    /// None for all.
+    pub namespace: Option<String>,
+    pub labels: String,
+    pub fields: String,
+}
+
+impl Selection {
+    pub(crate) fn of(namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(str::to_owned), ..Self::default() }
+    }
+
+    /// A field selector's `KEY=VALUE`.
+    pub(crate) fn field(key: &str, value: &str) -> String {
+        format!("{key}={}", value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
+    }
+}
+
+impl Request {
+    pub(crate) fn get(path: impl Into<String>) -> Self {
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            query: Vec::new(),
+            content_type: JSON,
+            accept: JSON,
+            body: Bytes::new(),
+            anonymous: false,
+            urgent: false,
+            most_bytes: 512 << 20,
+            secrets: Secrets::default(),
+            about: None,
+        }
+    }
+
+    pub(super) fn collection(resource: &Resource, selection: &Selection) -> Self {
+        Self::get(resource.collection_path(selection.namespace.as_deref()))
+            .with("labelSelector", &selection.labels)
+            .with("fieldSelector", &selection.fields)
+    }
+
+    pub(crate) fn list(resource: &Resource, selection: &Selection, limit: usize, next: &str) -> Self {
+        Self::collection(resource, selection).with("limit", &limit.to_string()).with("continue", next)
+    }
+
+    fn write(method: Method, path: String, content_type: &'static str, body: &Value, manager: &str) -> Self {
+        Self { method, content_type, body: encode(body).into(), ..Self::get(path) }.with("fieldManager", manager)
+    }
+
+    pub(crate) fn apply(resource: &Resource, id: &ObjectId, body: &Value, manager: &str, force: bool) -> Self {
+        Self::write(Method::PATCH, resource.object_path(id), "application/apply-patch+yaml", body, manager)
+            .with("force", if force { "true" } else { "" })
+    }
+
+    pub(crate) fn create(resource: &Resource, id: &ObjectId, body: &Value, manager: &str) -> Self {
+        Self::write(Method::POST, resource.collection_path(id.namespace.as_deref()), JSON, body, manager)
+            .with("fieldValidation", "Strict")
+    }
+
+    pub(crate) fn merge_patch(resource: &Resource, id: &ObjectId, patch: &Value, manager: &str) -> Self {
+        Self::write(Method::PATCH, resource.object_path(id), "application/merge-patch+json", patch, manager)
+    }
+
+    /// Deletes this very object and no successor of the same name. Without a policy, a Job's pods would be orphaned.
+    pub(crate) fn delete(resource: &Resource, id: &ObjectId, uid: &str) -> Self {
+        let options = json!({
+            "apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background", "preconditions": { "uid": uid },
+        });
+        Self::write(Method::DELETE, resource.object_path(id), JSON, &options, "")
+    }
+
+    /// Adds a query parameter, unless its value is empty.
+    pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
+        if !value.is_empty() {
+            self.query.push((name, value.to_owned()));
+        }
+        self
+    }
+
+    pub(crate) fn dry_run(mut self, dry_run: bool) -> Self {
+        if dry_run && self.method == Method::DELETE {
+            // A deletion that has a body takes its options from there, and ignores the query.
+            self.body = encode(&json!({ "apiVersion": "v1", "kind": "DeleteOptions", "dryRun": ["All"] })).into();
+        }
+        self.with("dryRun", if dry_run { "All" } else { "" })
+    }
+
+    /// Asks for a reply with metadata only, which spares the server encoding the rest.
+    pub(crate) fn metadata_only(self) -> Self {
+        Self { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json", ..self }
+    }
+
+    pub(crate) fn urgent(self) -> Self {
+        Self { urgent: true, ..self }
+    }
+
+    pub(crate) fn reading_at_most(self, most_bytes: usize) -> Self {
+        Self { most_bytes, ..self }
+    }
+
+    pub(crate) fn about(self, id: &ObjectId, source: &Source, secrets: Secrets) -> Self {
+        Self { about: Some(Box::new((id.clone(), source.clone()))), secrets, ..self }
+    }
+
+    pub(super) fn path_and_query(&self) -> String {
+        if self.query.is_empty() {
+            return self.path.clone();
+        }
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
+        format!("{}?{query}", self.path)
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method, self.path)
+    }
+}
+
+pub(crate) struct Reply {
+    pub(super) status: StatusCode,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub(crate) fn created(&self) -> bool {
+        self.status == StatusCode::CREATED
+    }
+
+    pub(crate) fn object(&self) -> Result<Value, Failure> {
+        object(&self.body)
+    }
+
+    /// A deletion is answered with a Status, or with the object while finalizers hold it.
+    pub(crate) fn confirms_deletion(&self) -> Result<(), Failure> {
+        let reply: Value = self.parse()?;
+        if reply["status"] == "Success" { Ok(()) } else { self.object().map(drop) }
+    }
+
+    pub(super) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
+        serde_json::from_slice(&self.body).map_err(|_| Failure::garbled())
+    }
+}
+
+/// A 2xx from something in between, with any other body, must not pass for success.
+pub(super) fn object(json: &[u8]) -> Result<Value, Failure> {
+    let object = serde_json::from_slice::<Value>(json).ok();
+    object.filter(|object| object["metadata"]["name"].is_string()).ok_or_else(Failure::garbled)
+}
+
+/// One page of a list, with its items unparsed.
+#[derive(Deserialize)]
+pub(crate) struct Page<'a> {
+    pub metadata: PageMetadata,
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PageMetadata {
+    #[serde(rename = "continue")]
+    pub next: String,
+    pub resource_version: String,
+}
+
+impl<'a> Page<'a> {
+    pub(crate) fn of(reply: &'a Reply) -> Result<Self, Failure> {
+        reply.parse()
+    }
+
+    pub(crate) fn items(&self) -> &[&'a RawValue] {
+        self.items.as_deref().unwrap_or_default()
+    }
+}

@@ -1,0 +1,148 @@
+//! The one retry policy.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::{Instant, sleep};
+
+use super::{Cluster, Failure, Fault};
+use crate::run::{QUIET_WAIT, Run, Stop};
+
+/// Long enough for a starting server to load its RBAC rules, or a changed schema.
+const SETTLING: Duration = Duration::from_secs(3);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(32);
+
+/// How long a fault is worth retrying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    None,
+    /// For a few seconds: it is most likely final, but a server's caches cause it too.
+    Settling,
+    /// For `--missing-timeout`.
+    Missing,
+    UntilDeadline,
+}
+
+impl Fault {
+    pub(crate) fn patience(&self) -> Patience {
+        match self {
+            Self::Unreachable
+            | Self::Passing
+            | Self::Throttled(_)
+            | Self::Backend(_)
+            | Self::Outdated
+            | Self::Expired => Patience::UntilDeadline,
+            Self::Missing | Self::NotServed | Self::Terminating => Patience::Missing,
+            Self::Denied | Self::Unauthorized | Self::Untrusted | Self::Unsettled => Patience::Settling,
+            Self::NotFound
+            | Self::AlreadyExists
+            | Self::Conflict
+            | Self::Invalid
+            | Self::Immutable
+            | Self::Rejected
+            | Self::Stopped(_) => Patience::None,
+        }
+    }
+}
+
+/// The state of retrying one piece of work.
+pub(crate) struct Retry<'a> {
+    run: &'a Run,
+    subject: String,
+    started: Instant,
+    delays: ExponentialBackoff,
+    /// The last failure, and since when failures have been of its sort.
+    last: Option<(Failure, Instant)>,
+}
+
+impl<'a> Retry<'a> {
+    /// `subject` completes "waiting for ...".
+    pub(crate) fn new(run: &'a Run, subject: String) -> Self {
+        Self::paced(run, subject, Duration::from_secs(1))
+    }
+
+    /// Pauses grow to `longest`, and jitter may double them.
+    pub(crate) fn paced(run: &'a Run, subject: String, longest: Duration) -> Self {
+        let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_factor(1.6);
+        let delays = delays.with_max_delay(longest).with_jitter().without_max_times().build();
+        Self { run, subject, started: Instant::now(), delays, last: None }
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Counts a missing dependency's time from `since` at the earliest.
+    pub(crate) fn extend_missing(&mut self, since: Instant) {
+        if let Some((_, first)) = self.last.as_mut().filter(|(last, _)| last.fault.patience() == Patience::Missing) {
+            *first = since.max(*first);
+        }
+    }
+
+    /// Waits until the next attempt is due, or gives up with the failure to report.
+    pub(crate) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
+        if let Fault::Stopped(stop) = failure.fault {
+            return Err(self.stopped(stop).unwrap_or(failure));
+        }
+        let patience = failure.fault.patience();
+        let since = self
+            .last
+            .take()
+            .filter(|(last, _)| last.fault.patience() == patience)
+            .map_or_else(Instant::now, |(_, since)| since);
+        let missing_timeout = self.run.missing_timeout();
+        let left = match patience {
+            Patience::None => Duration::ZERO,
+            Patience::Settling => SETTLING.saturating_sub(since.elapsed()),
+            Patience::Missing => missing_timeout.saturating_sub(since.elapsed()),
+            Patience::UntilDeadline => Duration::MAX,
+        };
+        if left.is_zero() {
+            let waited = if patience == Patience::Missing {
+                format!(" (waited {missing_timeout:?}: --missing-timeout)")
+            } else {
+                String::new()
+            };
+            return Err(Failure { message: failure.message + &waited, ..failure });
+        }
+
+        let mut delay = self.delays.next().unwrap_or(SETTLING).min(left);
+        // A 503's Retry-After is ignored: after a restart it asks for 5 s, for a fault of 0.2 s.
+        if let Fault::Throttled(Some(asked)) = failure.fault {
+            delay += asked.min(LONGEST_RETRY_AFTER);
+        }
+        tracing::debug!(subject = ?self.subject, cause = ?failure.message, ?delay, "will retry");
+        if self.started.elapsed() + delay >= QUIET_WAIT {
+            self.run.waiting(&failure.message, || format!("waiting for {}: {}", self.subject, failure.message));
+        }
+        self.last = Some((failure, since));
+        let slept = self.run.until_stopped(sleep(delay)).await;
+        slept.map_err(|stop| self.stopped(stop).unwrap_or_else(|| stop.into()))
+    }
+
+    /// That time ran out says less than what it was spent on.
+    fn stopped(&mut self, stop: Stop) -> Option<Failure> {
+        let (last, _) = self.last.take()?;
+        Some(Failure { message: format!("{stop}: {}", last.message), ..last.reclassified(Fault::Stopped(stop)) })
+    }
+}
+
+impl Cluster {
+    /// Repeats `attempt` until it succeeds or the policy gives up.
+    pub(crate) async fn retrying<T, F>(
+        &self,
+        subject: impl ToString,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut retry = Retry::new(self.run(), subject.to_string());
+        loop {
+            match attempt().await {
+                Ok(done) => return Ok(done),
+                Err(failure) => retry.pause(failure).await?,
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Hides secret values, while still showing which of them change.
+
+use serde_json::Value;
+
+use crate::cluster::Secrets;
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::kinds::{LAST_APPLIED, SECRET};
+
+pub(super) fn mask(id: &ObjectId, before: Option<&mut Value>, after: Option<&mut Value>) {
+    let (mut no_before, mut no_after) = (Value::Null, Value::Null);
+    let (before, after) = (before.unwrap_or(&mut no_before), after.unwrap_or(&mut no_after));
+    let is_secret = id.is(SECRET);
+    let secrets = if is_secret { Secrets::of([&*before, &*after]) } else { Secrets::default() };
+    // Other tools keep a copy of the manifest in an annotation too, and it may hold older values.
+    let is_copy = |key: &str, value: &Value| {
+        key == LAST_APPLIED
+            || is_secret && (value.text().starts_with('{') || secrets.redact(value.text(), None) != value.text())
+    };
+    mask_map(before, after, "/metadata/annotations", is_copy);
+    mask_map(before, after, "/data", |_, _| is_secret);
+}
+
+fn mask_map(before: &mut Value, after: &mut Value, pointer: &str, is_secret: impl Fn(&str, &Value) -> bool) {
+    let masks = |own: &Value, other: &Value, label: &str| -> Vec<(String, Value)> {
+        let [own, other] = [own, other].map(|side| side.pointer(pointer).unwrap_or(&Value::Null));
+        let hidden = own
+            .entries()
+            .filter(|(key, value)| is_secret(key, value) || other.get(key).is_some_and(|value| is_secret(key, value)));
+        let mask = |key, value| {
+            if other.get(key).is_some_and(|other| other != value) { format!("*** ({label})") } else { "***".to_owned() }
+        };
+        hidden.map(|(key, value)| (key.clone(), mask(key, value).into())).collect()
+    };
+    let all = [masks(before, after, "before"), masks(after, before, "after")];
+    for (side, masks) in [before, after].into_iter().zip(all) {
+        if let Some(Value::Object(map)) = side.pointer_mut(pointer) {
+            map.extend(masks);
+        }
+    }
+}

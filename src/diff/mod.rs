@@ -1,0 +1,54 @@
+//! Compares objects, and shows the difference with Secrets masked. No I/O.
+
+mod mask;
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::cluster::Resource;
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::kinds::is_built_in;
+use crate::manifest::to_yaml;
+
+/// An object without what the server keeps for itself.
+pub(crate) fn essence(resource: &Resource, object: &Value) -> Value {
+    let has_own_status = !resource.has_status && !is_built_in(&resource.kind.group);
+    let members = object.entries().filter(|(key, _)| *key != "status" || has_own_status);
+    let mut essence: Value = members.map(|(key, value)| (key.clone(), value.clone())).collect();
+    for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"] {
+        essence.take_metadata(key);
+    }
+    essence
+}
+
+/// None stands for an object that does not exist.
+pub(crate) fn unified(resource: &Resource, id: &ObjectId, before: Option<&Value>, after: Option<&Value>) -> String {
+    let [mut before, mut after] = [before, after].map(|side| side.map(|object| essence(resource, object)));
+    mask::mask(id, before.as_mut(), after.as_mut());
+    let path =
+        id.namespace.as_ref().map_or_else(|| id.reference(), |namespace| format!("{namespace}/{}", id.reference()));
+    let title =
+        |side: &Option<Value>, prefix| if side.is_some() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() };
+    let [old, new] = [&before, &after].map(|side| side.as_ref().map(to_yaml).unwrap_or_default());
+    // Past the time limit the diff is still right, only longer than it need be.
+    let lines = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
+    lines.unified_diff().header(&title(&before, "live"), &title(&after, "applied")).to_string()
+}
+
+/// A likeness of `live` after `body` is applied, for when the server cannot be asked. It shows no removals.
+pub(crate) fn overlaid(live: &Value, body: &Value) -> Value {
+    match (live, body) {
+        (Value::Object(members), Value::Object(_)) => {
+            let mut members = members.clone();
+            members.extend(body.entries().map(|(key, value)| (key.clone(), overlaid(&live[key], value))));
+            members.into()
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => old
+            .iter()
+            .zip(new)
+            .map(|(old, new)| if old["name"] == new["name"] { overlaid(old, new) } else { new.clone() })
+            .collect(),
+        _ => body.clone(),
+    }
+}

@@ -1,0 +1,56 @@
+//! All that the library tells its caller while it works.
+
+use serde::Serialize;
+
+use crate::error::Problem;
+use crate::id::ObjectId;
+use crate::report::{ObjectHealth, ObjectResult};
+
+/// Something that happened during a [`Run`](crate::Run). It serialises with its name in an `event` field.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// The server that the run uses.
+    #[non_exhaustive]
+    Server {
+        /// Its address.
+        url: String,
+        /// Where the address came from.
+        origin: String,
+    },
+    /// Work on objects starts.
+    #[non_exhaustive]
+    Started {
+        /// How many there are.
+        objects: usize,
+    },
+    /// A wait has lasted two seconds. It is repeated now and then while the wait lasts.
+    #[non_exhaustive]
+    Waiting {
+        /// What for, and why.
+        reason: String,
+    },
+    /// Something to look at, which does not stop the run. Each is sent once.
+    Warning(Problem),
+    /// Work on one object ended.
+    Object(ObjectResult),
+    /// The health of an awaited object changed.
+    Health(ObjectHealth),
+    /// The number of awaited objects that are ready changed.
+    #[non_exhaustive]
+    Readiness {
+        /// How many are ready.
+        ready: usize,
+        /// How many are awaited.
+        total: usize,
+    },
+    /// A new cause was seen for an object not being ready.
+    #[non_exhaustive]
+    Diagnosis {
+        /// The object.
+        object: ObjectId,
+        /// The cause.
+        cause: String,
+    },
+}

@@ -1,0 +1,225 @@
+//! Keeps a copy of part of the cluster current: by a watch where it can, else by polling.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::diagnose::{env_values, subject_of_event, workload_of};
+use crate::cluster::{Change, Cluster, Failure, Fault, Resource, Retry, Selection};
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::kinds;
+use crate::run::lock;
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// What a feed reads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Source {
+    List(Selection),
+    /// By GET, for a user who may not list.
+    One(ObjectId),
+}
+
+/// The object under which a feed files each item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Filing {
+    Itself,
+    /// A pod's workload.
+    Workload,
+    /// What an event is about.
+    Subject,
+}
+
+pub(super) struct Feed {
+    pub resource: Arc<Resource>,
+    pub source: Source,
+    pub filing: Filing,
+    /// Only items filed under these names are kept; None keeps all.
+    pub names: Option<Arc<HashSet<String>>>,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    filed: BTreeMap<ObjectId, BTreeMap<String, Arc<Value>>>,
+    places: HashMap<String, ObjectId>,
+    /// The last known state of objects that have gone.
+    pub departed: HashMap<ObjectId, Arc<Value>>,
+    /// When the last complete read was asked for. The copy is at least that new.
+    pub read_at: Option<Instant>,
+    /// Why the copy is not current.
+    pub failure: Option<Failure>,
+    pub given_up: bool,
+}
+
+impl State {
+    pub(super) fn under(&self, id: &ObjectId) -> Vec<Arc<Value>> {
+        self.filed.get(id).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Value>> {
+        self.filed.values().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    pub(super) fn is_denied(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.fault == Fault::Denied)
+    }
+
+    fn insert(&mut self, place: ObjectId, item: Value) {
+        self.remove(item.uid());
+        self.places.insert(item.uid().to_owned(), place.clone());
+        self.filed.entry(place).or_default().insert(item.uid().to_owned(), Arc::new(item));
+    }
+
+    fn remove(&mut self, uid: &str) -> Option<(ObjectId, Arc<Value>)> {
+        let place = self.places.remove(uid)?;
+        let items = self.filed.get_mut(&place)?;
+        let item = items.remove(uid)?;
+        if items.is_empty() {
+            self.filed.remove(&place);
+        }
+        Some((place, item))
+    }
+}
+
+impl Feed {
+    /// Without `follow` it ends after one complete read.
+    pub(super) async fn run(self: Arc<Self>, cluster: Cluster, follow: bool, changed: watch::Sender<()>) {
+        let new_retry = || Retry::new(cluster.run(), format!("a read of {}", self.resource.plural));
+        let mut retry = new_retry();
+        let mut may_watch = true;
+        loop {
+            let started = Instant::now();
+            let result = match self.read(&cluster).await {
+                Ok(version) => {
+                    changed.send_replace(());
+                    if !follow {
+                        return;
+                    }
+                    retry = new_retry();
+                    if may_watch {
+                        may_watch = self.watch(&cluster, version, &changed).await;
+                    }
+                    cluster.pause(POLL.saturating_sub(started.elapsed())).await
+                }
+                Err(failure) => {
+                    // A wait may outlast a webhook or an aggregated API that is down; a look does not.
+                    let failure = if follow { failure } else { failure.impatient() };
+                    if !matches!(failure.fault, Fault::Stopped(_)) {
+                        lock(&self.state).failure = Some(failure.clone());
+                        changed.send_replace(());
+                    }
+                    retry.pause(failure).await
+                }
+            };
+            if let Err(failure) = result {
+                if !matches!(failure.fault, Fault::Stopped(_)) {
+                    let mut state = lock(&self.state);
+                    (state.failure, state.given_up) = (Some(failure), true);
+                }
+                changed.send_replace(());
+                return;
+            }
+        }
+    }
+
+    /// Replaces the copy. Returns the resourceVersion to watch from.
+    async fn read(&self, cluster: &Cluster) -> Result<String, Failure> {
+        let asked = Instant::now();
+        let mut items = Vec::new();
+        let mut keep = |item| items.extend(self.file(item));
+        let version = match &self.source {
+            Source::List(selection) => cluster.list(&self.resource, selection, &mut keep).await?,
+            Source::One(id) => {
+                cluster.get(&self.resource, id).await?.into_iter().for_each(&mut keep);
+                String::new()
+            }
+        };
+        let mut state = lock(&self.state);
+        let present: HashSet<_> = items.iter().map(|(_, item)| item.uid()).collect();
+        let gone: Vec<_> = state.places.keys().filter(|uid| !present.contains(uid.as_str())).cloned().collect();
+        gone.iter().for_each(|uid| self.depart(&mut state, uid));
+        items.into_iter().for_each(|(place, item)| state.insert(place, item));
+        (state.read_at, state.failure) = (Some(asked), None);
+        Ok(version)
+    }
+
+    /// Follows changes until a new read is needed. Returns whether watching is worth trying again.
+    async fn watch(&self, cluster: &Cluster, mut version: String, changed: &watch::Sender<()>) -> bool {
+        let (Source::List(selection), Some(_permit)) = (&self.source, cluster.watch_permit()) else { return true };
+        let mut retry = Retry::new(cluster.run(), format!("a watch of {}", self.resource.plural));
+        loop {
+            let started = Instant::now();
+            let watch = cluster.watch(&self.resource, selection, &mut version, |change| {
+                self.apply(change);
+                changed.send_replace(());
+            });
+            let failure = match cluster.run().until_stopped(watch).await {
+                Ok(Ok(())) if started.elapsed() >= POLL => continue,
+                Ok(Ok(())) => Failure::new(Fault::Passing, "a watch ended at once"),
+                Ok(Err(failure)) => failure,
+                Err(_) => return false,
+            };
+            if started.elapsed() >= POLL {
+                retry = Retry::new(cluster.run(), format!("a watch of {}", self.resource.plural));
+            }
+            match failure.fault {
+                // Going on from the same version shows what came and went meanwhile, which a new list cannot.
+                Fault::Passing | Fault::Unreachable
+                    if retry.elapsed() < POLL && retry.pause(failure.clone()).await.is_ok() => {}
+                _ => return failure.fault != Fault::Denied,
+            }
+        }
+    }
+
+    fn apply(&self, change: Change) {
+        let (is_gone, item) = match change {
+            Change::Present(item) => (false, item),
+            Change::Deleted(item) => (true, item),
+        };
+        let uid = item.uid().to_owned();
+        let mut state = lock(&self.state);
+        match self.file(item) {
+            Some((place, item)) => state.insert(place, item),
+            None => drop(state.remove(&uid)),
+        }
+        if is_gone {
+            self.depart(&mut state, &uid);
+        }
+    }
+
+    fn depart(&self, state: &mut State, uid: &str) {
+        let last = state.remove(uid).filter(|_| self.filing == Filing::Itself && self.names.is_some());
+        state.departed.extend(last);
+    }
+
+    fn file(&self, mut item: Value) -> Option<(ObjectId, Value)> {
+        let place = match self.filing {
+            Filing::Itself => self.resource.id_of(&item),
+            Filing::Workload => workload_of(&item)?,
+            Filing::Subject => subject_of_event(&item),
+        };
+        self.names.as_ref().is_none_or(|names| names.contains(&place.name)).then(|| {
+            self.slim(&mut item);
+            (place, item)
+        })
+    }
+
+    /// Drops the bulk that no rule reads. Of a pod spec only the env values stay, to be masked in messages.
+    fn slim(&self, item: &mut Value) {
+        item.take_metadata("managedFields");
+        item.remove_annotation(kinds::LAST_APPLIED);
+        if let Some(spec) = kinds::pod_spec(&self.resource.kind).and_then(|pointer| item.pointer_mut(&pointer)) {
+            let env = env_values(&std::mem::take(spec));
+            item.set_metadata("env", json!(env));
+        }
+        if let Value::Object(members) = item {
+            members.retain(|key, _| !matches!(key.as_str(), "data" | "binaryData"));
+        }
+    }
+}

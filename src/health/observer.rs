@@ -1,0 +1,259 @@
+//! Answers questions about the cluster from feeds, which it starts when they are first needed.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::feed::{Feed, Filing, Source, State};
+use super::rules::Reporting;
+use crate::cluster::{Cluster, Failure, Resource, Selection};
+use crate::id::{GroupKind, ObjectId};
+use crate::kinds::{CRD, POD};
+use crate::manifest::{Definition, Manifest};
+use crate::plan::Plan;
+use crate::run::lock;
+
+/// Past this, one feed for the whole cluster replaces one for each namespace.
+const FEW_NAMESPACES: usize = 3;
+/// For a single look at fewer objects than this, GETs cost less than a list.
+const FEW_OBJECTS: usize = 10;
+
+#[derive(Default)]
+struct Tracked {
+    names: HashSet<String>,
+    namespaces: HashSet<Option<String>>,
+}
+
+struct Interest {
+    names: Arc<HashSet<String>>,
+    namespaces: usize,
+}
+
+impl From<Tracked> for Interest {
+    fn from(tracked: Tracked) -> Self {
+        Self { names: Arc::new(tracked.names), namespaces: tracked.namespaces.len() }
+    }
+}
+
+/// The kind and version, what is read, how it is filed, and whether only some names are kept.
+type Key = (GroupKind, String, Source, Filing, bool);
+
+pub(crate) struct Observer {
+    pub(super) cluster: Cluster,
+    /// Whether feeds stay current, or are read once.
+    pub(super) follows: bool,
+    pub(super) changed: watch::Sender<()>,
+    /// Causes that have been told.
+    pub(super) told: Mutex<HashSet<String>>,
+    kinds: HashMap<GroupKind, Interest>,
+    overall: Interest,
+    definitions: HashMap<GroupKind, Arc<Manifest>>,
+    reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
+    feeds: Mutex<(HashMap<Key, Arc<Feed>>, JoinSet<()>)>,
+}
+
+impl Observer {
+    /// `ids` are the objects that may be asked about. Nothing is read until one is.
+    pub(crate) fn new<'a>(cluster: &Cluster, plan: Option<&Plan>, ids: impl Iterator<Item = &'a ObjectId>) -> Self {
+        let (mut kinds, mut overall) = (HashMap::<_, Tracked>::new(), Tracked::default());
+        for id in ids {
+            for tracked in [kinds.entry(id.kind.clone()).or_default(), &mut overall] {
+                tracked.names.insert(id.name.clone());
+                tracked.namespaces.insert(id.namespace.clone());
+            }
+        }
+        overall.namespaces.remove(&None);
+        let definitions = plan.into_iter().flat_map(|plan| {
+            plan.definitions.iter().map(|(kind, (index, _))| (kind.clone(), plan.steps[*index].manifest.clone()))
+        });
+        Self {
+            cluster: cluster.clone(),
+            follows: true,
+            changed: watch::Sender::new(()),
+            told: Mutex::default(),
+            kinds: kinds.into_iter().map(|(kind, tracked)| (kind, tracked.into())).collect(),
+            overall: overall.into(),
+            definitions: definitions.collect(),
+            reporting: Mutex::default(),
+            feeds: Mutex::default(),
+        }
+    }
+
+    pub(super) fn looking_once(self) -> Self {
+        Self { follows: false, ..self }
+    }
+
+    /// Starts following an object before it is written, if it is to be awaited.
+    pub(crate) async fn follow_early(&self, resource: &Arc<Resource>, id: &ObjectId) {
+        if !self.kinds.get(&id.kind).is_some_and(|interest| interest.names.contains(&id.name)) {
+            return;
+        }
+        let mut changed = self.changed.subscribe();
+        let started = async {
+            while View::of(self).object(resource, id).is_unread() {
+                let _ = changed.changed().await;
+            }
+        };
+        let _ = self.cluster.run().until_stopped(started).await;
+    }
+
+    fn feed(
+        &self,
+        resource: &Arc<Resource>,
+        source: Source,
+        filing: Filing,
+        names: Option<&Arc<HashSet<String>>>,
+        follow: bool,
+    ) -> Arc<Feed> {
+        let (feeds, tasks) = &mut *lock(&self.feeds);
+        let feed = feeds
+            .entry((resource.kind.clone(), resource.version.clone(), source.clone(), filing, names.is_some()))
+            .or_insert_with(|| {
+                let feed = Arc::new(Feed {
+                    resource: resource.clone(),
+                    source,
+                    filing,
+                    names: names.cloned(),
+                    state: Mutex::default(),
+                });
+                tasks.spawn(feed.clone().run(self.cluster.clone(), follow && self.follows, self.changed.clone()));
+                feed
+            });
+        feed.clone()
+    }
+}
+
+/// What a feed knows just now.
+pub(super) struct Sight {
+    pub items: Vec<Arc<Value>>,
+    pub departed: Option<Arc<Value>>,
+    pub read_at: Option<Instant>,
+    pub failure: Option<Failure>,
+    pub given_up: bool,
+}
+
+impl Sight {
+    fn is_unread(&self) -> bool {
+        self.read_at.is_none() && self.failure.is_none()
+    }
+}
+
+/// One round of questions. It notes whether any answer is still to come.
+pub(super) struct View<'a> {
+    pub observer: &'a Observer,
+    pub is_incomplete: Cell<bool>,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn of(observer: &'a Observer) -> Self {
+        Self { observer, is_incomplete: Cell::new(false) }
+    }
+
+    pub(super) fn object(&self, resource: &Arc<Resource>, id: &ObjectId) -> Sight {
+        let observer = self.observer;
+        // One foreign CRD can outweigh all else that is read.
+        let is_listed = |interest: &&Interest| {
+            let is_worth_it = observer.follows || interest.names.len().max(interest.namespaces) >= FEW_OBJECTS;
+            is_worth_it && !id.is(CRD) && interest.names.contains(&id.name)
+        };
+        let listed = observer.kinds.get(&id.kind).filter(is_listed).map(|interest| {
+            let fields =
+                if interest.names.len() == 1 { Selection::field("metadata.name", &id.name) } else { String::new() };
+            self.listed(resource, id, fields, Filing::Itself, interest)
+        });
+        let feed = listed.filter(|feed| !lock(&feed.state).is_denied()).unwrap_or_else(|| {
+            observer.feed(
+                resource,
+                Source::One(id.clone()),
+                Filing::Itself,
+                Some(&Arc::new([id.name.clone()].into())),
+                true,
+            )
+        });
+        self.sight(&feed, Some(id))
+    }
+
+    pub(super) fn selection(&self, resource: &Arc<Resource>, selection: Selection) -> Sight {
+        self.sight(&self.observer.feed(resource, Source::List(selection), Filing::Itself, None, true), None)
+    }
+
+    pub(super) fn pods_of(&self, workload: &ObjectId) -> Vec<Arc<Value>> {
+        let pods = Arc::new(Resource::stable(POD, "pods"));
+        self.sight(
+            &self.listed(&pods, workload, String::new(), Filing::Workload, &self.observer.overall),
+            Some(workload),
+        )
+        .items
+    }
+
+    /// `fields` selects among all events.
+    pub(super) fn events_of(&self, id: &ObjectId, fields: &str) -> Vec<Arc<Value>> {
+        let events = Arc::new(Resource::stable(("", "Event"), "events"));
+        self.sight(&self.listed(&events, id, fields.to_owned(), Filing::Subject, &self.observer.overall), Some(id))
+            .items
+    }
+
+    /// None until the CRD has been read.
+    pub(super) fn reporting(&self, resource: &Resource) -> Option<Reporting> {
+        let key = (resource.kind.clone(), resource.version.clone());
+        if let Some(known) = lock(&self.observer.reporting).get(&key) {
+            return Some(*known);
+        }
+        let definition = match self.observer.definitions.get(&resource.kind) {
+            Some(manifest) => Definition::of(manifest),
+            None => {
+                let id = ObjectId::new(CRD, None, &format!("{}.{}", resource.plural, resource.kind.group));
+                let crds = Arc::new(Resource::stable(CRD, "customresourcedefinitions"));
+                let sight = self
+                    .sight(&self.observer.feed(&crds, Source::One(id.clone()), Filing::Itself, None, false), Some(&id));
+                if sight.read_at.is_none() && !sight.given_up {
+                    return None;
+                }
+                sight.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
+            }
+        };
+        let by_default = if resource.has_status { Reporting::Perhaps } else { Reporting::Unspecified };
+        let reporting = definition.map_or(by_default, |definition| Reporting::of(&definition, &resource.version));
+        lock(&self.observer.reporting).insert(key, reporting);
+        Some(reporting)
+    }
+
+    /// The widest feed that is worth having and is allowed.
+    fn listed(
+        &self,
+        resource: &Arc<Resource>,
+        id: &ObjectId,
+        fields: String,
+        filing: Filing,
+        interest: &Interest,
+    ) -> Arc<Feed> {
+        let names = Some(&interest.names).filter(|names| filing != Filing::Subject && names.contains(&id.name));
+        let feed = |namespace: Option<&str>| {
+            let source = Source::List(Selection { fields: fields.clone(), ..Selection::of(namespace) });
+            self.observer.feed(resource, source, filing, names, true)
+        };
+        let wide = (interest.namespaces > FEW_NAMESPACES).then(|| feed(None));
+        wide.filter(|feed| !lock(&feed.state).is_denied()).unwrap_or_else(|| feed(id.namespace.as_deref()))
+    }
+
+    fn sight(&self, feed: &Feed, id: Option<&ObjectId>) -> Sight {
+        let state: &State = &lock(&feed.state);
+        // Pods and events only explain, so nobody waits for leave to read them.
+        let is_excused = state.given_up || feed.filing != Filing::Itself && state.is_denied();
+        if state.read_at.is_none() && !is_excused {
+            self.is_incomplete.set(true);
+        }
+        Sight {
+            items: id.map_or_else(|| state.all(), |id| state.under(id)),
+            departed: id.and_then(|id| state.departed.get(id)).cloned(),
+            read_at: state.read_at,
+            failure: state.failure.clone(),
+            given_up: state.given_up,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! bootkube's `--required-pods`.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::observer::View;
+use super::subject::{Judgement, Subject, unread};
+use super::target::Until;
+use crate::cluster::{Resource, Selection};
+use crate::error::{Error, Problem};
+use crate::id::{ObjectId, is_valid_name};
+use crate::json::Json;
+use crate::kinds::POD;
+use crate::report::Health;
+
+/// A pod that must be running, by the start of its name. It parses from `NAMESPACE/PREFIX`.
+#[derive(Clone, Debug)]
+pub struct RequiredPod {
+    pub(crate) namespace: String,
+    prefix: String,
+}
+
+impl FromStr for RequiredPod {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parts =
+            text.split_once('/').filter(|(namespace, prefix)| is_valid_name(namespace) && is_valid_name(prefix));
+        let (namespace, prefix) = parts.ok_or_else(|| Error::input(Problem::new("write it as NAMESPACE/NAME")))?;
+        Ok(Self { namespace: namespace.to_owned(), prefix: prefix.to_owned() })
+    }
+}
+
+impl RequiredPod {
+    pub(super) fn judge(&self, view: &View<'_>) -> Judgement {
+        let id = ObjectId::new(POD, Some(&self.namespace), &format!("{}*", self.prefix));
+        let resource = Arc::new(Resource::stable(POD, "pods"));
+        let sight = view.selection(&resource, Selection::of(Some(&self.namespace)));
+        if let Some(assessment) = unread(view, &sight) {
+            return Judgement::new(id, assessment);
+        }
+        let candidates = sight.items.iter().filter(|pod| pod.name().starts_with(&self.prefix) && !pod.is_terminating());
+        let Some(pod) =
+            candidates.max_by_key(|pod| (pod["status"]["phase"] == "Running", pod["status"]["phase"] == "Pending"))
+        else {
+            return Judgement::new(id, Health::Missing.because("no pod has such a name"));
+        };
+        let subject = Subject::of(resource.id_of(pod), resource, None).until(Until::Phase("Running".to_owned()));
+        let mut judgement = subject.judge_present(view, pod);
+        // Another pod may take the place of one that has failed.
+        if judgement.is_final {
+            (judgement.is_final, judgement.entry.health) = (false, Health::Progressing);
+        }
+        judgement.entry.object = id;
+        judgement
+    }
+}

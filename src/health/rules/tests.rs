@@ -1,0 +1,131 @@
+use serde_json::json;
+
+use super::*;
+use crate::report::Health::{Failed, Progressing, Ready, Unknown};
+
+struct Given(Option<bool>, Reporting);
+
+impl Surroundings for Given {
+    fn has_ready_node(&self) -> Option<bool> {
+        self.0
+    }
+
+    fn binds_on_first_use(&self, class: &str) -> bool {
+        class == "late"
+    }
+
+    fn reporting(&self) -> Reporting {
+        self.1
+    }
+}
+
+fn health_in(given: &Given, kind: &str, spec: Value, status: Value) -> Health {
+    let object = json!({ "metadata": { "generation": 2 }, "spec": spec, "status": status });
+    assess(&GroupKind::parse(kind), &object, given).health
+}
+
+fn health(kind: &str, spec: Value, status: Value) -> Health {
+    health_in(&Given(Some(true), Reporting::Conditions), kind, spec, status)
+}
+
+fn conditions(pairs: &[(&str, &str)]) -> Value {
+    json!({ "conditions": pairs.iter().map(|(name, status)| json!({ "type": name, "status": status })).collect::<Vec<_>>() })
+}
+
+fn replicas(observed: i64, total: i64, updated: i64, ready: i64) -> Value {
+    json!({ "observedGeneration": observed, "replicas": total, "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready })
+}
+
+#[test]
+fn a_rollout_is_ready_only_when_the_new_pods_have_replaced_the_old() {
+    for kind in ["Deployment.apps", "StatefulSet.apps"] {
+        let of = |status| health(kind, json!({ "replicas": 2 }), status);
+        assert_eq!(of(replicas(2, 2, 2, 2)), Ready);
+        assert_eq!(of(replicas(1, 2, 2, 2)), Progressing, "the status is of the old spec");
+        assert_eq!(of(replicas(2, 2, 1, 2)), Progressing, "one pod is old");
+        assert_eq!(of(replicas(2, 3, 2, 2)), Progressing, "the ready count may include the old pod");
+        assert_eq!(health(kind, json!({ "replicas": 0 }), json!({})), Progressing, "no controller has seen it");
+    }
+}
+
+#[test]
+fn a_stateful_set_need_not_update_what_its_strategy_leaves() {
+    let of = |strategy, updated| {
+        health("StatefulSet.apps", json!({ "replicas": 3, "updateStrategy": strategy }), replicas(2, 3, updated, 3))
+    };
+    assert_eq!(of(json!({ "rollingUpdate": { "partition": 2 } }), 1), Ready);
+    assert_eq!(of(json!({ "rollingUpdate": { "partition": 1 } }), 1), Progressing);
+    assert_eq!(of(json!({ "type": "OnDelete" }), 0), Ready);
+}
+
+#[test]
+fn a_passed_deadline_of_an_older_spec_is_no_failure() {
+    let of = |observed| {
+        let conditions = json!([{ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" }]);
+        health("Deployment.apps", json!({}), json!({ "observedGeneration": observed, "conditions": conditions }))
+    };
+    assert_eq!([of(2), of(1)], [Failed, Progressing]);
+}
+
+#[test]
+fn a_daemon_set_without_pods_is_never_ready() {
+    let of = |nodes| {
+        health_in(&Given(nodes, Reporting::Never), "DaemonSet.apps", json!({}), json!({ "observedGeneration": 2 }))
+    };
+    assert_eq!([of(Some(false)), of(Some(true)), of(None)], [Progressing, Unknown, Unknown]);
+}
+
+#[test]
+fn a_job_is_ready_when_complete_and_not_when_started_or_suspended() {
+    assert_eq!(health("Job.batch", json!({}), json!({ "active": 1, "startTime": "now" })), Progressing);
+    assert_eq!(health("Job.batch", json!({ "suspend": true }), conditions(&[("Suspended", "True")])), Progressing);
+    assert_eq!(health("Job.batch", json!({}), conditions(&[("Complete", "True")])), Ready);
+    assert_eq!(health("Job.batch", json!({}), conditions(&[("FailureTarget", "True")])), Failed);
+}
+
+#[test]
+fn a_claim_blocks_unless_it_waits_for_its_first_consumer() {
+    let of =
+        |class, phase| health("PersistentVolumeClaim", json!({ "storageClassName": class }), json!({ "phase": phase }));
+    assert_eq!(
+        [of("late", "Pending"), of("now", "Pending"), of("now", "Bound"), of("late", "Lost")],
+        [Ready, Progressing, Ready, Failed]
+    );
+}
+
+#[test]
+fn custom_resources_follow_their_conditions() {
+    let of = |pairs| health("Widget.example.com", json!({}), conditions(pairs));
+    assert_eq!(of(&[("Ready", "True")]), Ready);
+    assert_eq!(of(&[("Ready", "False"), ("Available", "True")]), Progressing);
+    assert_eq!(of(&[("Ready", "True"), ("Reconciling", "True")]), Progressing);
+    assert_eq!(of(&[("Ready", "False"), ("Stalled", "True")]), Failed);
+    assert_eq!(of(&[("Synced", "True")]), Unknown);
+    let stale = json!({ "conditions": [{ "type": "Ready", "status": "True", "observedGeneration": 1 }] });
+    assert_eq!(health("Widget.example.com", json!({}), stale), Progressing);
+}
+
+#[test]
+fn a_custom_resource_without_status_is_ready_only_if_it_can_have_none() {
+    let of = |reporting| health_in(&Given(None, reporting), "Widget.example.com", json!({}), Value::Null);
+    assert_eq!(
+        [Reporting::Never, Reporting::Conditions, Reporting::Unspecified].map(of),
+        [Ready, Progressing, Unknown]
+    );
+}
+
+#[test]
+fn a_status_of_the_wrong_shape_is_not_ready() {
+    for kind in [
+        "Deployment.apps",
+        "DaemonSet.apps",
+        "Pod",
+        "Job.batch",
+        "APIService.apiregistration.k8s.io",
+        "Widget.example.com",
+    ] {
+        for status in [json!("ready"), json!([1]), json!({ "conditions": { "type": "Ready" } })] {
+            assert_eq!(health(kind, json!(7), status), Progressing, "{kind}");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The rules for pods and for what runs them.
+
+use serde_json::Value;
+
+use super::{Assessment, Surroundings, by_condition, describe, is_true, unobserved};
+use crate::json::Json;
+use crate::manifest::Condition;
+use crate::report::Health;
+
+/// A rollout's progress, in pods.
+struct Counts {
+    desired: i64,
+    /// How many must be updated: fewer than desired behind a partition.
+    to_update: i64,
+    updated: i64,
+    ready: i64,
+    available: i64,
+    total: i64,
+}
+
+impl Counts {
+    fn of_replicas(object: &Value) -> Self {
+        let (status, desired) = (&object["status"], object["spec"]["replicas"].as_i64().unwrap_or(1));
+        Self {
+            desired,
+            to_update: desired,
+            updated: status["updatedReplicas"].count(),
+            ready: status["readyReplicas"].count(),
+            available: status["availableReplicas"].count(),
+            total: status["replicas"].count(),
+        }
+    }
+
+    fn assess(&self, object: &Value) -> Assessment {
+        let counts = format!("{} desired, {} updated, {} ready", self.desired, self.updated, self.ready);
+        match () {
+            () if object["status"]["observedGeneration"].count() == 0 => unobserved(),
+            () if self.updated < self.to_update || self.ready < self.desired => Health::Progressing.because(counts),
+            () if self.available < self.desired => {
+                Health::Progressing.because(format!("{counts}, {} available", self.available))
+            }
+            () if self.total > self.desired => {
+                Health::Progressing.because(format!("{counts}, {} to stop", self.total - self.desired))
+            }
+            () => Health::Ready.because(counts),
+        }
+    }
+}
+
+pub(super) fn deployment(deployment: &Value) -> Assessment {
+    let assessment = Counts::of_replicas(deployment).assess(deployment);
+    match assessment.health {
+        Health::Ready => assessment,
+        _ if deployment.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" => {
+            Health::Failed.because(format!("its progress deadline has passed: {}", assessment.detail))
+        }
+        _ if deployment["spec"]["paused"] == true => {
+            Health::Progressing.because(format!("it is paused: {}", assessment.detail))
+        }
+        _ => assessment,
+    }
+}
+
+/// With `OnDelete`, old pods stay until someone deletes them.
+fn updates_itself(object: &Value) -> bool {
+    object["spec"]["updateStrategy"]["type"] != "OnDelete"
+}
+
+pub(super) fn stateful_set(set: &Value) -> Assessment {
+    let counts = Counts::of_replicas(set);
+    let partition = set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].count();
+    Counts { to_update: if updates_itself(set) { counts.desired.saturating_sub(partition) } else { 0 }, ..counts }
+        .assess(set)
+}
+
+pub(super) fn replica_set(set: &Value) -> Assessment {
+    let counts = Counts::of_replicas(set);
+    Counts { updated: counts.total, ..counts }.assess(set)
+}
+
+pub(super) fn daemon_set(set: &Value, surroundings: &dyn Surroundings) -> Assessment {
+    let status = &set["status"];
+    let desired = status["desiredNumberScheduled"].count();
+    let counts = Counts {
+        desired,
+        to_update: if updates_itself(set) { desired } else { 0 },
+        updated: status["updatedNumberScheduled"].count(),
+        ready: status["numberReady"].count(),
+        available: status["numberAvailable"].count(),
+        total: status["currentNumberScheduled"].count(),
+    };
+    match counts.assess(set) {
+        assessment if desired > 0 || assessment.health != Health::Ready => assessment,
+        // On a cluster whose nodes are still to come, zero of zero pods is no success.
+        _ if surroundings.has_ready_node() == Some(false) => {
+            Health::Progressing.because("0 desired: no node is ready yet")
+        }
+        _ => Health::Unknown.because("0 desired: no node matches it"),
+    }
+}
+
+pub(super) fn pod(pod: &Value) -> Assessment {
+    match pod["status"]["phase"].text() {
+        "Succeeded" => Health::Ready.because("Succeeded"),
+        "Failed" => Health::Failed.because(format!("it failed {}", pod["status"]["reason"].text()).trim_end()),
+        "Running" if by_condition(pod, &Condition::is_true("Ready")).health == Health::Ready => {
+            Health::Ready.because("Running")
+        }
+        "Running" => Health::Progressing.because("Running, not ready"),
+        _ => Health::Progressing.because("Pending"),
+    }
+}
+
+pub(super) fn has_ended(job: &Value) -> bool {
+    is_true(job, "Complete") || is_true(job, "Failed")
+}
+
+pub(super) fn job(job: &Value) -> Assessment {
+    let status = &job["status"];
+    // FailureTarget is final too: Failed follows once its pods have stopped.
+    match ["Failed", "FailureTarget"].into_iter().find(|name| is_true(job, name)) {
+        Some(name) => Health::Failed.because(describe(job.condition(name))),
+        None if is_true(job, "Complete") => Health::Ready.because("complete"),
+        None if job["spec"]["suspend"] == true => Health::Progressing.because("it is suspended"),
+        None => Health::Progressing.because(format!(
+            "{} active, {} succeeded, {} failed",
+            status["active"].count(),
+            status["succeeded"].count(),
+            status["failed"].count()
+        )),
+    }
+}

@@ -1,0 +1,125 @@
+//! Judges again whenever something changes, until there is an answer or the run stops.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::observer::{Observer, View};
+use super::subject::Judgement;
+use crate::error::Problem;
+use crate::event::Event;
+use crate::id::ObjectId;
+use crate::report::{Health, ObjectHealth};
+use crate::run::{QUIET_WAIT, lock};
+
+/// Changes that come within this are judged together.
+const BATCH: Duration = Duration::from_millis(15);
+/// Some rules depend on the time alone.
+const TICK: Duration = Duration::from_millis(250);
+/// How long a final failure waits for the pods and events that explain it.
+const EXPLANATION: Duration = Duration::from_secs(1);
+
+/// What a wait is for. Only the run's own wait counts as its progress.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Readiness,
+    Dependency,
+    Deletion,
+}
+
+pub(super) async fn settle(
+    observer: &Observer,
+    purpose: Purpose,
+    judge: impl Fn(&View<'_>) -> Vec<Judgement>,
+) -> Vec<ObjectHealth> {
+    let run = observer.cluster.run();
+    let mut changed = observer.changed.subscribe();
+    let mut narrator = Narrator { observer, purpose, started: Instant::now(), last: HashMap::new(), ready: None };
+    let mut failed_at = None;
+    loop {
+        let round = Instant::now();
+        changed.mark_unchanged();
+        let (judgements, is_incomplete) = {
+            let view = View::of(observer);
+            (judge(&view), view.is_incomplete.get())
+        };
+        let is_over = if !observer.follows {
+            !is_incomplete
+        } else if judgements.iter().any(|judgement| judgement.is_final) {
+            !is_incomplete || failed_at.get_or_insert(round).elapsed() >= EXPLANATION
+        } else {
+            judgements.iter().all(Judgement::passes)
+        };
+        if observer.follows {
+            narrator.tell(&judgements, is_incomplete && !is_over);
+        }
+        if is_over || run.stop().is_some() {
+            narrator.admit_unknowns(&judgements);
+            return judgements.into_iter().map(|judgement| judgement.entry).collect();
+        }
+        // However many objects there are, judging takes at most a fifth of the time.
+        let rest = BATCH.max(round.elapsed() * 4);
+        let _ = run.until_stopped(async { tokio::join!(timeout(TICK, changed.changed()), sleep(rest)) }).await;
+    }
+}
+
+struct Narrator<'a> {
+    observer: &'a Observer,
+    purpose: Purpose,
+    started: Instant,
+    last: HashMap<ObjectId, String>,
+    ready: Option<usize>,
+}
+
+impl Narrator<'_> {
+    fn tell(&mut self, judgements: &[Judgement], is_incomplete: bool) {
+        let run = self.observer.cluster.run();
+        let is_slow = self.started.elapsed() >= QUIET_WAIT;
+        if is_incomplete && !is_slow && self.ready.is_none() {
+            return;
+        }
+        for Judgement { entry, causes, .. } in judgements {
+            // What is ready at first sight is no news.
+            let is_news =
+                self.last.get(&entry.object).map_or(entry.health != Health::Ready, |last| *last != entry.detail);
+            if is_news && self.purpose == Purpose::Readiness {
+                self.last.insert(entry.object.clone(), entry.detail.clone());
+                run.emit(Event::Health(entry.clone()));
+            }
+            for cause in causes.iter().filter(|&cause| lock(&self.observer.told).insert(cause.clone())) {
+                run.emit(Event::Diagnosis { object: entry.object.clone(), cause: cause.clone() });
+            }
+        }
+        let unready: Vec<_> =
+            judgements.iter().filter(|judgement| !judgement.passes()).map(|judgement| &judgement.entry).collect();
+        let ready = judgements.len() - unready.len();
+        if self.ready.replace(ready) != Some(ready) && self.purpose == Purpose::Readiness {
+            run.emit(Event::Readiness { ready, total: judgements.len() });
+        }
+        if let (Some(first), true) = (unready.first(), is_slow) {
+            let (what, topic) = match self.purpose {
+                Purpose::Readiness => ("", "readiness".to_owned()),
+                Purpose::Dependency => ("the dependency ", first.object.to_string()),
+                Purpose::Deletion => ("the deletion of ", first.detail.clone()),
+            };
+            let more = if unready.len() > 1 { format!("; and for {} more", unready.len() - 1) } else { String::new() };
+            run.waiting(&topic, || format!("waiting for {what}{}: {}{more}", first.object, first.detail));
+        }
+    }
+
+    /// They pass a wait, so the reader must be told, once for each kind and reason.
+    fn admit_unknowns(&self, judgements: &[Judgement]) {
+        let entries = judgements.iter().map(|judgement| &judgement.entry).filter(|_| self.observer.follows);
+        for entry in entries.filter(|entry| entry.health == Health::Unknown) {
+            let problem = Problem::new(format!(
+                "the readiness of this {} cannot be known: {}",
+                entry.object.kind.kind, entry.detail
+            ))
+            .remedy(
+                "name a condition in the annotation bootapply/ready-when, or exempt it with bootapply/wait: \"false\"",
+            );
+            self.observer.cluster.run().warn(Problem { source: entry.source.clone(), ..problem.about(&entry.object) });
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! One look at the health of the input's objects.
+
+use futures_util::future::join_all;
+
+use super::observer::Observer;
+use super::settle::{Purpose, settle};
+use super::subject::{Judgement, Subject};
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::manifest::Input;
+use crate::plan::{PlanOptions, Step};
+use crate::report::{Health, Report};
+use crate::survey;
+
+/// Reports the [`health`](Report::health) of each object of the input, in plan order.
+///
+/// # Errors
+/// [`Error::Input`] and [`Error::Unreachable`]. An object that cannot be read is [`Health::Unknown`].
+pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
+    let plan = survey::plan(cluster, input, &PlanOptions::default()).await?;
+    let subject = async |step: &Step| match survey::served(cluster, step).await {
+        _ if step.manifest.directives.generated => Err(Health::Unknown.because("it has only a generateName")),
+        Ok(Some(resource)) => {
+            Ok(Subject::of(resource.place(&step.id, cluster.namespace()), resource, Some(&step.manifest)))
+        }
+        Ok(None) => Err(Health::Missing.because("the server does not have its kind")),
+        Err(failure) => Err(Health::Unknown.because(format!("it cannot be read: {}", failure.message))),
+    };
+    let subjects = join_all(plan.steps.iter().map(subject)).await;
+    let observer = Observer::new(cluster, Some(&plan), plan.steps.iter().map(|step| &step.id)).looking_once();
+    let health = settle(&observer, Purpose::Readiness, |view| {
+        let judge = |(step, subject): (&Step, &Result<Subject, _>)| {
+            let mut judgement = match subject {
+                Ok(subject) => subject.judge(view),
+                Err(assessment) => Judgement::new(step.id.clone(), Clone::clone(assessment)),
+            };
+            judgement.entry.source = Some(step.manifest.source.clone());
+            judgement
+        };
+        plan.steps.iter().zip(&subjects).map(judge).collect()
+    });
+    Ok(cluster.run().close(Report { health: health.await, ..Report::default() }))
+}

@@ -1,0 +1,152 @@
+//! Waits for objects that are named by hand, and may not exist yet.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::observer::{Observer, View};
+use super::settle::{Purpose, settle};
+use super::subject::{Judgement, Subject, unread};
+use crate::cluster::{Cluster, Failure, Fault, Resource, Selection};
+use crate::error::{Error, Problem};
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::manifest::Condition;
+use crate::report::{Health, Report};
+use crate::survey::split_reference;
+
+/// What [`wait`] waits for. It parses from `ready`, `exists`, `deleted`, `condition=NAME[=VALUE]` and `phase=NAME`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Until {
+    /// The health rule of its kind passes.
+    Ready,
+    /// It exists.
+    Exists,
+    /// It does not exist.
+    Deleted,
+    /// A condition in its status has a value.
+    Condition {
+        /// The condition's type.
+        name: String,
+        /// Its value, usually `True`.
+        status: String,
+    },
+    /// `status.phase` has a value.
+    Phase(String),
+}
+
+impl From<Condition> for Until {
+    fn from(Condition { name, status }: Condition) -> Self {
+        Self::Condition { name, status }
+    }
+}
+
+impl FromStr for Until {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (word, value) = text.split_once('=').unwrap_or((text, ""));
+        let until = match (word.to_lowercase().as_str(), value) {
+            ("ready", "") => Some(Self::Ready),
+            ("exists" | "create", "") => Some(Self::Exists),
+            ("deleted" | "delete", "") => Some(Self::Deleted),
+            ("condition", _) => Condition::parse(value).map(Self::from),
+            ("phase", _) if !value.is_empty() => Some(Self::Phase(value.to_owned())),
+            _ => None,
+        };
+        until.ok_or_else(|| {
+            Error::input(Problem::new("choose ready, exists, deleted, condition=NAME[=VALUE] or phase=NAME"))
+        })
+    }
+}
+
+/// Objects to [`wait`] for. A single one parses from `KIND/NAME`; KIND may be a plural or a short name.
+#[derive(Clone, Debug)]
+pub struct Target {
+    kind: String,
+    which: Which,
+}
+
+#[derive(Clone, Debug)]
+enum Which {
+    Named(String),
+    Selected { labels: String, all_namespaces: bool },
+}
+
+impl Target {
+    /// All objects of a kind that match a label selector. Unless their deletion is awaited, there must be at least one.
+    pub fn selected(kind: &str, labels: &str, all_namespaces: bool) -> Self {
+        Self { kind: kind.to_owned(), which: Which::Selected { labels: labels.to_owned(), all_namespaces } }
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (kind, name) = split_reference(text)?;
+        Ok(Self { kind: kind.to_owned(), which: Which::Named(name.to_owned()) })
+    }
+}
+
+/// Waits for the server, and then until all targets are as asked, or one has failed for good.
+///
+/// # Errors
+/// [`Error::Unreachable`] without a server; [`Error::Cluster`] when a kind never appears.
+pub async fn wait(cluster: &Cluster, targets: &[Target], until: &Until) -> Result<Report, Error> {
+    cluster.ready().await?;
+    let resources = try_join_all(targets.iter().map(|target| find(cluster, &target.kind, until)))
+        .await
+        .map_err(Failure::into_error)?;
+    let subject = |id, resource: &Arc<Resource>| Subject::of(id, resource.clone(), None).until(until.clone());
+    let (mut named, mut selected) = (Vec::new(), Vec::new());
+    for (target, resource) in targets.iter().zip(resources) {
+        let place = |name: &str| resource.place(&resource.kind.named(None, name), cluster.namespace());
+        match &target.which {
+            Which::Named(name) => named.push(subject(place(name), &resource)),
+            Which::Selected { labels, all_namespaces } => {
+                let id = place(if labels.is_empty() { "*" } else { labels });
+                let id = ObjectId { namespace: id.namespace.filter(|_| !all_namespaces), ..id };
+                selected.push((subject(id, &resource), labels));
+            }
+        }
+    }
+    let observer = Observer::new(cluster, None, named.iter().map(|subject| &subject.id));
+    let judge = |view: &View<'_>| {
+        let groups = selected.iter().flat_map(|(group, labels)| judge_selected(view, group, labels, until));
+        named.iter().map(|subject| subject.judge(view)).chain(groups).collect()
+    };
+    let health = settle(&observer, Purpose::Readiness, judge).await;
+    Ok(cluster.run().close(Report { health, ..Report::default() }))
+}
+
+async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resource>, Failure> {
+    // A kind that does not come may be a typo, so it cannot pass for a deletion.
+    let patiently = |failure: Failure| match failure.fault {
+        Fault::Missing if *until != Until::Deleted => failure.reclassified(Fault::Passing),
+        _ => failure,
+    };
+    cluster.retrying(format!("the kind {kind}"), || async { cluster.find(kind).await.map_err(patiently) }).await
+}
+
+fn judge_selected(view: &View<'_>, group: &Subject, labels: &str, until: &Until) -> Vec<Judgement> {
+    let selection = Selection { labels: labels.to_owned(), ..Selection::of(group.id.namespace.as_deref()) };
+    let sight = view.selection(&group.resource, selection);
+    // Pods of an old revision linger, and will never be ready again.
+    let members: Vec<_> =
+        sight.items.iter().filter(|item| *until == Until::Deleted || !item.is_terminating()).collect();
+    let as_whole = match unread(view, &sight) {
+        Some(assessment) => assessment,
+        None if !members.is_empty() => {
+            return members
+                .into_iter()
+                .map(|live| group.sibling(group.resource.id_of(live)).judge_present(view, live))
+                .collect();
+        }
+        None if *until == Until::Deleted => Health::Ready.because("deleted"),
+        None => Health::Missing.because("nothing matches"),
+    };
+    vec![Judgement::new(group.id.clone(), as_whole)]
+}

@@ -1,0 +1,98 @@
+//! What is known about Kubernetes' own kinds without asking a server.
+
+use crate::id::GroupKind;
+
+pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub(crate) const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
+pub(crate) const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");
+pub(crate) const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
+pub(crate) const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub(crate) const JOB: (&str, &str) = ("batch", "Job");
+pub(crate) const NAMESPACE: (&str, &str) = ("", "Namespace");
+pub(crate) const NODE: (&str, &str) = ("", "Node");
+pub(crate) const POD: (&str, &str) = ("", "Pod");
+pub(crate) const SECRET: (&str, &str) = ("", "Secret");
+pub(crate) const SERVICE: (&str, &str) = ("", "Service");
+pub(crate) const SERVICE_ACCOUNT: (&str, &str) = ("", "ServiceAccount");
+pub(crate) const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
+pub(crate) const VOLUME: (&str, &str) = ("", "PersistentVolume");
+
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub(crate) const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+
+/// Groups that the API server itself serves, or once served. Waiting adds no kind to them.
+pub(crate) fn is_built_in(group: &str) -> bool {
+    const SUFFIXED: [&str; 18] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "authentication",
+        "authorization",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "internal.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+        "storagemigration",
+    ];
+    matches!(group, "" | "apps" | "autoscaling" | "batch" | "extensions" | "policy")
+        || group.strip_suffix(".k8s.io").is_some_and(|stem| SUFFIXED.contains(&stem))
+}
+
+/// The scope to plan with until a server's discovery says otherwise.
+pub(crate) fn is_cluster_scoped(kind: &GroupKind) -> bool {
+    match kind.pair() {
+        ("", "Namespace" | "Node" | "PersistentVolume")
+        | (RBAC, "ClusterRole" | "ClusterRoleBinding")
+        | ("networking.k8s.io", "IngressClass" | "IPAddress" | "ServiceCIDR")
+        | ("resource.k8s.io", "DeviceClass" | "DeviceTaintRule" | "ResourceSlice")
+        | ("certificates.k8s.io", "CertificateSigningRequest" | "ClusterTrustBundle")
+        | ("scheduling.k8s.io", "PriorityClass")
+        | (
+            ADMISSION
+            | "apiextensions.k8s.io"
+            | "apiregistration.k8s.io"
+            | "flowcontrol.apiserver.k8s.io"
+            | "node.k8s.io",
+            _,
+        ) => true,
+        ("storage.k8s.io", kind) => kind != "CSIStorageCapacity",
+        _ => false,
+    }
+}
+
+/// The JSON pointer to the pod, or pod template, in a built-in workload.
+pub(crate) fn pod_template(kind: &GroupKind) -> Option<&'static str> {
+    match kind.pair() {
+        POD => Some(""),
+        ("", "PodTemplate") => Some("/template"),
+        ("", "ReplicationController") | ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet") | JOB => {
+            Some("/spec/template")
+        }
+        ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template"),
+        _ => None,
+    }
+}
+
+/// The JSON pointer to the pod spec in a built-in workload.
+pub(crate) fn pod_spec(kind: &GroupKind) -> Option<String> {
+    pod_template(kind).map(|template| format!("{template}/spec"))
+}
+
+/// The members of a pod spec that list containers.
+pub(crate) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+
+/// Kinds whose deletion destroys data or other objects.
+pub(crate) fn holds_data(kind: &GroupKind) -> bool {
+    matches!(kind.pair(), NAMESPACE | CRD | VOLUME | CLAIM)
+}

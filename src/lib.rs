@@ -1,0 +1,61 @@
+//! Applies a directory of Kubernetes manifests to a cluster that may still be starting.
+//!
+//! [`load`] reads manifests, a [`Run`] holds the deadline and hears each [`Event`], a [`Cluster`] is
+//! the connection, and [`apply`] does the work and returns a [`Report`]. The library never prints.
+//! It needs a Tokio runtime with I/O and time enabled.
+//!
+//! ```no_run
+//! use bootapply::{ApplyOptions, Cluster, ConnectOptions, Deadlines, Event, LoadOptions, Run};
+//!
+//! # async fn example() -> Result<(), bootapply::Error> {
+//! let input = bootapply::load(&["manifests"], &LoadOptions::default())?;
+//! let run = Run::new(Deadlines::default(), |event| {
+//!     if let Event::Object(result) = event {
+//!         println!("{} {}", result.object, result.outcome);
+//!     }
+//! });
+//! let cluster = Cluster::new(&ConnectOptions::default(), &run)?;
+//! let report = bootapply::apply(&cluster, &input, &ApplyOptions::default()).await?;
+//! assert!(report.is_success());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The default feature `cli` builds the command. Without it, the final binary must choose a version
+//! feature of `k8s-openapi`; any will do.
+
+#![forbid(unsafe_code)]
+#![deny(missing_docs, clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod apply;
+mod applyset;
+mod cluster;
+mod diff;
+mod error;
+mod event;
+mod health;
+mod id;
+mod json;
+mod kinds;
+mod manifest;
+mod owner;
+mod plan;
+mod rbac;
+mod report;
+mod run;
+mod survey;
+
+pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, apply, diff};
+pub use crate::applyset::{ApplySetOptions, Deletion, ProtectedKind};
+pub use crate::cluster::{Cluster, ConnectOptions, Endpoint};
+pub use crate::error::{Error, Problem, Source};
+pub use crate::event::Event;
+pub use crate::health::{RequiredPod, Target, Until, status, wait};
+pub use crate::id::{GroupKind, ObjectId};
+pub use crate::manifest::{Input, LoadOptions, Manifest, load};
+pub use crate::owner::set_owner;
+pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};
+pub use crate::rbac::rbac;
+pub use crate::report::{Finding, Health, ObjectHealth, ObjectResult, Outcome, Report};
+pub use crate::run::{Deadlines, Run};

@@ -1,0 +1,75 @@
+//! Adapting manifests as they are read, for places that have no shell.
+
+mod image;
+mod variables;
+
+use serde_json::{Value, json};
+
+use self::image::ImageRule;
+pub(super) use self::variables::Variables;
+use super::LoadOptions;
+use crate::error::Problem;
+use crate::id::GroupKind;
+use crate::json::Json;
+use crate::kinds::{CONTAINER_LISTS, pod_spec};
+
+pub(super) struct Overrides {
+    images: Vec<ImageRule>,
+    pull_secrets: Vec<String>,
+    labels: Vec<(String, String)>,
+}
+
+impl Overrides {
+    pub(super) fn new(options: &LoadOptions) -> Result<Self, Problem> {
+        if let Some((key, value)) = options.labels.iter().find(|(key, value)| !is_valid_label(key, value)) {
+            return Err(Problem::new(format!("the label {key}={value} is not valid"))
+                .remedy("use up to 63 letters, digits, '-', '_' and '.' each; a key may have a PREFIX/"));
+        }
+        let images = options.images.iter().map(|(old, new)| ImageRule::new(old, new)).collect::<Result<_, _>>()?;
+        Ok(Self { images, pull_secrets: options.image_pull_secrets.clone(), labels: options.labels.clone() })
+    }
+
+    pub(super) fn apply(&self, kind: &GroupKind, body: &mut Value) {
+        for (key, value) in &self.labels {
+            body.set_label(key, value);
+        }
+        let Some(spec) = pod_spec(kind).and_then(|pointer| body.pointer_mut(&pointer)).filter(|spec| spec.is_object())
+        else {
+            return;
+        };
+        for list in CONTAINER_LISTS {
+            for image in
+                spec.items_at(&format!("/{list}")).iter_mut().filter_map(|container| container.get_mut("image"))
+            {
+                if let Some(rewritten) = image.as_str().and_then(|name| image::rewrite(&self.images, name)) {
+                    *image = rewritten.into();
+                }
+            }
+        }
+        for name in &self.pull_secrets {
+            match &mut spec["imagePullSecrets"] {
+                Value::Array(secrets) if secrets.iter().all(|secret| secret["name"] != **name) => {
+                    secrets.push(json!({ "name": name }));
+                }
+                absent @ Value::Null => *absent = json!([{ "name": name }]),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn unused(&self) -> impl Iterator<Item = Problem> {
+        self.images.iter().filter_map(ImageRule::unused)
+    }
+}
+
+fn is_valid_label(key: &str, value: &str) -> bool {
+    let is_word = |word: &str, most: usize| {
+        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        let inner = word.chars().all(|c| alphanumeric(c) || "-_.".contains(c));
+        word.len() <= most && inner && word.starts_with(alphanumeric) && word.ends_with(alphanumeric)
+    };
+    let valid_key = key
+        .split_once('/')
+        .map_or_else(|| is_word(key, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
+    valid_key && (value.is_empty() || is_word(value, 63))
+}

@@ -1,0 +1,70 @@
+//! Which kinds go first.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::kinds::{self, ADMISSION, RBAC};
+use crate::manifest::Manifest;
+
+/// A group of objects that are applied together, after those of earlier tiers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Tier {
+    /// Namespaces.
+    Namespaces,
+    /// CustomResourceDefinitions, which must then be served.
+    Definitions,
+    /// What others refer to: classes, quotas, accounts, roles and configuration.
+    Foundations,
+    /// Bindings, services and claims.
+    Bindings,
+    /// Workloads, custom resources and all else.
+    Workloads,
+    /// What can intercept or break other requests.
+    Interceptors,
+    /// With [`Order::Files`](crate::Order::Files), all that follows the definitions.
+    Files,
+}
+
+impl Tier {
+    pub(crate) fn of(manifest: &Manifest) -> Self {
+        // The token controller deletes such a Secret if its account does not exist yet.
+        if manifest.id.is(kinds::SECRET) && manifest.json().contains("\"kubernetes.io/service-account-token\"") {
+            return Self::Bindings;
+        }
+        Self::of_kind(manifest.id.kind.pair())
+    }
+
+    pub(crate) fn of_kind(kind: (&str, &str)) -> Self {
+        match kind {
+            kinds::NAMESPACE => Self::Namespaces,
+            kinds::CRD => Self::Definitions,
+            ("", "ConfigMap" | "LimitRange" | "PersistentVolume" | "ResourceQuota" | "Secret" | "ServiceAccount")
+            | (RBAC, "ClusterRole" | "Role")
+            | (ADMISSION, "MutatingAdmissionPolicy" | "ValidatingAdmissionPolicy")
+            | ("networking.k8s.io", "IngressClass" | "NetworkPolicy" | "ServiceCIDR")
+            | ("resource.k8s.io", "DeviceClass")
+            | ("flowcontrol.apiserver.k8s.io", "PriorityLevelConfiguration")
+            | ("node.k8s.io" | "scheduling.k8s.io" | "storage.k8s.io", _) => Self::Foundations,
+            ("", "Endpoints" | "PersistentVolumeClaim" | "Service") | (RBAC | "discovery.k8s.io", _) => Self::Bindings,
+            kinds::API_SERVICE | (ADMISSION, _) => Self::Interceptors,
+            _ => Self::Workloads,
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Namespaces => "namespaces",
+            Self::Definitions => "custom resource definitions, then a wait until they are served",
+            Self::Foundations => "classes, quotas, accounts, roles and configuration",
+            Self::Bindings => "bindings, services and claims",
+            Self::Workloads => "workloads and custom resources",
+            Self::Interceptors => "API services, webhooks and admission policy bindings",
+            Self::Files => "the rest in file order, one at a time",
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! The least RBAC with which a service account can apply an input.
+
+mod grants;
+mod needs;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use self::grants::Grants;
+use self::needs::Needs;
+use crate::apply::ApplyOptions;
+use crate::cluster::{Cluster, Failure};
+use crate::error::{Error, Problem};
+use crate::id::{ObjectId, is_valid_name};
+use crate::kinds::{NAMESPACE, RBAC, SERVICE_ACCOUNT, SYSTEM_NAMESPACES};
+use crate::manifest::{Input, Manifest};
+use crate::survey;
+
+/// The account (`NAMESPACE/NAME`), roles and bindings, and the namespaces that these are in, with which
+/// [`apply`](crate::apply) can run with these options. `owner` is what that run gives [`set_owner`](crate::set_owner).
+///
+/// # Errors
+/// [`Error::Cluster`] for a kind that neither the server nor the input defines: its plural is never guessed.
+pub async fn rbac(
+    cluster: &Cluster,
+    input: &Input,
+    options: &ApplyOptions,
+    account: &str,
+    owner: Option<&str>,
+) -> Result<Input, Error> {
+    let parts = account.split_once('/').filter(|(namespace, name)| is_valid_name(namespace) && is_valid_name(name));
+    let problem = || {
+        Problem::new(format!("the account {account:?} is not NAMESPACE/NAME"))
+            .remedy("write it as kube-system/installer")
+    };
+    let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
+    let plan = survey::plan(cluster, input, &options.plan).await?;
+
+    let mut needs = Needs { cluster, plan: &plan, options, grants: Grants::default() };
+    for step in &plan.steps {
+        let added = async {
+            let resource = cluster
+                .retrying(&step.id, || async {
+                    survey::resource(cluster, &plan, step).await.map_err(Failure::impatient)
+                })
+                .await?;
+            needs.write(step, &resource);
+            needs.waits(step, &resource).await?;
+            needs.parameters(step).await
+        };
+        added.await.map_err(|failure| match failure.into_error() {
+            Error::Cluster(problem) => Error::Cluster(step.locate(problem)),
+            other => other,
+        })?;
+    }
+    for pod in &options.required_pods {
+        for plural in ["pods", "events"] {
+            needs.grants.allow(Some(&pod.namespace), ("", plural), None, &["list", "watch"]);
+        }
+    }
+    if let Some(owner) = owner {
+        let (kind, name) = survey::split_reference(owner)?;
+        let resource = cluster.retrying(kind, || cluster.find(kind)).await.map_err(Failure::into_error)?;
+        needs.read(&resource, &resource.kind.named(None, name));
+    }
+    if let Some(set) = &options.applyset {
+        needs.set(set).await?;
+    }
+    needs.delegation();
+    Ok(Input::of(objects(&needs.grants, namespace, name)))
+}
+
+fn objects(grants: &Grants, home: &str, account: &str) -> Vec<Manifest> {
+    let role = format!("bootapply:{home}:{account}");
+    let namespaces: BTreeSet<_> =
+        grants.namespaces().chain([home]).filter(|name| !SYSTEM_NAMESPACES.contains(name)).collect();
+    // Applied as they are, these stubs would strip the labels of namespaces that the input fills in.
+    let if_absent = json!({ "metadata": { "annotations": { "client.lifecycle.config.k8s.io/mutation": "ignore" } } });
+    let mut objects: Vec<_> =
+        namespaces.into_iter().map(|name| object(NAMESPACE, None, name, if_absent.clone())).collect();
+    objects.push(object(SERVICE_ACCOUNT, Some(home), account, json!({})));
+    for (namespace, rules) in grants.rules() {
+        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+        let binding = json!({
+            "roleRef": { "apiGroup": RBAC, "kind": kind, "name": role },
+            "subjects": [{ "kind": "ServiceAccount", "name": account, "namespace": home }],
+        });
+        objects.push(object((RBAC, kind), namespace, &role, json!({ "rules": rules })));
+        objects.push(object((RBAC, &format!("{kind}Binding")), namespace, &role, binding));
+    }
+    objects
+}
+
+fn object(kind: (&str, &str), namespace: Option<&str>, name: &str, mut body: Value) -> Manifest {
+    let id = ObjectId::new(kind, namespace, name);
+    body["apiVersion"] = id.kind.api_version("v1").into();
+    body["kind"] = kind.1.into();
+    body["metadata"]["name"] = name.into();
+    if let Some(namespace) = namespace {
+        body["metadata"]["namespace"] = namespace.into();
+    }
+    let mut manifest = Manifest::synthetic(id, "v1", "rbac", &body);
+    manifest.directives.create_only = kind == NAMESPACE;
+    manifest
+}

@@ -1,0 +1,181 @@
+//! What each part of an apply asks of the server.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::grants::{Grants, Plural};
+use crate::apply::ApplyOptions;
+use crate::applyset::{ApplySet, ApplySetOptions};
+use crate::cluster::{Cluster, Failure, Fault, Resource};
+use crate::error::Error;
+use crate::health::Subject;
+use crate::id::{GroupKind, ObjectId, split_api_version};
+use crate::json::Json;
+use crate::kinds::{self, ADMISSION, RBAC};
+use crate::plan::{Plan, Step};
+
+const FOLLOW: &[&str] = &["list", "watch"];
+
+pub(super) struct Needs<'a> {
+    pub cluster: &'a Cluster,
+    pub plan: &'a Plan,
+    pub options: &'a ApplyOptions,
+    pub grants: Grants,
+}
+
+fn plural(resource: &Resource) -> Plural<'_> {
+    (&resource.kind.group, &resource.plural)
+}
+
+impl Needs<'_> {
+    fn posts(&self, step: &Step) -> bool {
+        let directives = &step.manifest.directives;
+        self.options.create_only || directives.create_only || directives.generated
+    }
+
+    pub(super) fn read(&mut self, resource: &Resource, id: &ObjectId) {
+        let id = resource.place(id, self.cluster.namespace());
+        self.grants.allow(id.namespace.as_deref(), plural(resource), Some(&id.name), &["get"]);
+    }
+
+    /// An apply names its object, so even its `create` can be granted by name. A POST cannot.
+    pub(super) fn write(&mut self, step: &Step, resource: &Resource) {
+        let (id, posts) = (resource.place(&step.id, self.cluster.namespace()), self.posts(step));
+        let mut allow = |name, verbs| self.grants.allow(id.namespace.as_deref(), plural(resource), name, verbs);
+        let directives = &step.manifest.directives;
+        if !directives.generated {
+            allow(Some(&id.name), if posts { &["get"] } else { &["create", "get", "patch"] });
+        }
+        // Implied namespaces are among what is printed, so they will exist.
+        if posts && !step.implied || directives.recreate && !kinds::holds_data(&id.kind) {
+            allow(None, &["create"]);
+        }
+        if directives.recreate && !posts && !kinds::holds_data(&id.kind) {
+            allow(Some(&id.name), &["delete"]);
+        }
+    }
+
+    /// What judging an object's readiness reads. With `explains`, also what follows and diagnoses it.
+    pub(super) fn judge(&mut self, id: &ObjectId, resource: &Resource, explains: bool) {
+        match id.kind.pair() {
+            ("apps", "DaemonSet") => self.grants.allow(None, ("", "nodes"), None, FOLLOW),
+            kinds::CLAIM => self.grants.allow(None, ("storage.k8s.io", "storageclasses"), None, FOLLOW),
+            (group, _) if !kinds::is_built_in(group) => {
+                let name = format!("{}.{group}", resource.plural);
+                self.grants.allow(None, (kinds::CRD.0, "customresourcedefinitions"), Some(&name), &["get"]);
+            }
+            _ => {}
+        }
+        let namespace = id.namespace.as_deref().filter(|_| resource.namespaced);
+        // Only a watch sees the end of a Job that its TTL removes.
+        if explains || id.is(kinds::JOB) {
+            self.grants.allow(namespace, plural(resource), None, FOLLOW);
+        }
+        if explains && namespace.is_some() {
+            self.grants.allow(namespace, ("", "events"), None, FOLLOW);
+            if kinds::pod_template(&id.kind).is_some() {
+                self.grants.allow(namespace, ("", "pods"), None, FOLLOW);
+            }
+        }
+    }
+
+    pub(super) async fn waits(&mut self, step: &Step, resource: &Arc<Resource>) -> Result<(), Failure> {
+        if self.options.wait && Subject::of(step.id.clone(), resource.clone(), Some(&step.manifest)).needs_watching() {
+            self.judge(&step.id, resource, true);
+        }
+        for dependency in &step.depends_on {
+            let resource = self.resource(&dependency.kind).await?;
+            self.read(&resource, dependency);
+            self.judge(dependency, &resource, false);
+        }
+        Ok(())
+    }
+
+    /// The server lets nobody write an admission policy who could not read its parameters.
+    pub(super) async fn parameters(&mut self, step: &Step) -> Result<(), Failure> {
+        let body = (step.id.kind.group == ADMISSION).then(|| step.manifest.body()).unwrap_or_default();
+        let parameter = &body["spec"]["paramKind"];
+        if let Some(kind) = parameter["kind"].as_str() {
+            let resource =
+                self.resource(&GroupKind::new(split_api_version(parameter["apiVersion"].text()).0, kind)).await?;
+            self.grants.allow(None, plural(&resource), None, &["get"]);
+        }
+        Ok(())
+    }
+
+    /// Pruning looks for every kind in every namespace, those of earlier runs too.
+    pub(super) async fn set(&mut self, options: &ApplySetOptions) -> Result<(), Error> {
+        let set = ApplySet::new(&options.name, self.cluster.namespace())?;
+        self.grants.allow(
+            set.parent.namespace.as_deref(),
+            plural(&set.resource),
+            Some(&set.parent.name),
+            &["create", "get", "patch"],
+        );
+        if !options.prune {
+            return Ok(());
+        }
+        let mut extent = set.read(self.cluster).await?.map(|record| record.extent).unwrap_or_default();
+        extent.extend(self.plan.steps.iter().filter(|step| !step.implied).map(|step| &step.id));
+        extent.namespaces.extend(set.parent.namespace.clone());
+        for kind in &extent.kinds {
+            let resource = match self.resource(kind).await {
+                Err(failure) if failure.fault == Fault::NotFound => continue,
+                resource => resource.map_err(Failure::into_error)?,
+            };
+            let is_pruned = !kinds::holds_data(kind) || options.prune_kinds.iter().any(|allowed| allowed.0 == *kind);
+            let scopes: BTreeSet<_> =
+                extent.namespaces.iter().map(|name| resource.namespaced.then_some(name.as_str())).collect();
+            for scope in scopes {
+                self.grants.allow(
+                    scope,
+                    plural(&resource),
+                    None,
+                    if is_pruned { &["delete", "list"] } else { &["list"] },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Comes last: roles and bindings need these verbs only for what the account does not hold itself.
+    pub(super) fn delegation(&mut self) {
+        let steps = self.plan.steps.iter().filter(|step| step.id.kind.group == RBAC);
+        let bodies: HashMap<_, _> = steps.clone().map(|step| (&step.id, step.manifest.body())).collect();
+        let mut needed = Vec::new();
+        for step in steps {
+            let (namespace, body) = (step.id.namespace.as_deref(), &bodies[&step.id]);
+            if step.id.kind.kind.ends_with("Binding") {
+                let (kind, name) = (body["roleRef"]["kind"].text(), body["roleRef"]["name"].text());
+                let role = bodies.get(&ObjectId::new((RBAC, kind), namespace.filter(|_| kind == "Role"), name));
+                if !role.is_some_and(|role| self.grants.cover(namespace, role)) {
+                    needed.push((namespace, kind, Some(name), "bind"));
+                }
+            } else if !self.grants.cover(namespace, body) {
+                needed.push((
+                    namespace,
+                    &step.id.kind.kind,
+                    Some(step.id.name.as_str()).filter(|_| !self.posts(step)),
+                    "escalate",
+                ));
+            }
+        }
+        for (namespace, kind, name, verb) in needed {
+            self.grants.allow(namespace, (RBAC, if kind == "Role" { "roles" } else { "clusterroles" }), name, &[verb]);
+        }
+    }
+
+    /// Any version will do, since RBAC knows none.
+    async fn resource(&self, kind: &GroupKind) -> Result<Arc<Resource>, Failure> {
+        if let Some(definition) = self.plan.definition(kind) {
+            return Ok(Arc::new(Resource::defined_by(definition, "")));
+        }
+        let found = self
+            .cluster
+            .retrying(kind, || async { self.cluster.preferred(kind).await.map_err(Failure::impatient) })
+            .await?;
+        found.ok_or_else(|| {
+            Failure::new(Fault::NotFound, format!("the server has no kind {kind}")).remedy("install its CRD first")
+        })
+    }
+}

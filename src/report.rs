@@ -1,0 +1,180 @@
+//! All that the library tells its caller when it is done.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::error::{Problem, Source};
+use crate::id::ObjectId;
+
+/// What became of an object; in a dry run, what would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It did not exist.
+    Created,
+    /// It existed, and was changed.
+    Configured,
+    /// It existed, and was not changed.
+    Unchanged,
+    /// It had left the input, and was deleted.
+    Pruned,
+    /// It was deleted on request.
+    Deleted,
+    /// It was to be deleted, and was already gone.
+    Absent,
+    /// A safety rule kept it from deletion.
+    Kept,
+    /// It was never attempted.
+    Skipped,
+    /// It was attempted, and is not known to be as asked.
+    Failed,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The end of the work on one object.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ObjectResult {
+    /// The object.
+    pub object: ObjectId,
+    /// Its place in the input, if it has one.
+    #[serde(flatten)]
+    pub source: Option<Source>,
+    /// What became of it.
+    pub outcome: Outcome,
+    /// Why it failed, was skipped or was kept; or a caveat on another outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// What to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    /// From [`diff`](crate::diff): the change as a unified diff of YAML, with Secrets masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+impl ObjectResult {
+    pub(crate) fn new(object: ObjectId, source: Option<&Source>, outcome: Outcome) -> Self {
+        Self { object, source: source.cloned(), outcome, cause: None, remedy: None, diff: None }
+    }
+
+    pub(crate) fn because(self, problem: Problem) -> Self {
+        Self { cause: Some(problem.cause), remedy: problem.remedy, ..self }
+    }
+
+    /// The cause, if there is one, with its object and place.
+    pub fn problem(&self) -> Option<Problem> {
+        let problem = Problem::new(self.cause.clone()?).about(&self.object);
+        Some(Problem { source: self.source.clone(), remedy: self.remedy.clone(), ..problem })
+    }
+}
+
+/// Whether an object works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Health {
+    /// It works.
+    Ready,
+    /// It does not work yet, but may.
+    Progressing,
+    /// It will not work without a change.
+    Failed,
+    /// It does not exist.
+    Missing,
+    /// It cannot be told.
+    Unknown,
+}
+
+impl Health {
+    /// Whether a wait ends on it. What cannot be known would be waited for in vain.
+    pub(crate) fn passes(self) -> bool {
+        matches!(self, Self::Ready | Self::Unknown)
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The health of one object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ObjectHealth {
+    /// The object.
+    pub object: ObjectId,
+    /// Its place in the input, if it has one.
+    #[serde(flatten)]
+    pub source: Option<Source>,
+    /// Its health.
+    pub health: Health,
+    /// Counts, or the reason.
+    pub detail: String,
+    /// Its unready pods and Warning events, worst first, alike ones as one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+}
+
+/// One reason for an object not being ready.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The first pod that shows it; none when it is about the object itself.
+    pub pod: Option<String>,
+    /// How many pods show it.
+    pub pods: usize,
+    /// The reason.
+    pub cause: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.pod, self.pods) {
+            (None, _) => f.write_str(&self.cause),
+            (Some(pod), 0 | 1) => write!(f, "pod/{pod}: {}", self.cause),
+            (Some(pod), pods) => write!(f, "pod/{pod} and {} more: {}", pods - 1, self.cause),
+        }
+    }
+}
+
+/// The end of a command.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// One for each object, in the order in which work on them ended.
+    pub results: Vec<ObjectResult>,
+    /// The last health of each object that was awaited or looked at.
+    pub health: Vec<ObjectHealth>,
+    /// Failures that belong to no object of the input, such as a prune that was refused.
+    pub problems: Vec<Problem>,
+    /// The server stopped accepting the credentials.
+    pub unauthorized: bool,
+    /// The run reached its deadline, or was cancelled, with work left.
+    pub cut_short: bool,
+}
+
+impl Report {
+    /// How many objects had this outcome.
+    pub fn count(&self, outcome: Outcome) -> usize {
+        self.results.iter().filter(|result| result.outcome == outcome).count()
+    }
+
+    /// The awaited objects that are known not to be ready.
+    pub fn unready(&self) -> impl Iterator<Item = &ObjectHealth> {
+        self.health.iter().filter(|entry| !entry.health.passes())
+    }
+
+    /// Whether nothing failed, was skipped or is unready.
+    pub fn is_success(&self) -> bool {
+        self.count(Outcome::Failed) + self.count(Outcome::Skipped) + self.problems.len() + self.unready().count() == 0
+    }
+}
