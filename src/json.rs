@@ -102,20 +102,25 @@ impl Json for Value {
     }
 }
 
-/// Characters that JSON may hold raw, but that a YAML reader refuses or takes for line breaks.
+/// Characters that JSON may hold raw, but that a YAML reader refuses or takes for line breaks, or
+/// that make a terminal reorder the text around them.
 pub(crate) fn is_unsafe_in_yaml(c: char) -> bool {
-    matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// JSON that means the same when read as YAML, which is how the server reads an apply.
 /// Astral characters stay raw, because YAML has no surrogate pairs.
 pub(crate) fn encode(value: &Value) -> String {
-    let json = serde_json::to_string(value).unwrap_or_default();
-    if json.bytes().all(|byte| byte < 0x7f) {
-        return json;
+    escape_unsafe(serde_json::to_string(value).unwrap_or_default())
+}
+
+/// For JSON or YAML in which such characters stand only between double quotes.
+pub(crate) fn escape_unsafe(text: String) -> String {
+    if text.bytes().all(|byte| byte < 0x7f) {
+        return text;
     }
-    let mut escaped = String::with_capacity(json.len());
-    for c in json.chars() {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
         if is_unsafe_in_yaml(c) {
             let _ = write!(escaped, "\\u{:04x}", u32::from(c));
         } else {

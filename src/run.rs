@@ -15,7 +15,7 @@ use crate::report::Report;
 
 /// How long a wait may last before it is explained.
 pub(crate) const QUIET_WAIT: Duration = Duration::from_millis(1900);
-const REPEAT_WAITING: Duration = Duration::from_secs(30);
+pub(crate) const REPEAT_WAITING: Duration = Duration::from_secs(30);
 /// How long requests in flight may take to finish after a cancellation.
 const CANCEL_GRACE: Duration = Duration::from_millis(700);
 

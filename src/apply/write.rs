@@ -12,7 +12,7 @@ use crate::cluster::{Failure, Fault, Reply, Request, Resource, Secrets};
 use crate::health::{Written, blockers};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::{self, SECRET};
+use crate::kinds;
 use crate::plan::Step;
 use crate::report::Outcome;
 use crate::{diff, survey};
@@ -61,12 +61,8 @@ impl Target<'_> {
         if self.context.is_halted() {
             return Err(Failure::new(Fault::Rejected, HALTED));
         }
-        let request = request.dry_run(self.context.options.dry_run).about(
-            &self.id,
-            &self.step.manifest.source,
-            self.secrets.clone(),
-        );
-        self.context.cluster.send(request).await
+        let request = request.dry_run(self.context.options.dry_run).about(&self.id, &self.step.manifest.source);
+        self.context.cluster.send(request.hiding(self.secrets.clone())).await
     }
 
     pub(super) fn apply_request(&self, force: bool) -> Request {
@@ -124,8 +120,7 @@ impl<'a> Writer<'a> {
         let id = resource.place(&step.id, context.cluster.namespace());
         self.prior.read(context.cluster, &resource, &id).await?;
         let body = body::prepare(context, step, &resource, &id)?;
-        let secrets =
-            if id.is(SECRET) { Secrets::of(self.prior.live().into_iter().chain([&body])) } else { Secrets::default() };
+        let secrets = Secrets::of(&id, self.prior.live().into_iter().chain([&body]));
         let mut target = Target { context, step, resource, id, body, secrets };
         body::drop_nulls_at(&mut target.body, &self.refused_nulls);
 

@@ -1,12 +1,14 @@
 //! Deletes objects in the reverse of the order in which they are applied.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::StreamExt;
 
 use super::lease::Lease;
 use super::members::Member;
-use crate::cluster::{Cluster, Failure, Fault, Request};
+use crate::cluster::{Cluster, Failure, Fault, Request, Secrets};
 use crate::error::Problem;
 use crate::event::Event;
 use crate::health::{self, Written};
@@ -23,7 +25,7 @@ enum Wave {
     Admission,
     /// They must be gone while their operators still run, or their finalizers stay for ever.
     CustomResources,
-    Rest(std::cmp::Reverse<Tier>),
+    Rest(Reverse<Tier>),
     /// It takes the set's parent with it.
     ParentNamespace,
 }
@@ -45,7 +47,7 @@ pub(super) fn waves(members: Vec<Member>, parent: Option<&ObjectId>) -> Vec<Vec<
         }
         (kinds::ADMISSION, _) if Tier::of_kind(id.kind.pair()) == Tier::Interceptors => Wave::Admission,
         (group, _) if !is_built_in(group) => Wave::CustomResources,
-        kind => Wave::Rest(std::cmp::Reverse(Tier::of_kind(kind))),
+        kind => Wave::Rest(Reverse(Tier::of_kind(kind))),
     };
     // Within a wave, a dependency goes after all that depends on it. The bound ends a cycle.
     let edges: Vec<_> = members
@@ -126,20 +128,28 @@ impl Removal<'_> {
     }
 
     async fn delete<'m>(&self, member: &'m Member) -> (&'m Member, Result<Outcome, Failure>) {
-        let is_retry = std::sync::atomic::AtomicBool::new(false);
+        let is_retry = AtomicBool::new(false);
         let attempt = || async {
             if let Some(lease) = self.lease {
                 lease.confirm().await?;
             }
-            let may_have_landed = is_retry.swap(true, std::sync::atomic::Ordering::Relaxed);
-            match self.cluster.send(Request::delete(&member.resource, &member.id, member.live.uid())).await {
+            let may_have_landed = is_retry.swap(true, Ordering::Relaxed);
+            let request = Request::delete(&member.resource, &member.id, member.live.uid());
+            match self.cluster.send(request.hiding(Secrets::of(&member.id, [&member.live]))).await {
                 Ok(reply) => reply.confirms_deletion().map(|()| self.outcome),
                 Err(failure) if failure.fault == Fault::NotFound => {
                     Ok(if may_have_landed { self.outcome } else { Outcome::Absent })
                 }
-                Err(failure) if failure.message.contains("Precondition failed") => Ok(Outcome::Kept),
-                // Older servers say this of a namespace that is on its way out.
-                Err(failure) if failure.fault == Fault::Outdated && member.live.is_terminating() => Ok(self.outcome),
+                // The UID did not match; or, on older servers, a namespace is on its way out already.
+                Err(failure) if failure.fault == Fault::Outdated => {
+                    match self.cluster.get(&member.resource, &member.id).await {
+                        Ok(Some(now)) if now.uid() == member.live.uid() => {
+                            now.is_terminating().then_some(self.outcome).ok_or(failure)
+                        }
+                        Ok(_) => Ok(Outcome::Kept),
+                        Err(failure) => Err(failure),
+                    }
+                }
                 Err(failure) => Err(failure.impatient()),
             }
         };

@@ -47,6 +47,13 @@ impl Cli {
         if program.file_name() == Some(OsStr::new("kubectl-bootapply")) {
             command = command.bin_name("kubectl bootapply");
         }
+        // Of two that exclude each other, the flag wins over the variable.
+        for (flag, opposite) in [("--strict", "best_effort"), ("--best-effort", "strict")] {
+            if env::args_os().any(|word| word == flag) {
+                let unset = |arg: Arg| if arg.get_id() == opposite { arg.env(None) } else { arg };
+                command = command.mut_subcommands(|command| command.mut_args(unset));
+            }
+        }
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }
 

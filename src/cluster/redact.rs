@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
+use crate::id::ObjectId;
 use crate::json::Json;
+use crate::kinds::SECRET;
 use crate::manifest::decode_base64;
 
 const MASK: &str = "***";
@@ -18,8 +20,9 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
-    pub(crate) fn of<'a>(secrets: impl IntoIterator<Item = &'a Value>) -> Self {
-        let values = secrets.into_iter().flat_map(|secret| secret["data"].entries());
+    /// The values in these versions of an object, if it is a Secret.
+    pub(crate) fn of<'a>(id: &ObjectId, versions: impl IntoIterator<Item = &'a Value>) -> Self {
+        let values = versions.into_iter().filter(|_| id.is(SECRET)).flat_map(|secret| secret["data"].entries());
         Self { encoded: values.map(|(_, value)| value.text().to_owned()).collect() }
     }
 
@@ -62,7 +65,8 @@ mod tests {
     use super::*;
 
     fn redact(value: &str, message: &str) -> String {
-        Secrets::of([&json!({ "data": { "key": BASE64_STANDARD.encode(value) } })]).redact(message, None)
+        Secrets::of(&ObjectId::new(SECRET, None, "s"), [&json!({ "data": { "key": BASE64_STANDARD.encode(value) } })])
+            .redact(message, None)
     }
 
     #[test]

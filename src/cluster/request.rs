@@ -133,8 +133,13 @@ impl Request {
         Self { most_bytes, ..self }
     }
 
-    pub(crate) fn about(self, id: &ObjectId, source: &Source, secrets: Secrets) -> Self {
-        Self { about: Some(Box::new((id.clone(), source.clone()))), secrets, ..self }
+    pub(crate) fn about(self, id: &ObjectId, source: &Source) -> Self {
+        Self { about: Some(Box::new((id.clone(), source.clone()))), ..self }
+    }
+
+    /// Keeps these values out of whatever the server answers.
+    pub(crate) fn hiding(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     pub(super) fn path_and_query(&self) -> String {

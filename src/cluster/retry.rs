@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, Failure, Fault};
-use crate::run::{QUIET_WAIT, Run, Stop};
+use crate::run::{QUIET_WAIT, REPEAT_WAITING, Run, Stop};
 
 /// Long enough for a starting server to load its RBAC rules, or a changed schema.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -51,6 +51,8 @@ pub(crate) struct Retry<'a> {
     subject: String,
     started: Instant,
     delays: ExponentialBackoff,
+    /// From when on the wait may be explained again.
+    next_word: Duration,
     /// The last failure, and since when failures have been of its sort.
     last: Option<(Failure, Instant)>,
 }
@@ -65,7 +67,7 @@ impl<'a> Retry<'a> {
     pub(crate) fn paced(run: &'a Run, subject: String, longest: Duration) -> Self {
         let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_factor(1.6);
         let delays = delays.with_max_delay(longest).with_jitter().without_max_times().build();
-        Self { run, subject, started: Instant::now(), delays, last: None }
+        Self { run, subject, started: Instant::now(), delays, next_word: QUIET_WAIT, last: None }
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
@@ -112,8 +114,12 @@ impl<'a> Retry<'a> {
             delay += asked.min(LONGEST_RETRY_AFTER);
         }
         tracing::debug!(subject = ?self.subject, cause = ?failure.message, ?delay, "will retry");
-        if self.started.elapsed() + delay >= QUIET_WAIT {
-            self.run.waiting(&failure.message, || format!("waiting for {}: {}", self.subject, failure.message));
+        if self.started.elapsed() + delay >= self.next_word {
+            self.run.waiting(&failure.message, || {
+                // Some causes read differently every time, so the pauses between words grow.
+                self.next_word = self.started.elapsed() + self.started.elapsed().div_f32(2.0).min(REPEAT_WAITING);
+                format!("waiting for {}: {}", self.subject, failure.message)
+            });
         }
         self.last = Some((failure, since));
         let slept = self.run.until_stopped(sleep(delay)).await;

@@ -11,7 +11,7 @@ pub(super) fn mask(id: &ObjectId, before: Option<&mut Value>, after: Option<&mut
     let (mut no_before, mut no_after) = (Value::Null, Value::Null);
     let (before, after) = (before.unwrap_or(&mut no_before), after.unwrap_or(&mut no_after));
     let is_secret = id.is(SECRET);
-    let secrets = if is_secret { Secrets::of([&*before, &*after]) } else { Secrets::default() };
+    let secrets = Secrets::of(id, [&*before, &*after]);
     // Other tools keep a copy of the manifest in an annotation too, and it may hold older values.
     let is_copy = |key: &str, value: &Value| {
         key == LAST_APPLIED

@@ -170,8 +170,13 @@ impl Subject {
             }
             Until::Phase(phase) => rules::by_phase(live, phase),
         };
-        // What has failed for good will not get there.
-        (asked.health != Health::Ready).then(by_rule).filter(|own| own.health == Health::Failed).unwrap_or(asked)
+        // What has failed for good will not get there, unless failing is what is awaited.
+        let awaits_failure =
+            matches!(&self.until, Until::Condition { name, .. } if name.eq_ignore_ascii_case("Failed"));
+        (asked.health != Health::Ready && !awaits_failure)
+            .then(by_rule)
+            .filter(|own| own.health == Health::Failed)
+            .unwrap_or(asked)
     }
 
     fn assess_absent(&self, view: &View<'_>, sight: &Sight) -> Assessment {

@@ -9,6 +9,7 @@ use crate::error::{Problem, Source};
 use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 
+const ADDON_MODE: &str = "addonmanager.kubernetes.io/mode";
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 
 #[derive(Clone, Debug, Default)]
@@ -49,14 +50,12 @@ impl fmt::Display for Condition {
 }
 
 impl Directives {
-    pub(super) fn read(
-        annotations: Option<&Node>,
-        generated: bool,
-        file: &Source,
-        problems: &mut Vec<Problem>,
-    ) -> Self {
-        let mut directives = Self { generated, ..Self::default() };
-        for (key, node) in annotations.map_or(&[][..], Node::entries) {
+    pub(super) fn read(metadata: Option<&Node>, generated: bool, file: &Source, problems: &mut Vec<Problem>) -> Self {
+        let member = |key| metadata.and_then(|metadata| metadata.get(key));
+        // The addon manager itself reads its mode from a label.
+        let create_only = member("labels").and_then(|labels| labels.get(ADDON_MODE)?.text()) == Some("EnsureExists");
+        let mut directives = Self { generated, create_only, ..Self::default() };
+        for (key, node) in member("annotations").map_or(&[][..], Node::entries) {
             if let Some(Err(remedy)) = node.text().map(|value| directives.set(key, value)) {
                 let problem = Problem::new(format!("the annotation {key} is not understood")).remedy(remedy);
                 problems.push(problem.at(&file.at_line(node.line)));
@@ -68,8 +67,7 @@ impl Directives {
     fn set(&mut self, key: &str, value: &str) -> Result<(), &'static str> {
         let flag = || value.parse::<bool>().map_err(|_| "set it to \"true\" or \"false\"");
         match (key, value) {
-            ("client.lifecycle.config.k8s.io/mutation", "ignore")
-            | ("addonmanager.kubernetes.io/mode", "EnsureExists") => {
+            ("client.lifecycle.config.k8s.io/mutation", "ignore") | (ADDON_MODE, "EnsureExists") => {
                 self.create_only = true;
             }
             ("bootapply/recreate", _) => self.recreate = flag()?,

@@ -4,7 +4,7 @@ use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, Sequenc
 use serde_json::Value;
 
 use super::scalar::{Plain, resolve};
-use crate::json::{encode, is_unsafe_in_yaml};
+use crate::json::{encode, escape_unsafe, is_unsafe_in_yaml};
 
 pub(crate) fn to_yaml(value: &Value) -> String {
     let mut events = vec![Event::stream_start(Encoding::Utf8), Event::document_start(None, &[], true)];
@@ -19,7 +19,7 @@ pub(crate) fn to_yaml(value: &Value) -> String {
     let written = events.into_iter().try_for_each(|event| emitter.emit(event)).and_then(|()| emitter.flush());
     drop(emitter);
     // JSON is YAML too, so there is always a faithful answer.
-    written.ok().and_then(|()| String::from_utf8(bytes).ok()).unwrap_or_else(|| encode(value) + "\n")
+    written.ok().and_then(|()| String::from_utf8(bytes).ok()).map_or_else(|| encode(value) + "\n", escape_unsafe)
 }
 
 fn push_events(value: &Value, events: &mut Vec<Event>) {

@@ -112,7 +112,7 @@ impl Collector<'_> {
             }
             problems.extend(secret::check_base64(node, self.file));
         }
-        let directives = Directives::read(annotations, generated, self.file, &mut problems);
+        let directives = Directives::read(node.get("metadata"), generated, self.file, &mut problems);
         if !problems.is_empty() {
             self.found.problems.extend(problems.into_iter().map(|problem| problem.about(&id)));
             return Ok(());

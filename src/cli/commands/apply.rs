@@ -99,10 +99,7 @@ impl Apply {
         options.dry_run = self.dry_run.is_on();
         options.mode = match (self.strict, self.best_effort) {
             (true, true) => {
-                return Err(usage(
-                    "--strict and --best-effort exclude each other",
-                    "drop one, or its BOOTAPPLY_ variable",
-                ));
+                return Err(usage("--strict and --best-effort exclude each other", "drop one of them"));
             }
             (true, false) => Mode::Strict,
             (false, true) => Mode::BestEffort,

@@ -1,0 +1,31 @@
+//! Applies `examples/manifests` to a throwaway control plane while that is still starting, and then again.
+
+use std::process::Command;
+
+use testbed::ControlPlane;
+
+fn main() {
+    let cargo = |verb| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args([verb, "--quiet", "--bin", "bootapply"]);
+        cargo
+    };
+    assert!(cargo("build").status().unwrap().success());
+    let plane = ControlPlane::prepare();
+    let bootapply = |story: &str, words: &str| {
+        println!("\n# {story}\n$ bootapply {words}");
+        let status =
+            cargo("run").arg("--").args(words.split(' ')).env("KUBECONFIG", plane.file("kubeconfig")).status().unwrap();
+        assert!(status.success(), "{status}");
+    };
+    plane.start_etcd();
+    plane.start_api();
+    bootapply(
+        "The API server has only just been started, and the files are in the wrong order.",
+        "apply examples/manifests",
+    );
+    bootapply("Running it again is safe, and writes nothing.", "apply examples/manifests");
+    bootapply("The cluster is as the files say.", "diff examples/manifests");
+    drop(plane);
+    println!("\n# The control plane is stopped, and its files are removed.");
+}

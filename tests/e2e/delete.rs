@@ -1,0 +1,113 @@
+//! The `delete` command.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::support::*;
+
+#[test]
+fn custom_resources_are_gone_before_their_operator_and_definition() {
+    let case = Case::controlled();
+    let held = widget("w", "").with("finalizers: [example.com/operator]");
+    case.apply(
+        &[
+            namespace("$NS"),
+            crd(FREE_FORM),
+            deployment("operator", ""),
+            held,
+            Webhook::new(&case, "limitranges").configuration,
+        ],
+        "",
+    )
+    .exits(0);
+    let mut running = case.spawn("delete in.yaml --yes --wait");
+    running.awaits("held by the finalizers example.com/operator");
+    assert!(case.has("deployments/operator") && !case.has("validatingwebhookconfigurations/$NS"));
+    case.merge("widgets/w", json!({ "metadata": { "finalizers": null } }));
+    running.finish().exits(0).says("5 deleted");
+    assert_eq!(case.find("namespaces/$NS"), None);
+    case.run("delete in.yaml --yes").exits(0).says("0 deleted, 5 absent");
+}
+
+#[test]
+fn a_custom_resource_that_does_not_go_keeps_its_operator() {
+    let case = Case::shared();
+    case.apply(
+        &[crd(FREE_FORM), deployment("operator", ""), widget("w", "").with("finalizers: [example.com/operator]")],
+        "",
+    )
+    .exits(0);
+    case.run("delete in.yaml --yes --timeout 4s").exits(1).says("example.com/operator").says("2 skipped, 1 failed");
+    assert!(case.has("deployments/operator"));
+}
+
+#[test]
+fn wait_names_the_finalizers_that_block() {
+    let case = Case::shared();
+    case.apply(&[config_map("held", "").with("finalizers: [example.com/hold]")], "").exits(0);
+    case.run("delete in.yaml --yes --wait --timeout 4s")
+        .exits(1)
+        .says("timed out after 4s: it is being deleted, held by the finalizers example.com/hold");
+}
+
+#[test]
+fn nothing_goes_without_a_yes() {
+    let case = Case::shared();
+    case.apply(&[config_map("c", "")], "").exits(0);
+    run(case.command("delete in.yaml").env("BOOTAPPLY_YES", "true")).exits(2).says("--yes");
+    case.run("delete in.yaml --dry-run").exits(0).says("configmap/c would be deleted");
+    case.run("delete --yes").exits(2);
+    for (answer, code) in [("\n", 1), ("no\n", 1), ("y\n", 0)] {
+        assert!(case.has("configmaps/c"));
+        let mut terminal = case.program("script", "--quiet --return /dev/null --command");
+        let mut running = Running::start(terminal.arg(format!("'{BINARY}' delete in.yaml")).stdin(Stdio::piped()));
+        running.awaits("configmap/c").awaits("[y/N]").input().write_all(answer.as_bytes()).unwrap();
+        running.finish().exits(code);
+    }
+    assert!(!case.has("configmaps/c"));
+}
+
+#[test]
+fn keep_annotations_and_system_namespaces_are_honoured() {
+    let case = Case::shared();
+    let kept = widget("w", "").annotated("helm.sh/resource-policy", "keep");
+    case.apply(&[namespace("$NS"), crd(FREE_FORM), kept, config_map("live", ""), config_map("plain", "")], "").exits(0);
+    case.merge(
+        "configmaps/live",
+        json!({ "metadata": { "annotations": { "client.lifecycle.config.k8s.io/deletion": "detach" } } }),
+    );
+    case.write("system.yaml", &namespace("kube-node-lease"));
+    case.run("delete in.yaml system.yaml --yes").exits(0).says("1 deleted, 5 kept");
+    assert!(
+        ["widgets/w", "configmaps/live", "namespaces/$NS", "namespaces/kube-node-lease"]
+            .iter()
+            .all(|short| case.has(short))
+    );
+}
+
+#[test]
+fn a_set_is_deleted_by_its_record_and_its_parent_last() {
+    let case = Case::controlled();
+    case.apply(&[config_map("bystander", "")], "").exits(0);
+    case.apply(
+        &[config_map("c", ""), claim("data", ""), secret("s", "").annotated("helm.sh/resource-policy", "keep")],
+        "--applyset set",
+    )
+    .exits(0);
+    case.run("delete --applyset set --yes --wait").exits(0).says("2 deleted, 2 kept");
+    let left = || ["bystander", "c", "set"].map(|name| case.has(&format!("configmaps/{name}")));
+    assert_eq!(left(), [true, false, true]);
+    case.merge("secrets/s", json!({ "metadata": { "annotations": null } }));
+    case.run("delete --applyset set --yes --wait").exits(0).says("2 deleted");
+    assert_eq!(left(), [true, false, false]);
+    case.run("delete --applyset set --yes").exits(0).says("1 absent");
+    case.run("delete --applyset bystander --yes").exits(2);
+}
+
+#[test]
+fn a_set_that_holds_its_parents_namespace_goes_whole() {
+    let case = Case::controlled();
+    case.apply(&[namespace("$NS"), config_map("c", "")], "--applyset set").exits(0);
+    case.run("delete --applyset set --yes --wait").exits(0);
+    assert_eq!(case.find("namespaces/$NS"), None);
+}

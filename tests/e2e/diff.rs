@@ -1,0 +1,84 @@
+//! `diff` and `apply --dry-run`.
+
+use crate::support::*;
+
+#[test]
+fn a_dry_run_works_on_an_empty_cluster_and_changes_nothing() {
+    let case = Case::on(Case::shared().plane());
+    case.input(&[namespace("$NS"), crd(FREE_FORM), widget("w", ""), config_map("c", "")]);
+    for flag in ["--dry-run", "--dry-run=server", "--dry-run=client"] {
+        let ran = case.run(&format!("apply in.yaml --applyset set --prune --wait {flag}")).exits(0);
+        ran.says(&case.expand("namespace/$NS would be created\n"))
+            .says("configmap/c would be created, not validated by the server")
+            .says("4 created");
+    }
+    case.run("diff in.yaml").exits(1).says("+kind: Widget").says("would be created, not validated by the server");
+    assert!(!case.has("namespaces/$NS") && !case.has("customresourcedefinitions/widgets.$NS.example.com"));
+}
+
+#[test]
+fn the_diff_shows_the_change_and_no_noise_and_is_empty_after_an_apply() {
+    let case = Case::controlled();
+    case.apply(&[deployment("web", "replicas: 1"), config_map("c", "a: b")], "").exits(0);
+    let ran = case.input(&[deployment("web", "replicas: 2"), config_map("c", "a: b")]).run("diff in.yaml").exits(1);
+    let changed: Vec<_> = ran.stdout.lines().filter(|line| line.starts_with(['+', '-'])).collect();
+    assert_eq!(
+        changed.join("\n"),
+        case.expand(
+            "--- live/$NS/deployment.apps/web\n+++ applied/$NS/deployment.apps/web\n-  replicas: 1\n+  replicas: 2"
+        )
+    );
+    ran.never_says("\u{1b}");
+    run(case.command("diff in.yaml").env("CLICOLOR_FORCE", "1")).says("\u{1b}[32m+  replicas: 2");
+    let events = case.run("diff in.yaml -o json").exits(1).events();
+    assert!(events.iter().any(|event| event["outcome"] == "configured" && event["diff"].as_str().unwrap().contains("+  replicas: 2")));
+    assert_eq!(case.get("deployments/web")["spec"]["replicas"], 1);
+    case.run("apply in.yaml").exits(0);
+    assert_eq!(case.run("diff in.yaml").exits(0).stdout, "");
+}
+
+#[test]
+fn secrets_show_which_keys_change_and_no_value() {
+    let case = Case::shared();
+    case.input(&[secret("s", "same: value-one, edited: value-two, dropped: value-three")])
+        .kubectl("apply -f in.yaml")
+        .exits(0);
+    let ran = case
+        .input(&[secret("s", "same: value-one, edited: value-four, added: value-five")])
+        .run("diff in.yaml")
+        .exits(1);
+    let ran = ran
+        .never_says("value-")
+        .never_says("dmFsdWUt")
+        .says("-  edited: '*** (before)'")
+        .says("+  edited: '*** (after)'");
+    ran.says("+  added: '***'")
+        .says("-  dropped: '***'")
+        .says("\n   same: '***'")
+        .says("last-applied-configuration: '***'");
+}
+
+#[test]
+fn what_would_be_pruned_is_shown_and_stays() {
+    let case = Case::shared();
+    case.apply(&[config_map("a", ""), config_map("b", "gone: soon")], "--applyset set").exits(0);
+    let parent = case.get("configmaps/set");
+    case.input(&[config_map("a", "")])
+        .run("diff in.yaml --applyset set --prune")
+        .exits(1)
+        .says("+++ /dev/null")
+        .says("-  gone: soon");
+    case.run("apply in.yaml --applyset set --prune --dry-run").exits(0).says("configmap/b would be pruned");
+    assert!(case.has("configmaps/b") && case.get("configmaps/set") == parent);
+}
+
+#[test]
+fn an_object_that_cannot_be_compared_is_not_a_difference() {
+    let case = Case::shared();
+    case.input(&[deployment("web", "replica: 1"), config_map("c", "")])
+        .run("diff in.yaml")
+        .exits(4)
+        .says("unknown field");
+    case.run("apply in.yaml --dry-run").fails_at_once();
+    case.input(&[widget("w", "")]).run("diff in.yaml").exits(4).never_says("(waited");
+}

@@ -1,0 +1,107 @@
+//! Which files are read, in which order, and what is said about the rest.
+
+use std::os::unix::fs::symlink;
+
+use crate::support::*;
+
+fn names(ran: Ran) -> Vec<Value> {
+    ran.items().iter().map(|item| item["metadata"]["name"].clone()).collect()
+}
+
+#[test]
+fn directories_are_walked_in_path_order_and_other_files_are_counted() {
+    let case = Case::offline();
+    for (path, name) in [
+        ("d/b.YML", "3"),
+        ("d/a/z.yaml", "2"),
+        ("d/a-b.yaml", "1"),
+        ("d/.hidden/x.yaml", "no"),
+        ("d/.x.yaml", "no"),
+        ("d/notes.txt", "no"),
+        ("out/l.yaml", "5"),
+    ] {
+        case.write(path, &config_map(&format!("'{name}'"), ""));
+    }
+    case.write("d/c.Json", r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "4"}}"#);
+    symlink("../out", case.file("d/link")).unwrap();
+    assert_eq!(names(case.run("render d -o json").says("or .json: 1; -v lists them")), ["1", "2", "3", "4", "5"]);
+    case.run("render d -v").says("skipped d/notes.txt");
+    assert_eq!(names(case.shell("$0 render -o json d/notes.txt - <(cat d/b.YML) < out/l.yaml")), ["no", "5", "3"]);
+}
+
+#[test]
+fn identical_duplicates_merge_and_differing_ones_name_both_places() {
+    let case = Case::offline();
+    case.write("a.yaml", &config_map("c", "a: b"));
+    case.write("b.yaml", &config_map("c", "a: 'b'"));
+    assert_eq!(names(case.run("render . -o json")), ["c"]);
+    case.write("b.yaml", &format!("\n\n{}", config_map("c", "a: c")));
+    case.run("render .").exits(2).says("b.yaml:4").says("a.yaml:2");
+    case.write("b.yaml", &config_map("c", "a: c").with("namespace: default"));
+    case.run("plan .").exits(2).says("b.yaml:2").says("a.yaml:2");
+}
+
+#[test]
+fn local_config_and_helm_tests_are_left_out() {
+    let case = Case::offline();
+    let marked = |name, key, value| config_map(name, "").annotated(key, value);
+    let (local, hook) = ("config.kubernetes.io/local-config", "helm.sh/hook");
+    case.input(&[
+        marked("a", local, "true"),
+        marked("b", local, "false"),
+        marked("c", hook, "test"),
+        marked("d", hook, "pre-install"),
+    ]);
+    let ran = case
+        .shell("$0 render - -o json < in.yaml")
+        .says("Helm hook (test) is no part of an install")
+        .says("warning: <stdin>:23: this Helm hook (pre-install)");
+    assert_eq!(names(ran), ["b", "d"]);
+}
+
+#[test]
+fn no_objects_is_an_error_unless_allowed() {
+    let case = Case::offline();
+    case.write("d/empty.yaml", "# nothing\n---\n");
+    case.run("render d").exits(2).says("no objects in d").says("--allow-empty");
+    assert!(case.run("render d --allow-empty -o json").items().is_empty());
+}
+
+#[test]
+fn kustomizations_and_charts_must_be_rendered_first() {
+    let case = Case::offline();
+    case.write("overlay/kustomization.yaml", "resources: []");
+    case.write("chart/Chart.yaml", "name: chart");
+    case.run("render .").exits(2).says("kustomize build ./overlay | bootapply apply -").says("helm template");
+}
+
+#[test]
+fn what_cannot_be_read_is_named_with_its_cause() {
+    let case = Case::offline();
+    let script = r"mkdir d && cd d && mkfifo pipe.yaml && ln -s /dev/zero device.yaml && ln -s absent dangling.yaml && ln -s . loop \
+        && ln -s self.yaml self.yaml && printf '\x7fELF\0\0\xff' > binary.yaml && : > locked.yaml && chmod 0 locked.yaml \
+        && exec unshare --map-user=1 $0 render .";
+    let ran = case
+        .shell(script)
+        .exits(2)
+        .says("pipe.yaml: this is a pipe")
+        .says("device.yaml: this is a pipe, socket or device");
+    ran.says("dangling.yaml: the link to absent")
+        .says("loop: the link loops back")
+        .says("self.yaml: the link")
+        .says("binary.yaml:1")
+        .says("locked.yaml: cannot be read");
+
+    case.input(&[config_map("c", "")])
+        .shell(r"mkdir odd && cp in.yaml odd/$'\xff.yaml' && $0 render odd")
+        .exits(0)
+        .says("name is not UTF-8")
+        .says("name: c");
+}
+
+#[test]
+fn input_that_never_ends_is_given_up_at_the_deadline() {
+    let case = Case::offline();
+    let running = Running::start(case.command("render - --timeout 3s").stdin(std::process::Stdio::piped()));
+    running.finish().exits(2).says("waiting for the end of standard input").says("timed out");
+}

@@ -1,0 +1,87 @@
+//! Variables, images, pull secrets, labels and owners.
+
+use crate::support::*;
+
+#[test]
+fn variables_replace_declared_names_within_scalars() {
+    let case = Case::offline();
+    let values = "plain: ${N}\nquoted: '${N}'\ninside: a${N}\nundeclared: ${OTHER} $N\nstructure: ${TRICK}\nfile: ${FILE}\nenvironment: ${ENV}\nblock: |\n  ${N}";
+    case.input(&[object("example.com/v1", "Sample", "s", values)]).write("vars", "# comment\nN=1\nFILE='from file'\n");
+    let mut command = case.command("render in.yaml -o json --var-file vars --var N=3 --var ENV --var UNUSED=x --var");
+    let ran = run(command.arg("TRICK=x\nkind: [${N}]").env("ENV", "yes").env("OTHER", "no"))
+        .says("the variable UNUSED is never used");
+    let expected = json!({
+        "apiVersion": "example.com/v1", "kind": "Sample", "metadata": { "name": "s" }, "plain": 3, "quoted": "3", "inside": "a3",
+        "undeclared": "${OTHER} $N", "structure": "x\nkind: [${N}]", "file": "from file", "environment": true, "block": "3\n",
+    });
+    assert_eq!(ran.items(), [expected]);
+    case.run("render in.yaml --var UNSET").exits(2).says("UNSET is not set");
+}
+
+#[test]
+fn images_are_rewritten_by_repository_or_prefix() {
+    let case = Case::offline();
+    let cases = [
+        ("nginx:1", "own.test/nginx:1"),
+        ("docker.io/library/nginx@sha256:00", "own.test/nginx@sha256:00"),
+        ("nginx-extra", "mirror.test/hub/library/nginx-extra"),
+        ("team/tool:2", "mirror.test/hub/team/tool:2"),
+        ("localhost:5000/nginx", "localhost:5000/nginx"),
+    ];
+    case.input(&Vec::from_iter(
+        cases.iter().enumerate().map(|(index, (old, _))| pod(&format!("p{index}"), "").replace("app:1", old)),
+    ));
+    let items =
+        case.run("render in.yaml -o json --image docker.io/=mirror.test/hub/ --image nginx=own.test/nginx").items();
+    assert_eq!(
+        Vec::from_iter(items.iter().map(|pod| pod["spec"]["containers"][0]["image"].clone())),
+        cases.map(|(_, new)| new)
+    );
+}
+
+#[test]
+fn every_workload_gets_images_and_pull_secrets_and_only_its_own_metadata_gets_labels() {
+    let case = Case::offline();
+    let init = "initContainers: [{name: init, image: 'app:2'}]";
+    let cron = object(
+        "batch/v1",
+        "CronJob",
+        "w",
+        &format!("spec: {{jobTemplate: {{spec: {{template: {{spec: {{containers: [{{image: app}}], {init}}}}}}}}}}}"),
+    );
+    let controller = workload("ReplicationController", "w", "", init, "").replace("apps/v1", "v1");
+    let kinds =
+        ["Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "Job"].map(|kind| workload(kind, "w", "", init, ""));
+    case.input(&[&kinds[..], &[cron, controller, pod("w", init)]].concat());
+    let items =
+        case.run("render in.yaml -o json --image app=own.test/app --image-pull-secret pull --label team=blue").items();
+    assert_eq!(items.len(), 8);
+    for item in items {
+        let count = |text| item.to_string().matches(text).count();
+        assert_eq!(
+            [count("own.test/app"), count(r#""imagePullSecrets":[{"name":"pull"}]"#), count("blue")],
+            [2, 1, 1],
+            "{item}"
+        );
+        assert_eq!(item["metadata"]["labels"]["team"], "blue");
+    }
+}
+
+#[test]
+fn objects_go_when_their_owner_does_and_forbidden_owners_are_refused() {
+    let case = Case::controlled();
+    case.apply(&[config_map("owner", "")], "").exits(0);
+    let foreign =
+        [secret("s", ""), object(RBAC, "ClusterRole", "$NS", ""), secret("far", "").with("namespace: default")];
+    case.apply(&foreign, "--owner configmap/owner")
+        .exits(2)
+        .says("clusterrole")
+        .says("secret/far")
+        .says("cannot own it");
+    case.apply(&foreign[..1], "--owner configmap/absent --missing-timeout 0").exits(1).says("does not exist");
+    assert!(!case.has("secrets/s"));
+    case.run("apply in.yaml --owner cm/owner").exits(0);
+    case.run("diff in.yaml --owner cm/owner").exits(0);
+    case.delete("configmaps/owner");
+    eventually("garbage collection", || case.find("secrets/s").is_none().then_some(()));
+}

@@ -1,0 +1,291 @@
+//! Each kind's rule under `apply --wait` and `status`, with the real controllers.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use crate::support::*;
+
+fn wait_for(case: &Case, documents: &[String]) -> Running {
+    case.input(documents).spawn("apply in.yaml --wait")
+}
+
+#[test]
+fn replicated_workloads_are_ready_when_all_their_pods_are() {
+    for kind in ["Deployment", "ReplicaSet", "StatefulSet"] {
+        let case = Case::controlled();
+        let spec = if kind == "StatefulSet" {
+            "replicas: 2, serviceName: web, podManagementPolicy: Parallel"
+        } else {
+            "replicas: 2"
+        };
+        let mut running = wait_for(&case, &[workload(kind, "web", spec, "", "")]);
+        let pods = case.pending_pods("web", 2);
+        case.start_pod(&pods[0]);
+        running.awaits("2 desired, 2 updated, 1 ready");
+        case.start_pod(&pods[1]);
+        running.finish().exits(0).says("1 of 1 ready");
+    }
+}
+
+#[test]
+fn an_update_is_not_ready_on_the_strength_of_the_old_pods() {
+    let case = Case::controlled();
+    let running = wait_for(&case, &[deployment("web", "")]);
+    case.start_pods("web", 1);
+    running.finish().exits(0);
+    let mut running = wait_for(&case, &[deployment("web", "").replace("app:1", "app:2")]);
+    running.awaits("waiting for deployment.apps/web");
+    case.start_pods("web", 1);
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_daemon_set_waits_for_the_first_node_and_then_for_its_pods() {
+    let case = Case::controlled();
+    let mut running = wait_for(&case, &[workload("DaemonSet", "agent", "", "tolerations: [{operator: Exists}]", "")]);
+    running.awaits("no node is ready yet");
+    case.create("nodes", json!({ "metadata": { "name": case.ns } }));
+    running.awaits("1 desired");
+    case.set_condition("nodes/$NS", "Ready", "True");
+    // The controller counts a pod by the node in its affinity, so it need not be bound.
+    case.start_pods("agent", 1);
+    running.finish().exits(0).says("1 of 1 ready");
+    let unmatched = workload("DaemonSet", "nowhere", "", "nodeSelector: {no-such: node}", "");
+    wait_for(&case, &[unmatched]).finish().exits(0).says("cannot be known: 0 desired: no node matches it");
+}
+
+#[test]
+fn a_pod_is_ready_when_it_says_so_and_failed_when_it_has_failed() {
+    let case = Case::controlled();
+    let mut running = wait_for(&case, &[pod("p", "")]);
+    case.set_status("pods/p", json!({ "phase": "Running" }));
+    running.awaits("Running, not ready");
+    case.start_pod("pods/p");
+    running.finish().exits(0);
+    let running = wait_for(&case, &[pod("q", "restartPolicy: Never")]);
+    case.set_status("pods/q", json!({ "phase": "Failed" }));
+    running.finish().fails_at_once().says("it failed");
+}
+
+#[test]
+fn a_job_counts_by_its_end_even_when_its_ttl_removes_it() {
+    for ttl in ["", ", ttlSecondsAfterFinished: 0"] {
+        let case = Case::controlled();
+        let mut running = wait_for(&case, &[job("good", &format!("backoffLimit: 0{ttl}"))]);
+        running.awaits("1 active");
+        case.end_pod("good", "Succeeded");
+        running.finish().exits(0);
+        eventually("the TTL", || (ttl.is_empty() || case.find("jobs/good").is_none()).then_some(()));
+        case.run("status in.yaml").exits(0).says("complete");
+
+        let running = wait_for(&case, &[job("bad", &format!("backoffLimit: 0{ttl}")), deployment("never", "")]);
+        case.end_pod("bad", "Failed");
+        running.finish().fails_at_once().says("failed: ").says("BackoffLimitExceeded");
+    }
+}
+
+#[test]
+fn a_job_that_is_deleted_before_its_end_has_not_succeeded() {
+    let case = Case::controlled();
+    let mut running = wait_for(&case, &[job("cut", "ttlSecondsAfterFinished: 0")]);
+    running.awaits("1 active");
+    case.delete("jobs/cut?propagationPolicy=Background");
+    running.finish().fails_at_once().says("not known to have succeeded");
+}
+
+#[test]
+fn a_passed_progress_deadline_ends_the_wait() {
+    let case = Case::controlled();
+    wait_for(&case, &[deployment("web", "progressDeadlineSeconds: 1")])
+        .finish()
+        .fails_at_once()
+        .says("progress deadline has passed");
+}
+
+#[test]
+fn a_claim_must_be_bound_unless_it_waits_for_its_first_consumer() {
+    let case = Case::controlled();
+    let class = object(
+        "storage.k8s.io/v1",
+        "StorageClass",
+        "$NS",
+        "provisioner: example.com/none\nvolumeBindingMode: WaitForFirstConsumer",
+    );
+    wait_for(&case, &[class, claim("lazy", "storageClassName: $NS")]).finish().exits(0);
+    let mut running = wait_for(&case, &[claim("eager", "volumeName: $NS, storageClassName: ''")]);
+    running.awaits("Pending");
+    let spec = json!({ "capacity": { "storage": "1Gi" }, "accessModes": ["ReadWriteOnce"], "hostPath": { "path": "/unused" } });
+    case.create("persistentvolumes", json!({ "metadata": { "name": case.ns }, "spec": spec }));
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_load_balancer_needs_an_address_and_other_services_do_not() {
+    let case = Case::shared();
+    let mut running = wait_for(&case, &[service("inner", ""), service("outer", "type: LoadBalancer")]);
+    running.awaits("its load balancer has no address yet");
+    case.set_status("services/outer", json!({ "loadBalancer": { "ingress": [{ "ip": "127.0.0.9" }] } }));
+    running.finish().exits(0);
+}
+
+#[test]
+fn an_api_service_must_be_available() {
+    let case = Case::shared();
+    wait_for(&case, &[api_service()]).awaits("Available=False: ServiceNotFound");
+    // One without a service is the server's own, and so available.
+    let local = api_service().replace("insecureSkipTLSVerify: true, service: {namespace: $NS, name: absent}", "");
+    wait_for(&case, &[local]).finish().exits(0).says("1 of 1 ready");
+}
+
+#[test]
+fn an_autoscaler_must_be_able_to_scale_and_is_warned_of_missing_metrics() {
+    let case = Case::shared();
+    let spec = "spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}";
+    let mut running = wait_for(&case, &[object("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec)]);
+    let set = |active| {
+        let conditions =
+            json!([{ "type": "AbleToScale", "status": "True" }, { "type": "ScalingActive", "status": active }]);
+        case.set_status("horizontalpodautoscalers/web", json!({ "conditions": conditions }));
+    };
+    set("False");
+    running.awaits("ScalingActive=False");
+    set("True");
+    running.finish().exits(0).says("has a metrics API");
+    let metrics = api_service().replace("$NS.aggregated.test", "metrics.k8s.io");
+    case.write("metrics.yaml", &metrics);
+    case.run("apply in.yaml metrics.yaml --dry-run").exits(0).never_says("has a metrics API");
+}
+
+#[test]
+fn a_custom_resource_is_judged_by_its_current_conditions() {
+    let case = Case::shared();
+    let mut running = wait_for(&case, &[crd(WITH_CONDITIONS), widget("w", "size: 1")]);
+    running.awaits("it has no conditions yet");
+    case.set_status(
+        "widgets/w",
+        json!({ "observedGeneration": 1, "conditions": [{ "type": "Ready", "status": "True" }] }),
+    );
+    running.finish().exits(0);
+
+    let mut running = wait_for(&case, &[widget("w", "size: 2")]);
+    running.awaits("has not seen this version");
+    case.set_status(
+        "widgets/w",
+        json!({ "observedGeneration": 2, "conditions": [{ "type": "Reconciling", "status": "True" }] }),
+    );
+    running.awaits("Reconciling=True");
+    case.set_condition("widgets/w", "Stalled", "True");
+    running.finish().fails_at_once().says("Stalled=True: Tested");
+}
+
+#[test]
+fn annotations_name_the_condition_or_exempt_the_object_and_the_unknowable_is_admitted() {
+    let case = Case::shared();
+    let (named, exempt) = (
+        widget("named", "").annotated("bootapply/ready-when", "Synced"),
+        deployment("web", "").annotated("bootapply/wait", "false"),
+    );
+    let mut running = wait_for(&case, &[crd(FREE_FORM), named, exempt, widget("mute", "")]);
+    running.awaits("it has no Synced condition yet");
+    case.merge("widgets/named", json!({ "status": { "conditions": [{ "type": "Synced", "status": "True" }] } }));
+    running.finish().exits(0).says("the readiness of this Widget cannot be known").says("1 of 2 ready, 1 unknown");
+}
+
+#[test]
+fn required_pods_are_matched_by_the_start_of_their_names() {
+    let case = Case::controlled();
+    let mut running = case
+        .input(&[deployment("dns", ""), deployment("proxy", "")])
+        .spawn("apply in.yaml --required-pods $NS/dns,$NS/proxy");
+    case.start_pods("dns", 1);
+    running.awaits("waiting for pod/proxy*");
+    case.set_status(&case.pending_pods("proxy", 1)[0], json!({ "phase": "Running" }));
+    running.finish().exits(0).says("2 of 2 ready");
+}
+
+#[test]
+fn status_gives_each_objects_state_and_a_verdict() {
+    let case = Case::controlled();
+    let applied =
+        [namespace("$NS"), crd(FREE_FORM), widget("w", ""), deployment("web", ""), job("bad", "backoffLimit: 0")];
+    case.input(&applied[1..]).run("status in.yaml").exits(1).says("down: 0 of 4 ready, 4 missing");
+    case.apply(&applied, "").exits(0);
+    case.end_pod("bad", "Failed");
+    case.run("wait job/bad --for condition=Failed").exits(0);
+    case.hold_container(&case.pending_pods("web", 1)[0], "ImagePullBackOff", "", &json!({}));
+    case.write("more.yaml", &config_map("absent", ""));
+    case.run("status in.yaml more.yaml")
+        .exits(1)
+        .says("\n  pod/web-")
+        .says("cannot pull the image app:1")
+        .says("partial: 2 of 6 ready");
+
+    let events = case.run("status in.yaml more.yaml -o json").exits(1).events();
+    let states: Vec<_> =
+        events.iter().filter(|event| event["event"] == "status").map(|event| event["health"].clone()).collect();
+    assert_eq!(states, ["ready", "ready", "missing", "unknown", "progressing", "failed"]);
+    assert_eq!(events.last().unwrap()["verdict"], "partial");
+    case.input(&applied[..2]).run("status in.yaml").exits(0).says("ready: 2 of 2 ready");
+    case.run("status more.yaml --as $NS").exits(1).says("unknown").says("cannot be read");
+}
+
+fn all_ready(count: i64) -> Value {
+    json!({ "observedGeneration": 1, "replicas": count, "updatedReplicas": count, "readyReplicas": count, "availableReplicas": count })
+}
+
+#[test]
+fn a_wait_survives_dropped_and_expired_watches() {
+    let case = Case::shared();
+    let watches = AtomicUsize::new(0);
+    let expired = json!({ "kind": "Status", "status": "Failure", "code": 410, "reason": "Expired" });
+    let relay = case.relay(move |seen| {
+        match (seen.is_watch() && seen.path.contains("deployments")).then(|| watches.fetch_add(1, SeqCst)) {
+            Some(0) => Action::CutShort,
+            Some(1) => Action::Answer(200, format!("{}\n", json!({ "type": "ERROR", "object": expired }))),
+            Some(2) => Action::Answer(410, expired.to_string()),
+            _ => Action::Pass,
+        }
+    });
+    let running = wait_for(&case, &[deployment("web", "")]);
+    eventually("a fourth watch", || {
+        relay.seen().iter().filter(|seen| seen.is_watch() && seen.path.contains("deployments")).nth(3).map(drop)
+    });
+    case.set_status("deployments/web", all_ready(1));
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_wait_polls_where_it_may_not_watch_and_fails_where_it_may_not_read() {
+    for verbs in [&["get", "list"][..], &["get"], &[]] {
+        let case = Case::shared();
+        case.grant(&[&["patch", "create"], verbs].concat(), &["deployments"]);
+        let mut running = case.input(&[deployment("web", "")]).spawn("apply in.yaml --wait --as $NS");
+        if verbs.is_empty() {
+            running.finish().fails_at_once().says("it cannot be read");
+            continue;
+        }
+        running.awaits("has not seen this version");
+        case.set_status("deployments/web", all_ready(1));
+        running.finish().exits(0);
+    }
+}
+
+#[test]
+fn waiting_on_a_thousand_deployments_takes_as_many_requests_as_on_ten() {
+    let requests = |count: usize| {
+        let case = Case::shared();
+        let relay = case.relay(|_| Action::Pass);
+        let names: Vec<_> = (0..count).map(|index| format!("web-{index}")).collect();
+        let mut running = wait_for(&case, &names.iter().map(|name| deployment(name, "")).collect::<Vec<_>>());
+        running.awaits("has not seen this version");
+        names.iter().for_each(|name| case.set_status(&format!("deployments/{name}"), all_ready(1)));
+        running.finish().exits(0).says(&format!("{count} of {count} ready"));
+        let seen = relay.seen();
+        let waiting = seen.iter().rev().take_while(|seen| !seen.is_write());
+        // A list has a page for every 500 objects, and a watch is renewed every 25 seconds.
+        let (watches, reads): (Vec<_>, Vec<_>) =
+            waiting.filter(|seen| !seen.path.contains("continue=")).partition(|seen| seen.is_watch());
+        assert!(watches.len() < 20, "{watches:?}");
+        reads.len()
+    };
+    assert_eq!([requests(10), requests(1000)], [3, 3]);
+}

@@ -1,0 +1,197 @@
+//! Runs that only read, and the proof that skipping a write is safe.
+
+use fastrand::Rng;
+use testbed::{Relay, Seen};
+
+use crate::support::*;
+
+/// Reads and writes since the last call.
+fn counter(relay: &Relay) -> impl FnMut() -> (usize, usize) {
+    let mut counted = 0;
+    move || {
+        let seen: Vec<Seen> = relay.seen().split_off(counted);
+        counted += seen.len();
+        let writes = seen.iter().filter(|seen| seen.is_write()).count();
+        (seen.len() - writes, writes)
+    }
+}
+
+#[test]
+fn one_object_takes_five_requests_and_then_four() {
+    let case = Case::shared();
+    let relay = case.relay(|_| Action::Pass);
+    let mut count = counter(&relay);
+    case.apply(&[config_map("$NS", "a: b")], "-n default").exits(0);
+    assert_eq!(count(), (4, 1));
+    case.run("apply in.yaml -n default").exits(0);
+    assert_eq!(count(), (4, 0));
+}
+
+#[test]
+fn a_first_run_hardly_reads_and_a_second_reads_a_list_a_kind() {
+    let case = Case::fresh();
+    testbed::tenants::write(&case.file("tenants"), 50);
+    let relay = case.relay(|_| Action::Pass);
+    let mut count = counter(&relay);
+    case.run("apply tenants").exits(0).says("505 created");
+    // How often a new CRD is asked about, or tried too early, depends on the server's pace.
+    let steady = relay
+        .seen()
+        .into_iter()
+        .filter(|seen| seen.path != "/apis/example.com/v1" && !seen.path.contains("customresourcedefinitions"));
+    let (writes, reads): (Vec<_>, Vec<_>) = steady.filter(|seen| seen.status != Some(404)).partition(Seen::is_write);
+    assert_eq!((reads.len(), writes.len()), (8, 500), "{reads:?}");
+    count();
+    case.run("apply tenants").exits(0).says("505 unchanged");
+    assert_eq!(count(), (27, 0));
+}
+
+#[test]
+fn other_peoples_objects_are_read_only_up_to_a_bound() {
+    let case = Case::shared();
+    case.apply(&config_maps(600).iter().map(|map| map.replace("map-", "foreign-")).collect::<Vec<_>>(), "").exits(0);
+    case.apply(&config_maps(12), "").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml").exits(0).says("12 unchanged");
+    let lists: Vec<_> =
+        relay.seen().into_iter().filter_map(|seen| Some(seen.path.split_once("configmaps?")?.1.to_owned())).collect();
+    assert_eq!(lists, ["limit=46"]);
+    assert_eq!(counter(&relay)(), (17, 0));
+}
+
+#[test]
+fn without_leave_to_list_a_rerun_still_writes_nothing() {
+    let case = Case::shared();
+    case.grant(&["get", "patch", "create"], &["configmaps"]);
+    case.apply(&config_maps(12), "--as $NS").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml --as $NS").exits(0).says("12 unchanged");
+    assert_eq!(counter(&relay)(), (17, 0));
+}
+
+/// Every place in a value, as a JSON pointer.
+fn places(value: &Value, at: &str, found: &mut Vec<String>) {
+    let members = value.as_object().into_iter().flatten().map(|(key, member)| (key.replace('/', "~1"), member));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (index.to_string(), item));
+    for (key, below) in members.chain(items) {
+        let place = format!("{at}/{key}");
+        let is_ours = at != "/metadata" || ["labels", "annotations", "finalizers"].contains(&key.as_str());
+        if is_ours && !["/apiVersion", "/kind", "/status"].contains(&place.as_str()) {
+            found.extend((place != "/metadata").then(|| place.clone()));
+            places(below, &place, found);
+        }
+    }
+}
+
+/// Drops, empties, reorders or changes something, or puts it back as it is in `template`.
+fn edit(rng: &mut Rng, object: &mut Value, template: &Value) {
+    let mut found = Vec::new();
+    places(if rng.bool() { template } else { object }, "", &mut found);
+    let Some(place) = rng.choice(found) else { return };
+    let (parent, key) = place.rsplit_once('/').unwrap();
+    let (choice, key) = (rng.u8(..4), key.replace("~1", "/"));
+    match (object.pointer(&place).is_some() && choice > 0, object.pointer_mut(parent)) {
+        (false, Some(Value::Object(members))) => {
+            members.extend(template.pointer(&place).map(|original| (key, original.clone())))
+        }
+        (true, Some(Value::Object(members))) if choice == 1 => drop(members.remove(&key)),
+        (true, Some(Value::Array(items))) if choice == 1 => drop(items.remove(key.parse().unwrap())),
+        (true, _) => match object.pointer_mut(&place).unwrap() {
+            Value::Array(items) if choice == 2 => items.reverse(),
+            Value::Array(items) => items.clear(),
+            Value::Object(members) if choice == 2 => drop(members.insert("added".into(), "x".into())),
+            Value::Object(members) => members.clear(),
+            Value::Bool(flag) => *flag = !*flag,
+            Value::Number(number) => *number = rng.u8(..3).into(),
+            other => *other = rng.choice(["", "a", "1", "1000m", "UDP", "*", "Namespaced", "v1"]).unwrap().into(),
+        },
+        _ => {}
+    }
+}
+
+/// All of an object that an apply can change, ownership included.
+fn substance(mut object: Value) -> Value {
+    let metadata = object["metadata"].as_object_mut().unwrap();
+    metadata.retain(|key, _| !["resourceVersion", "generation"].contains(&key.as_str()));
+    let mut entries =
+        metadata.remove("managedFields").and_then(|entries| entries.as_array().cloned()).unwrap_or_default();
+    // Any apply makes the server book the fields of an object without managers under this name.
+    entries.retain(|entry| entry["manager"] != "before-first-apply");
+    entries.iter_mut().for_each(|entry| entry["time"] = Value::Null);
+    entries.sort_by_key(Value::to_string);
+    metadata.insert("managedFields".into(), entries.into());
+    object
+}
+
+#[test]
+fn whenever_a_write_is_skipped_an_apply_would_have_changed_nothing() {
+    const OURS: &str = "fieldManager=bootapply&force=true&dryRun=All";
+    for mut rng in seeds() {
+        let case = Case::shared();
+        case.write("templates.yaml", &std::fs::read_to_string(project("testdata/rerun-templates.yaml")).unwrap());
+        let mut templates = case.run("render templates.yaml -o json").items();
+        let definition = templates.remove(0);
+        // Enough of each kind to be listed in one round, and to be read one by one in the next.
+        let copies = templates.iter().flat_map(|template| (0..10).map(move |copy| (template.clone(), copy)));
+        let named = |(mut template, copy): (Value, u8)| {
+            template["metadata"]["name"] = format!("{}-{copy}", case.ns).into();
+            template
+        };
+        let templates: Vec<_> = copies.map(named).collect();
+        case.write("all.json", &json!([definition, templates]).to_string());
+        case.run("apply all.json").exits(0);
+        let (paths, mut manifests) = (testbed::paths_of(case.api(), &templates, &case.ns), templates.clone());
+        let (mut skipped, mut written) = (0, 0);
+
+        for round in 0..12 {
+            let mut chosen = Vec::new();
+            for (index, path) in paths.iter().enumerate().skip(round % 2).step_by(1 + round % 2) {
+                let (mut edited, mut live) = (manifests[index].clone(), case.find(path).unwrap_or_default());
+                match rng.u8(..10) {
+                    0..4 => edit(&mut rng, &mut edited, &templates[index]),
+                    4..6 if live.is_object() => {
+                        edit(&mut rng, &mut live, &templates[index]);
+                        case.api().send("PUT", &format!("{path}?fieldManager=editor"), "application/json", &live);
+                    }
+                    6 => {
+                        let mut theirs = edited.clone();
+                        edit(&mut rng, &mut theirs, &templates[index]);
+                        case.api().apply(path, "fieldManager=rival&force=true", &theirs);
+                    }
+                    7 if rng.u8(..4) == 0 && live.is_object() => case.delete(path),
+                    _ => {}
+                }
+                // bootapply never sends empty labels or annotations.
+                let mut sent = edited.clone();
+                sent["metadata"].as_object_mut().unwrap().retain(|_, member| *member != json!({}));
+                if let (200 | 201, applied) = case.api().apply(path, OURS, &sent) {
+                    manifests[index] = edited;
+                    chosen.push((index, case.find(path).map(substance), substance(applied)));
+                }
+            }
+            let input: Vec<_> = chosen
+                .iter()
+                .map(|&(index, ..)| &manifests[index])
+                .chain((round % 4 < 3).then_some(&definition))
+                .collect();
+            case.write("all.json", &json!(input).to_string());
+            let relay = case.relay(|_| Action::Pass);
+            case.run("apply all.json --force-conflicts").exits(0);
+            let seen = relay.seen();
+            for (index, before, applied) in chosen {
+                if seen.iter().any(|seen| seen.is_write() && seen.path.starts_with(&format!("{}?", paths[index]))) {
+                    written += 1;
+                } else {
+                    skipped += 1;
+                    assert!(
+                        before.as_ref() == Some(&applied),
+                        "skipped\n{}\nover\n{}\nand not\n{applied}",
+                        manifests[index],
+                        json!(before)
+                    );
+                }
+            }
+        }
+        assert!(skipped > 100 && written > 100, "{skipped} skipped and {written} written prove little");
+    }
+}

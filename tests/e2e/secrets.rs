@@ -1,0 +1,116 @@
+//! Marker values in Secrets and credentials never come out, but from `render`.
+
+use base64::prelude::*;
+
+use crate::support::*;
+
+const MARKER: &str = "s3cr3tMarker";
+const NUMBER: &str = "918273645";
+
+/// Base64 spells a text in one of three ways, by where it starts.
+fn spellings(text: &str) -> impl Iterator<Item = String> {
+    let encoded = (0..3).map(move |skip| BASE64_STANDARD.encode(&text[skip..skip + (text.len() - skip) / 3 * 3]));
+    encoded.chain([text.to_owned()])
+}
+
+#[test]
+fn no_command_lets_a_marker_out_through_any_failure() {
+    let case = Case::shared();
+    let token = case.plane().token(User::Admin);
+    let forbidden: Vec<_> = [MARKER, NUMBER, token].into_iter().flat_map(spellings).collect();
+    let check = |words: &str| {
+        let mut command = case.command(&format!("{words} -vv --timeout 20s --missing-timeout 0"));
+        let ran = run(command.env("RUST_LOG", "trace").env("RUST_BACKTRACE", "1"));
+        assert_eq!(forbidden.iter().find(|form| ran.all().contains(*form)), None, "{words}:\n{}", ran.all());
+        ran
+    };
+    let every_command = |code| {
+        for words in [
+            "plan",
+            "plan -o json",
+            "diff",
+            "diff -o json",
+            "apply --dry-run",
+            "status",
+            "rbac --service-account a/b",
+            "delete --dry-run",
+            "apply -o json",
+        ] {
+            check(&format!("{words} in.yaml"));
+        }
+        check("apply in.yaml --wait --applyset secrets/set --prune").exits(code);
+    };
+    let raw = |rest: &str| object("v1", "Secret", "raw", rest);
+    let encoded = BASE64_STANDARD.encode(MARKER);
+
+    for broken in [
+        secret("s", &format!("a: {NUMBER}")),
+        secret("s", &format!("a: [{MARKER}]")),
+        secret("s", &format!("a: \"{MARKER}")),
+        secret("s", &format!("a: *{MARKER}")),
+        secret("s", &format!("a: !{MARKER} x, b: !!int {MARKER}")),
+        raw(&format!("stringData: {MARKER}")),
+        raw(&format!("data: {{a: {MARKER}!}}")),
+        raw(&format!("stringData:\n  a: x\n{MARKER}")),
+        secret("s", &format!("a: {MARKER}")) + &secret("s", &format!("a: {MARKER}2")),
+        format!("{{\"kind\": \"Secret\", \"data\": {{\"a\": {MARKER}}}"),
+    ] {
+        case.input(&[broken]);
+        every_command(2);
+    }
+
+    case.input(&[secret("old", &format!("a: {MARKER}")), raw(&format!("immutable: true\ndata: {{a: {encoded}}}"))])
+        .kubectl("apply -f in.yaml")
+        .exits(0);
+    every_command(0);
+    case.run("render in.yaml").says(MARKER);
+    case.input(&[config_map("only", "")]);
+    check("diff in.yaml --applyset secrets/set --prune").exits(1).says("secret/old would be pruned");
+    check("wait secret/old --for deleted --timeout 1s");
+
+    let webhook = Webhook::installed(&case, "secrets");
+    let _server = webhook.serve(|object| {
+        let echo = format!("{object} {MARKER}");
+        json!({ "allowed": object["metadata"]["name"] == "set", "warnings": [if object["metadata"]["name"] == "set" { "" } else { &echo }], "status": { "message": echo } })
+    });
+    case.input(&[
+        secret("old", &format!("a: {MARKER}-new")),
+        raw(&format!("immutable: true\nstringData: {{a: other-{MARKER}}}")),
+        secret("docker", &format!(".dockerconfigjson: {MARKER}")) + "type: kubernetes.io/dockerconfigjson\n",
+        object("v1", "Secret", "typo", &format!("stringdata: {{a: {MARKER}}}")),
+    ]);
+    every_command(1);
+    case.input(&[secret("old", "")]);
+    check("delete in.yaml --yes").exits(1).says("denied the request");
+
+    case.input(&[secret("s", "a: '${VALUE}'")]).write("vars", &format!("{MARKER}\n"));
+    check("apply in.yaml --var-file vars").exits(2);
+    check(&format!("apply in.yaml --var VALUE={MARKER} --var UNUSED={MARKER}")).exits(1);
+
+    let exec = |script: String| json!({ "exec": { "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script] } });
+    for user in [
+        json!({ "token": MARKER }),
+        json!({ "token": format!("{MARKER}\n{MARKER}") }),
+        json!({ "token": [MARKER] }),
+        json!({ "username": "u", "password": MARKER }),
+        json!({ "client-certificate-data": encoded, "client-key-data": encoded }),
+        json!({ "client-certificate-data": BASE64_STANDARD.encode(case.plane().authority.identity().certificate), "client-key-data": MARKER }),
+        exec(format!("echo {MARKER}; echo {MARKER} >&2; exit 1")),
+        exec(format!("echo {MARKER}")),
+    ] {
+        case.edit_kubeconfig(|config| config["users"][0]["user"] = user);
+        assert_ne!(check("apply in.yaml").code, Some(0));
+    }
+    case.write("kubeconfig", &format!("users:\n- user:\n    token: {MARKER}\n  bad: [\n"));
+    check("apply in.yaml").exits(2);
+    case.edit_kubeconfig(|config| {
+        config["clusters"][0]["cluster"]["proxy-url"] =
+            format!("http://user:{MARKER}@127.0.0.1:{}", testbed::free_port()).into()
+    });
+    check("wait --timeout 1s").exits(3);
+    let echoed = token.to_owned();
+    let _relay = case.relay(move |_| Action::Answer(502, format!("bad gateway for Bearer {echoed}")));
+    check("wait --timeout 1s").exits(3).says("bad gateway");
+    check(&format!("wait --endpoint http://user:{MARKER}@127.0.0.1/")).exits(2);
+    run(case.command("apply --help").env("BOOTAPPLY_TOKEN", MARKER)).never_says(MARKER);
+}

@@ -1,0 +1,29 @@
+//! A `Case` gives a test a directory, a namespace and an API group of its own.
+//! In files and arguments, `$NS` stands for that namespace; the group is `$NS.example.com`.
+
+mod case;
+mod kubelet;
+mod objects;
+mod process;
+mod webhook;
+
+pub use serde_json::{Value, json};
+pub use testbed::{Action, ControlPlane, User, eventually};
+
+pub use self::case::Case;
+pub use self::objects::*;
+pub use self::process::{Ran, Running, run};
+pub use self::webhook::Webhook;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_bootapply");
+
+/// `TEST_SEEDS` says how many. A failing test has printed its seed.
+pub fn seeds() -> impl Iterator<Item = fastrand::Rng> {
+    let count = std::env::var("TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
+    (1..=count).inspect(|seed| println!("seed {seed}")).map(fastrand::Rng::with_seed)
+}
+
+/// A path in the checkout.
+pub fn project(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}

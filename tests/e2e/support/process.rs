@@ -1,0 +1,137 @@
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use serde_json::Value;
+use testbed::eventually;
+
+/// A command that has ended.
+pub struct Ran {
+    /// None when a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn all(&self) -> String {
+        format!("{}{}", self.stderr, self.stdout)
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}", self.all());
+        self.never_says("panicked")
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.all().contains(text), "no {text:?} in:\n{}", self.all());
+        self
+    }
+
+    #[track_caller]
+    pub fn says_once(self, text: &str) -> Self {
+        assert_eq!(self.all().matches(text).count(), 1, "{text:?} in:\n{}", self.all());
+        self
+    }
+
+    #[track_caller]
+    pub fn never_says(self, text: &str) -> Self {
+        assert!(!self.all().contains(text), "{text:?} in:\n{}", self.all());
+        self
+    }
+
+    /// It failed for a reason of its own, and not because patience ran out.
+    #[track_caller]
+    pub fn fails_at_once(self) -> Self {
+        self.exits(1).never_says("timed out").never_says("(waited")
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Of `render -o json`.
+    #[track_caller]
+    pub fn items(self) -> Vec<Value> {
+        serde_json::from_str::<Value>(&self.exits(0).stdout).unwrap()["items"].as_array().unwrap().clone()
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    Running::start(command).finish()
+}
+
+/// It is killed if its test ends first.
+pub struct Running {
+    child: Child,
+    streams: [Arc<Mutex<Vec<u8>>>; 2],
+    readers: Vec<JoinHandle<()>>,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let streams: [Arc<Mutex<Vec<u8>>>; 2] = Default::default();
+        let pipes: [Box<dyn Read + Send>; 2] =
+            [Box::new(child.stdout.take().unwrap()), Box::new(child.stderr.take().unwrap())];
+        let copy = |(mut pipe, stream): (Box<dyn Read + Send>, Arc<Mutex<Vec<u8>>>)| {
+            std::thread::spawn(move || {
+                let mut buffer = [0; 8192];
+                while let Ok(length @ 1..) = pipe.read(&mut buffer) {
+                    stream.lock().unwrap().extend(&buffer[..length]);
+                }
+            })
+        };
+        Self { readers: pipes.into_iter().zip(streams.clone()).map(copy).collect(), child, streams }
+    }
+
+    fn so_far(&self, code: Option<i32>) -> Ran {
+        let [stdout, stderr] =
+            self.streams.each_ref().map(|stream| String::from_utf8_lossy(&stream.lock().unwrap()).into_owned());
+        Ran { code, stdout, stderr }
+    }
+
+    /// Waits until it has said this, and checks that it goes on running.
+    #[track_caller]
+    pub fn awaits(&mut self, text: &str) -> &mut Self {
+        eventually(text, || {
+            (self.child.try_wait().unwrap().is_some() || self.so_far(None).all().contains(text)).then_some(())
+        });
+        assert!(
+            self.child.try_wait().unwrap().is_none(),
+            "it ended, and was to say {text:?}:\n{}",
+            self.so_far(None).all()
+        );
+        self
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn input(&mut self) -> &mut std::process::ChildStdin {
+        self.child.stdin.as_mut().unwrap()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn finish(mut self) -> Ran {
+        // Waiting would close it, which some tests must not let happen.
+        let _input = self.child.stdin.take();
+        let code = self.child.wait().unwrap().code();
+        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+        self.so_far(code)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
