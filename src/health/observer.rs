@@ -54,7 +54,9 @@ pub(crate) struct Observer {
     overall: Interest,
     definitions: HashMap<GroupKind, Arc<Manifest>>,
     reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
-    feeds: Mutex<(HashMap<Key, Arc<Feed>>, JoinSet<()>)>,
+    feeds: Mutex<HashMap<Key, Arc<Feed>>>,
+    /// They end with the observer.
+    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Observer {
@@ -81,6 +83,7 @@ impl Observer {
             definitions: definitions.collect(),
             reporting: Mutex::default(),
             feeds: Mutex::default(),
+            tasks: Mutex::default(),
         }
     }
 
@@ -110,7 +113,7 @@ impl Observer {
         names: Option<&Arc<HashSet<String>>>,
         follow: bool,
     ) -> Arc<Feed> {
-        let (feeds, tasks) = &mut *lock(&self.feeds);
+        let mut feeds = lock(&self.feeds);
         let feed = feeds
             .entry((resource.kind.clone(), resource.version.clone(), source.clone(), filing, names.is_some()))
             .or_insert_with(|| {
@@ -121,7 +124,11 @@ impl Observer {
                     names: names.cloned(),
                     state: Mutex::default(),
                 });
-                tasks.spawn(feed.clone().run(self.cluster.clone(), follow && self.follows, self.changed.clone()));
+                lock(&self.tasks).spawn(feed.clone().run(
+                    self.cluster.clone(),
+                    follow && self.follows,
+                    self.changed.clone(),
+                ));
                 feed
             });
         feed.clone()

@@ -35,9 +35,8 @@ pub(super) fn documents<'a>(text: &'a str, file: &'a Source) -> impl Iterator<It
                 }
                 Some(_) => {}
                 None if start.is_none() => {
-                    if !is_blank(line) && !line.starts_with("%YAML") && !line.starts_with("%TAG") {
-                        start = Some((offset - line.len(), number));
-                    }
+                    let has_content = !is_blank(line) && !line.starts_with("%YAML") && !line.starts_with("%TAG");
+                    start = has_content.then_some((offset - line.len(), number));
                 }
                 None if line.len() != raw.len() => {
                     spoiled.get_or_insert_with(|| stray_mark().at(&file.at_line(number)));

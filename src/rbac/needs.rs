@@ -93,7 +93,10 @@ impl Needs<'_> {
 
     /// The server lets nobody write an admission policy who could not read its parameters.
     pub(super) async fn parameters(&mut self, step: &Step) -> Result<(), Failure> {
-        let body = (step.id.kind.group == ADMISSION).then(|| step.manifest.body()).unwrap_or_default();
+        if step.id.kind.group != ADMISSION {
+            return Ok(());
+        }
+        let body = step.manifest.body();
         let parameter = &body["spec"]["paramKind"];
         if let Some(kind) = parameter["kind"].as_str() {
             let resource =

@@ -9,7 +9,7 @@ fn prepare(name: &str) -> Option<(Case, String)> {
     let bundle = project("../shared/bundles").join(name);
     if !bundle.exists() {
         // Past the test harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "SKIPPED: there is no bundle at {}", bundle.display()).unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED: there is no bundle at {}", bundle.display());
         return None;
     }
     let case = Case::fresh();
@@ -25,7 +25,8 @@ fn as_administrator(name: &str, created: usize) {
         .says(&format!("{created} created, 0 configured, 0 unchanged, 0 failed"));
     let source = input.replace("--create-namespace", "");
     let objects = case.run(&format!("render {source} -o json")).items();
-    assert_eq!(testbed::absent(case.api(), &testbed::paths_of(case.api(), &objects, "argocd")), [""; 0]);
+    let namespace = if name == "argo-cd" { "argocd" } else { "default" };
+    assert_eq!(testbed::absent(case.api(), &testbed::paths_of(case.api(), &objects, namespace)), [""; 0]);
 
     let relay = testbed::Relay::start(case.api(), |_| Action::Pass);
     let unchanged = format!("0 created, 0 configured, {} unchanged, 0 failed", objects.len());

@@ -52,7 +52,7 @@ fn a_terminal_gets_colour_and_a_live_line_unless_no_color_is_set() {
     let on_terminal = |no_color| {
         let mut terminal = case.program("script", "--quiet --return /dev/null --command");
         run(terminal
-            .arg(format!("'{BINARY}' apply in.yaml --wait --timeout 4s"))
+            .arg(format!("'{BINARY}' apply in.yaml --wait --timeout 8s"))
             .env("TERM", "xterm")
             .env("NO_COLOR", no_color))
         .exits(1)

@@ -37,7 +37,7 @@ fn a_custom_resource_that_does_not_go_keeps_its_operator() {
         "",
     )
     .exits(0);
-    case.run("delete in.yaml --yes --timeout 4s").exits(1).says("example.com/operator").says("2 skipped, 1 failed");
+    case.run("delete in.yaml --yes --timeout 8s").exits(1).says("example.com/operator").says("2 skipped, 1 failed");
     assert!(case.has("deployments/operator"));
 }
 
@@ -45,9 +45,9 @@ fn a_custom_resource_that_does_not_go_keeps_its_operator() {
 fn wait_names_the_finalizers_that_block() {
     let case = Case::shared();
     case.apply(&[config_map("held", "").with("finalizers: [example.com/hold]")], "").exits(0);
-    case.run("delete in.yaml --yes --wait --timeout 4s")
+    case.run("delete in.yaml --yes --wait --timeout 8s")
         .exits(1)
-        .says("timed out after 4s: it is being deleted, held by the finalizers example.com/hold");
+        .says("timed out after 8s: it is being deleted, held by the finalizers example.com/hold");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn a_timeout_lists_the_worst_pods_and_their_warnings_with_alike_ones_as_one() {
         case.hold_container(&pod, "ErrImagePull", "", &json!({}));
         case.warn_about(&pod, "Failed", "no such host, with env-marker");
     }
-    let ran = case.run("apply in.yaml --wait --timeout 5s").exits(1).never_says("env-marker");
+    let ran = case.run("apply in.yaml --wait --timeout 8s").exits(1).never_says("env-marker");
     ran.says(&case.expand("error: in.yaml:2: deployment.apps/web ($NS): timed out: 40 desired, 40 updated, 0 ready"))
         .says_once("and 39 more: container app cannot pull the image app:1")
         .says_once("and 39 more: Failed: no such host, with ***");

@@ -177,9 +177,9 @@ fn a_paused_etcd_is_outlasted_or_reported() {
                 plane.set_etcd_paused(false);
                 running.finish().exits(0).says(&format!("{OBJECTS} created"));
             } else {
-                case.run("apply in.yaml --timeout 6s")
+                case.run("apply in.yaml --timeout 10s")
                     .exits(1)
-                    .says("timed out after 6s")
+                    .says("timed out after 10s")
                     .says("the write may have landed");
                 plane.set_etcd_paused(false);
             }

@@ -105,3 +105,16 @@ fn input_that_never_ends_is_given_up_at_the_deadline() {
     let running = Running::start(case.command("render - --timeout 3s").stdin(std::process::Stdio::piped()));
     running.finish().exits(2).says("waiting for the end of standard input").says("timed out");
 }
+
+#[test]
+fn what_pasting_leaves_in_a_file_is_named() {
+    let case = Case::offline();
+    for (text, message) in [
+        ("```yaml\nkind: Secret\n```\n", "in.yaml:1: a Markdown code fence"),
+        ("// exported\n{\n  \"kind\": \"Secret\"\n}\n", "in.yaml:1: '//' does not start a comment"),
+        ("apiVersion:\u{a0}v1\nkind: Secret\n", "in.yaml:1: a no-break or other special space follows"),
+        ("kind: Secret\napiVersion:\u{a0}v1\nmetadata: {}\n", "in.yaml:2: a no-break or other special space follows"),
+    ] {
+        case.input(&[text.to_owned()]).run("render in.yaml").exits(2).says(message);
+    }
+}

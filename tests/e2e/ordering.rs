@@ -147,10 +147,11 @@ fn outcomes_are_truthful_in_text_and_json() {
     assert!(events.iter().all(|event| event["event"].is_string()));
 }
 
+/// `scripts/check-install` runs this with the binaries that it installs.
 #[test]
 fn the_example_applies_and_is_safe_to_run_again() {
-    let case = Case::shared();
-    let apply = || run(case.command("apply").arg(project("examples/manifests"))).exits(0);
+    let (case, binary) = (Case::shared(), std::env::var("TEST_INSTALLED_BINARY").unwrap_or(BINARY.to_owned()));
+    let apply = || run(case.program(&binary, "apply").arg(project("examples/manifests"))).exits(0);
     apply().says("7 created");
     apply().says("7 unchanged");
 }

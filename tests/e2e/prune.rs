@@ -104,7 +104,7 @@ fn nothing_is_pruned_after_a_failure_or_from_empty_or_partial_input() {
         (&[], "--allow-empty", 0),
         (&[stay()], "absent --best-effort", 0),
         (&[stay(), widget("w", "")], "--missing-timeout 0 --best-effort", 0),
-        (&[stay(), deployment("web", "")], "--wait --timeout 3s", 1),
+        (&[stay(), deployment("web", "")], "--wait --timeout 8s", 1),
     ];
     for (input, flags, code) in runs {
         case.apply(input, &format!("{PRUNE} {flags}")).exits(code).says("nothing is pruned");

@@ -17,7 +17,23 @@ pub(super) fn explain(error: &libyaml_safer::Error, document: Document<'_>, file
     let line = document.text.lines().nth(offset).unwrap_or_default();
     let indentation = &line[..line.len() - line.trim_start().len()];
 
-    let (cause, remedy) = if line.trim_start().starts_with("{{") || document.text.starts_with("{{") {
+    // These two derail the parser only on a later line.
+    let read = || document.text.lines().take(offset + 1).enumerate().skip(offset.saturating_sub(2));
+    let has_odd_space =
+        |line: &str| line.split(':').skip(1).any(|rest| rest.starts_with(|c: char| c.is_whitespace() && !c.is_ascii()));
+    let at = |offset: usize| file.at_line(document.line + offset as u32);
+    if let Some((offset, _)) = read().find(|(_, line)| has_odd_space(line)) {
+        return Problem::new("a no-break or other special space follows a ':'")
+            .remedy("use a plain space")
+            .at(&at(offset));
+    }
+    if let Some((offset, _)) = read().find(|(_, line)| line.trim_start().starts_with("//")) {
+        return Problem::new("'//' does not start a comment in YAML or JSON").remedy("remove the line").at(&at(offset));
+    }
+
+    let (cause, remedy) = if line.starts_with("```") {
+        ("a Markdown code fence is not YAML".to_owned(), "remove the line")
+    } else if line.trim_start().starts_with("{{") || document.text.starts_with("{{") {
         ("an unrendered {{ }} template is not YAML".to_owned(), RENDER_FIRST)
     } else if indentation.contains('\t') {
         ("a tab is used as indentation".to_owned(), "indent with spaces")
@@ -43,7 +59,7 @@ pub(super) fn explain(error: &libyaml_safer::Error, document: Document<'_>, file
             "check the indentation, quotes and brackets here and just above",
         )
     };
-    Problem::new(cause).remedy(remedy).at(&file.at_line(document.line + offset as u32))
+    Problem::new(cause).remedy(remedy).at(&at(offset))
 }
 
 /// The only error without a position, given that the text is valid UTF-8.
