@@ -8,11 +8,12 @@ use crate::cluster::{Cluster, Failure, Fault};
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::manifest::Input;
+use crate::manifest::{Input, keep_annotation};
 use crate::plan::PlanOptions;
 use crate::survey::{self, split_reference};
 
-/// Makes `owner`, written `KIND/NAME` and looked up in the cluster's default namespace, an owner of every object.
+/// Makes `owner`, written `KIND/NAME` and looked up in the cluster's default namespace, an owner of every
+/// object but those that are marked to be kept.
 ///
 /// # Errors
 /// [`Error::Input`] when Kubernetes forbids the reference: a namespaced owner owns only objects in its
@@ -32,12 +33,22 @@ pub async fn set_owner(cluster: &Cluster, input: &mut Input, owner: &str) -> Res
     };
     Error::unless_empty(foreign.map(|step| step.locate(refuse())).collect())?;
 
+    if let Some(own) = plan.steps.iter().find(|step| step.id == id && step.manifest.directives.recreate) {
+        let problem =
+            Problem::new("it may be recreated, which would delete all that it owns").remedy("choose another owner");
+        return Err(Error::input(own.locate(problem)));
+    }
+
     let reference = json!({ "apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": live.uid() });
     for manifest in &mut input.manifests {
         if manifest.id.kind == id.kind && manifest.id.name == id.name {
             continue;
         }
         let mut body = manifest.body();
+        // The garbage collector knows no such annotation.
+        if keep_annotation(&body).is_some() {
+            continue;
+        }
         let mut references = body["metadata"]["ownerReferences"].items().to_vec();
         if references.iter().all(|other| other["uid"] != reference["uid"]) {
             references.push(reference.clone());

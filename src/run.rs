@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ struct Shared {
     deadline: Instant,
     cancelled: watch::Sender<Option<Instant>>,
     listener: Box<dyn Fn(Event) + Send + Sync>,
+    unauthorized: AtomicBool,
     waits: Mutex<HashMap<String, Instant>>,
     warnings: Mutex<HashSet<String>>,
 }
@@ -73,6 +75,7 @@ impl Run {
             deadline: Instant::now() + deadlines.timeout.min(YEAR),
             cancelled: watch::Sender::new(None),
             listener: Box::new(listener),
+            unauthorized: AtomicBool::new(false),
             waits: Mutex::default(),
             warnings: Mutex::default(),
         }))
@@ -122,10 +125,14 @@ impl Run {
         }
     }
 
+    pub(crate) fn note_unauthorized(&self) {
+        self.0.unauthorized.store(true, Ordering::Relaxed);
+    }
+
     /// Notes in a report how the run ended.
     pub(crate) fn close(&self, report: Report) -> Report {
         let cut_short = !report.is_success() && self.stop().is_some();
-        Report { cut_short, ..report }
+        Report { cut_short, unauthorized: self.0.unauthorized.load(Ordering::Relaxed), ..report }
     }
 
     pub(crate) fn emit(&self, event: Event) {

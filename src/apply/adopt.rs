@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::write::Target;
 use crate::cluster::{Failure, Fault, Request};
 use crate::json::Json;
+use crate::kinds::SECRET;
 
 /// Not `kubectl edit`, `patch` or `scale`: those are decisions that someone made by hand.
 const KUBECTL: [&str; 4] = ["kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied"];
@@ -44,7 +45,7 @@ pub(super) async fn take_over(target: &Target<'_>, live: &Value) -> Result<(), F
     let manager = target.manager();
     let folded: Vec<_> = our_entry(live, manager).into_iter().chain(predecessors(live, manager)).collect();
     let mut fields = json!({});
-    folded.iter().for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
+    folded.iter().for_each(|entry| unite(&mut fields, &fields_of(target, entry)));
     let ours = json!({
         "manager": manager, "operation": "Apply", "fieldsType": "FieldsV1", "fieldsV1": fields,
         "apiVersion": folded.first().map(|entry| &entry["apiVersion"]), "time": folded.first().map(|entry| &entry["time"]),
@@ -53,6 +54,17 @@ pub(super) async fn take_over(target: &Target<'_>, live: &Value) -> Result<(), F
     let patch =
         json!({ "metadata": { "resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed } });
     target.send(Request::merge_patch(&target.resource, &target.id, &patch, manager).metadata_only()).await.map(drop)
+}
+
+/// The server books a Secret's `stringData` as such, although the keys live in `data`.
+fn fields_of(target: &Target<'_>, entry: &Value) -> Value {
+    let mut fields = entry["fieldsV1"].clone();
+    if let Some(keys) =
+        fields.as_object_mut().filter(|_| target.id.is(SECRET)).and_then(|fields| fields.remove("f:stringData"))
+    {
+        unite(&mut fields, &json!({ "f:data": keys }));
+    }
+    fields
 }
 
 fn unite(set: &mut Value, other: &Value) {
@@ -90,7 +102,7 @@ pub(super) async fn preview(target: &Target<'_>, live: &Value) -> Result<Value, 
     for entry in entries(&applied) {
         let is_predecessor =
             names.contains(&entry["manager"].text()) && !is_ours(entry, manager) && entry["subresource"].is_null();
-        unite(if is_predecessor { &mut dropped } else { &mut kept }, &entry["fieldsV1"]);
+        unite(if is_predecessor { &mut dropped } else { &mut kept }, &fields_of(target, entry));
     }
     let mut after = applied.clone();
     remove(&mut after, &dropped, &kept);

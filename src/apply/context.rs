@@ -44,7 +44,7 @@ pub(super) struct Context<'a> {
     pub halted: watch::Sender<bool>,
     done: Vec<OnceLock<Done>>,
     last_write: Mutex<Instant>,
-    unauthorized: AtomicBool,
+    denied: AtomicBool,
     schemas: Mutex<Schemas>,
     living_namespaces: Mutex<HashMap<String, Arc<OnceCell<()>>>>,
 }
@@ -72,7 +72,7 @@ impl<'a> Context<'a> {
             halted: watch::Sender::new(false),
             done: plan.steps.iter().map(|_| OnceLock::new()).collect(),
             last_write: Mutex::new(Instant::now()),
-            unauthorized: AtomicBool::new(false),
+            denied: AtomicBool::new(false),
             schemas: Mutex::default(),
             living_namespaces: Mutex::default(),
         }
@@ -99,11 +99,12 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn note(&self, failure: &Failure) {
-        self.unauthorized.fetch_or(failure.fault == Fault::Unauthorized, Ordering::Relaxed);
+        self.denied.fetch_or(failure.fault == Fault::Denied, Ordering::Relaxed);
     }
 
-    pub(super) fn was_unauthorized(&self) -> bool {
-        self.unauthorized.load(Ordering::Relaxed)
+    /// Whether RBAC has refused an object for good.
+    pub(super) fn was_denied(&self) -> bool {
+        self.denied.load(Ordering::Relaxed)
     }
 
     pub(super) fn creates_only(&self, step: &Step) -> bool {

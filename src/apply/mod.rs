@@ -118,8 +118,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
             Some(Membership::begin(cluster, set, record, &plan, &options.field_manager, options.dry_run).await?);
     }
     health::warn_without_metrics(cluster, &plan).await;
-    let mut report =
-        Report { results: scheduler.run().await, unauthorized: context.was_unauthorized(), ..Report::default() };
+    let mut report = Report { results: scheduler.run().await, ..Report::default() };
 
     let worth_waiting = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
     if worth_waiting && (options.wait || !options.required_pods.is_empty()) {

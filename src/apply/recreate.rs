@@ -23,6 +23,11 @@ pub(super) async fn check(target: &Target<'_>, live: &Value, immutable: Failure)
         return Err(immutable
             .remedy(format!("it is marked {annotation}, so it is not recreated; undo the change, or remove that")));
     }
+    if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
+        return Err(
+            immutable.remedy("its claims would go with it, so it is not recreated; first apply whenDeleted: Retain")
+        );
+    }
     // An update's errors can hide a creation's. The name is checked last, so a clash means all else is well.
     let trial = Request::create(&target.resource, &target.id, &target.body, target.manager());
     match target.send(trial.dry_run(!target.context.options.dry_run)).await {

@@ -157,8 +157,10 @@ async fn halted(context: &Context<'_>) {
 fn in_context(context: &Context<'_>, step: &Step, failure: Failure) -> Failure {
     match (&failure.fault, context.definition_of(step)) {
         _ if context.options.dry_run => failure.impatient(),
+        // The server's rules have had time to settle, and in file order each wait would add up.
+        (Fault::Denied, _) if step.tier == Tier::Files && context.was_denied() => failure.reclassified(Fault::Rejected),
         // One of several servers has not heard of the CRD yet.
-        (Fault::NotServed, Some(crd)) if crd.outcome != Outcome::Unchanged || !context.creates_only(step) => {
+        (Fault::NotServed, Some(crd)) if crd.outcome != Outcome::Unchanged || context.schema(step).is_some() => {
             failure.reclassified(Fault::Passing)
         }
         (Fault::Invalid, Some(crd)) if crd.outcome == Outcome::Configured && crd.at.elapsed() < OLD_SCHEMA => {

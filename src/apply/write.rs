@@ -8,7 +8,9 @@ use super::context::Context;
 use super::prefetch::Prior;
 use super::step::HALTED;
 use super::{adopt, body, crd, recreate, unchanged};
+use crate::applyset::PART_OF;
 use crate::cluster::{Failure, Fault, Reply, Request, Resource, Secrets};
+use crate::error::Problem;
 use crate::health::{Written, blockers};
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -136,11 +138,15 @@ impl<'a> Writer<'a> {
 
     fn after_failure(&mut self, target: &Target<'_>, failure: Failure) -> Result<Applied, Failure> {
         let context = self.context;
-        let would =
-            |outcome| self.step.needs().any(|need| context.done(need).is_some_and(|done| done.outcome == outcome));
+        let would_be_there = |need: usize| {
+            let name = &context.plan.steps[need].id.name;
+            let is_named = failure.message.split(['"', ' ', '/', ':']).any(|word| word == name)
+                || failure.message.contains(&format!("{name:?}"));
+            is_named && context.done(need).is_some_and(|done| done.outcome == Outcome::Created)
+        };
         let new_schema = context.definition_of(self.step).is_some_and(|crd| crd.outcome == Outcome::Configured);
         match failure.fault {
-            Fault::Missing if context.options.dry_run && would(Outcome::Created) => {
+            Fault::Missing if context.options.dry_run && self.step.needs().any(would_be_there) => {
                 Ok(target.unvalidated(self.prior.live()))
             }
             Fault::Invalid | Fault::NotServed if context.options.dry_run && new_schema => {
@@ -172,6 +178,11 @@ impl<'a> Writer<'a> {
         }
         if context.creates_only(self.step) {
             return self.create(target).await;
+        }
+        // Were the label kept, an object that was moved to another input would be pruned from under it.
+        if context.set.is_none() && self.prior.live().is_some_and(|live| live.label(PART_OF).is_some()) {
+            let problem = Problem::new("it is a member of a set, and an apply without --applyset takes it out of that");
+            context.cluster.run().warn(self.step.locate(problem.remedy("apply the whole set to put it back")));
         }
         if target.id.is(kinds::JOB) && !context.options.dry_run {
             // With a TTL of zero it can come and go before a later watch starts.

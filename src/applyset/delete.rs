@@ -15,6 +15,7 @@ use super::remove::{Removal, publish, waves};
 use crate::cluster::{Cluster, Failure, Fault};
 use crate::error::{Error, Problem};
 use crate::event::Event;
+use crate::kinds::is_built_in;
 use crate::manifest::{Input, keep_annotation};
 use crate::plan::{PlanOptions, Step};
 use crate::report::{ObjectResult, Outcome, Report};
@@ -47,20 +48,31 @@ impl Deletion {
         let defined = tokio::sync::OnceCell::new();
         let find = async |step: &Step| {
             let Some(resource) = survey::served(cluster, step).await? else {
+                if is_built_in(&step.id.kind.group) {
+                    // A typo or a removed version: the object may well exist under the right name.
+                    return cluster.resolve(&step.id.kind, &step.manifest.version).await.map(|_| None);
+                }
                 let defined = defined.get_or_init(|| members::defined_kinds(cluster)).await;
                 return match defined {
                     Ok(kinds) if kinds.contains(&step.id.kind) => {
                         Err(Failure::new(Fault::Rejected, "its CRD exists, but is not served now"))
                     }
                     Err(failure) if failure.fault != Fault::Rejected => Err(failure.clone()),
-                    _ => Ok(None),
+                    _ => {
+                        cluster.run().warn(Problem::new(format!(
+                            "the server has no kind {}, so its objects count as absent",
+                            step.id.kind
+                        )));
+                        Ok(None)
+                    }
                 };
             };
             let id = resource.place(&step.id, cluster.namespace());
             let live = cluster
                 .retrying(&id, || async { cluster.get(&resource, &id).await.map_err(Failure::impatient) })
                 .await?;
-            Ok(live.map(|live| Member { id, resource, live, source: Some(step.manifest.source.clone()) }))
+            Ok(live
+                .map(|live| Member { source: Some(step.manifest.source.clone()), ..Member::new(id, resource, live) }))
         };
         let (mut found, mut settled, mut needs) = (Vec::new(), Vec::new(), Needs::default());
         for (step, result) in plan.steps.iter().zip(join_all(plan.steps.iter().map(find)).await) {
@@ -96,7 +108,7 @@ impl Deletion {
             let settled = vec![ObjectResult::new(set.parent, None, Outcome::Absent)];
             return Ok(Self { cluster: cluster.clone(), waves: Vec::new(), settled, set: None });
         };
-        let members = members::find(cluster, &set, &record.extent, field_manager).await.map_err(Failure::into_error)?;
+        let members = members::find(cluster, &set, &record, field_manager).await.map_err(Failure::into_error)?;
         let mut needs = Needs::default();
         needs.unseen = members.unseen.first().cloned();
         let stays = needs
@@ -191,7 +203,7 @@ impl Deletion {
 impl Parent {
     fn member(&self) -> Member {
         let live = json!({ "metadata": { "uid": self.record.uid } });
-        Member { id: self.set.parent.clone(), resource: Arc::new(self.set.resource.clone()), live, source: None }
+        Member::new(self.set.parent.clone(), Arc::new(self.set.resource.clone()), live)
     }
 
     fn kept(&self) -> Option<ObjectResult> {

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::ApplySet;
-use super::parent::{Extent, Record};
+use super::parent::{Extent, MANAGER_SUFFIX, Record};
 use crate::cluster::{Cluster, Failure, Fault, Retry};
 use crate::error::Error;
 use crate::run::QUIET_WAIT;
@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub(super) struct Lease {
     holder: Arc<Holder>,
     /// What the parent recorded before this run added to it.
-    pub before: Extent,
+    pub before: Record,
     /// Another run used the set after this one first read it.
     pub was_contended: bool,
     _renewal: JoinSet<()>,
@@ -36,8 +36,8 @@ struct Holder {
     set: ApplySet,
     manager: String,
     name: String,
-    /// The parent as last written, and when that write was sent.
-    state: Mutex<(Record, Instant)>,
+    /// The parent as last seen, and when our last write to it was sent.
+    state: Mutex<(Record, Option<Instant>)>,
 }
 
 impl Lease {
@@ -49,7 +49,7 @@ impl Lease {
         extent: &Extent,
         manager: &str,
     ) -> Result<Self, Error> {
-        let manager: String = manager.chars().take(100).chain("-applyset".chars()).collect();
+        let manager: String = manager.chars().take(100).chain(MANAGER_SUFFIX.chars()).collect();
         let name = format!("{:016x}", fastrand::u64(..));
         let (mut was_contended, mut silent_since, started) = (false, Instant::now(), Instant::now());
         loop {
@@ -64,7 +64,7 @@ impl Lease {
                 let mut union = current.extent.clone();
                 union.kinds.extend(extent.kinds.iter().cloned());
                 union.namespaces.extend(extent.namespaces.iter().cloned());
-                let state = Mutex::new((current.clone(), Instant::now()));
+                let state = Mutex::new((current.clone(), None));
                 let holder = Arc::new(Holder {
                     cluster: cluster.clone(),
                     set: set.clone(),
@@ -73,13 +73,15 @@ impl Lease {
                     state,
                 });
                 match holder.write(Some(&union), true).await {
-                    Ok(()) => {
+                    Err(failure) if failure.fault == Fault::Conflict => was_contended = true,
+                    Err(failure) if failure.fault != Fault::Unsettled => return Err(set.blame(failure)),
+                    // A webhook that is down blocks the write, and the input may be what mends it. The record
+                    // is wide enough as it is, and nothing is deleted before a later write succeeds.
+                    _ => {
                         let mut renewal = JoinSet::new();
                         renewal.spawn(holder.clone().keep_renewing());
-                        return Ok(Self { holder, before: current.extent, was_contended, _renewal: renewal });
+                        return Ok(Self { holder, before: current, was_contended, _renewal: renewal });
                     }
-                    Err(failure) if failure.fault == Fault::Conflict => was_contended = true,
-                    Err(failure) => return Err(set.blame(failure)),
                 }
             }
             let reason = "another run is using the set, or one was killed in the last seconds";
@@ -98,29 +100,46 @@ impl Lease {
 
     /// Succeeds only while no other run can have taken the set.
     pub(super) async fn confirm(&self) -> Result<(), Failure> {
-        while self.holder.state.lock().await.1.elapsed() >= FRESH {
+        for _ in 0..4 {
+            if self.holder.state.lock().await.1.is_some_and(|sent| sent.elapsed() < FRESH) {
+                return Ok(());
+            }
             self.holder.write(None, true).await?;
         }
-        Ok(())
+        Err(Failure::new(
+            Fault::Rejected,
+            format!("writes to the set's parent take over {FRESH:?}, too long to keep other runs out"),
+        )
+        .remedy("check etcd, and any webhook that sees the parent"))
     }
 
     /// Gives the set up, and with an extent records that no member is outside it.
     pub(super) async fn release(self, extent: Option<&Extent>) -> Result<(), Failure> {
         let Self { holder, _renewal: mut renewal, .. } = self;
         renewal.shutdown().await;
-        holder.write(extent, false).await
+        let was_never_held = holder.state.lock().await.1.is_none();
+        if was_never_held { Ok(()) } else { holder.write(extent, false).await }
     }
 }
 
 impl Holder {
     async fn keep_renewing(self: Arc<Self>) {
-        while self.cluster.pause(RENEW).await.is_ok() && self.write(None, true).await.is_ok() {}
+        while self.cluster.pause(RENEW).await.is_ok() {
+            // One stalled or throttled request must not pass for our death.
+            if timeout(FRESH, self.write(None, true))
+                .await
+                .is_ok_and(|written| written.is_err_and(|failure| failure.fault == Fault::Conflict))
+            {
+                return;
+            }
+        }
     }
 
-    /// Fails with a conflict if another run has written the parent.
+    /// Fails with a conflict if another run has written the parent. Only a wider record is worth waiting for a webhook.
     async fn write(&self, extent: Option<&Extent>, holds: bool) -> Result<(), Failure> {
         let mut state = self.state.lock().await;
         let extent = extent.unwrap_or(&state.0.extent).clone();
+        let widens = holds && extent != state.0.extent;
         let mut retry = Retry::new(self.cluster.run(), self.set.parent.to_string());
         loop {
             let sent = Instant::now();
@@ -131,7 +150,7 @@ impl Holder {
                 .await
             {
                 Ok(record) => {
-                    *state = (record, sent);
+                    *state = (record, Some(sent));
                     return Ok(());
                 }
                 Err(failure) => failure,
@@ -152,7 +171,7 @@ impl Holder {
                     }
                 }
             }
-            retry.pause(failure).await?;
+            retry.pause(if widens { failure } else { failure.impatient() }).await?;
         }
     }
 }

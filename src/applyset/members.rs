@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
-use super::parent::Extent;
+use super::parent::Record;
 use super::{ApplySet, PART_OF};
 use crate::cluster::{Cluster, Failure, Fault, Resource, Selection};
 use crate::error::Source;
@@ -23,6 +23,14 @@ pub(super) struct Member {
     pub resource: Arc<Resource>,
     pub live: Value,
     pub source: Option<Source>,
+    /// The field manager of an earlier run on the set, if the object is that one's and not ours.
+    pub applied_by: Option<String>,
+}
+
+impl Member {
+    pub(super) fn new(id: ObjectId, resource: Arc<Resource>, live: Value) -> Self {
+        Self { id, resource, live, source: None, applied_by: None }
+    }
 }
 
 #[derive(Default)]
@@ -37,25 +45,24 @@ pub(super) struct Members {
 pub(super) async fn find(
     cluster: &Cluster,
     set: &ApplySet,
-    extent: &Extent,
+    record: &Record,
     manager: &str,
 ) -> Result<Members, Failure> {
-    let is_member = |live: &Value| {
-        let managed = live["metadata"]["managedFields"]
-            .items()
-            .iter()
-            .any(|entry| entry["manager"] == manager && entry["subresource"].is_null());
-        managed && live.namespace().is_none_or(|namespace| extent.namespaces.contains(namespace))
+    let extent = &record.extent;
+    let member = |resource: &Arc<Resource>, mut live: Value| {
+        let entries = live.take_metadata("managedFields").unwrap_or_default();
+        let has =
+            |name: &str| entries.items().iter().any(|entry| entry["manager"] == name && entry["subresource"].is_null());
+        let applied_by =
+            if has(manager) { None } else { Some(record.managers.iter().find(|other| has(other))?.clone()) };
+        let is_recorded = live.namespace().is_none_or(|namespace| extent.namespaces.contains(namespace));
+        is_recorded.then(|| Member { applied_by, ..Member::new(resource.id_of(&live), resource.clone(), live) })
     };
     let of_kind = async |kind: &GroupKind| {
         let preferred = || async { cluster.preferred(kind).await.map_err(Failure::impatient) };
         let Some(resource) = cluster.retrying(kind, preferred).await? else { return Ok(None) };
-        let listed = list(cluster, set, &resource, &extent.namespaces).await?.into_iter().filter(is_member);
-        let member = |mut live: Value| {
-            live.take_metadata("managedFields");
-            Member { id: resource.id_of(&live), resource: resource.clone(), live, source: None }
-        };
-        Ok::<_, Failure>(Some(listed.map(member).collect::<Vec<_>>()))
+        let listed = list(cluster, set, &resource, &extent.namespaces).await?;
+        Ok::<_, Failure>(Some(listed.into_iter().filter_map(|live| member(&resource, live)).collect::<Vec<_>>()))
     };
     let of_kind = |kind| async move {
         of_kind(kind)

@@ -22,7 +22,7 @@ use crate::json::Json;
 use crate::kinds::{CONFIG_MAP, SECRET};
 use crate::plan::{Plan, Step};
 
-const PART_OF: &str = "applyset.kubernetes.io/part-of";
+pub(crate) const PART_OF: &str = "applyset.kubernetes.io/part-of";
 
 /// The set that an apply keeps its objects in.
 #[derive(Clone, Debug)]

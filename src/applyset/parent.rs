@@ -15,6 +15,7 @@ const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
 const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
 const HOLDER: &str = "bootapply/holder";
+pub(super) const MANAGER_SUFFIX: &str = "-applyset";
 const TOOL: &str = concat!("bootapply/v", env!("CARGO_PKG_VERSION"));
 
 /// Where members may be.
@@ -34,13 +35,15 @@ impl<'a> Extend<&'a ObjectId> for Extent {
 }
 
 /// A parent as it was read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Record {
     pub extent: Extent,
     pub(super) uid: String,
     pub(super) version: String,
     /// The run that is using the set, and a count that it keeps raising.
     pub(super) holder: Option<String>,
+    /// The field managers of the runs that have written it.
+    pub(super) managers: Vec<String>,
 }
 
 impl ApplySet {
@@ -77,11 +80,16 @@ impl ApplySet {
         let list =
             |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
         let namespaces = list(NAMESPACES).map(str::to_owned).chain(self.parent.namespace.clone()).collect();
+        let entries = parent["metadata"]["managedFields"].items().iter();
         Record {
             extent: Extent { kinds: list(KINDS).map(GroupKind::parse).collect(), namespaces },
             uid: parent.uid().to_owned(),
             version: parent["metadata"]["resourceVersion"].text().to_owned(),
             holder: parent.annotation(HOLDER).map(str::to_owned),
+            managers: entries
+                .filter_map(|entry| entry["manager"].text().strip_suffix(MANAGER_SUFFIX))
+                .map(str::to_owned)
+                .collect(),
         }
     }
 

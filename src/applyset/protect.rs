@@ -43,6 +43,8 @@ pub(super) struct Needs {
     objects: HashMap<ObjectId, ObjectId>,
     kinds: HashMap<GroupKind, ObjectId>,
     owners: HashMap<String, ObjectId>,
+    /// A StatefulSet's claims, by their name without the ordinal.
+    claim_stems: HashMap<ObjectId, ObjectId>,
     /// Members may exist that could not be listed.
     pub unseen: Option<GroupKind>,
 }
@@ -54,6 +56,10 @@ impl Needs {
         let volume = id.is(CLAIM).then(|| ObjectId::new(VOLUME, None, body["spec"]["volumeName"].text()));
         for needed in claims(&id.kind, body, id.namespace.as_deref()).into_iter().chain(namespace).chain(volume) {
             self.objects.entry(needed).or_insert_with(|| id.clone());
+        }
+        for template in body["spec"]["volumeClaimTemplates"].items() {
+            let stem = format!("{}-{}", template.name(), id.name);
+            self.claim_stems.insert(ObjectId::new(CLAIM, id.namespace.as_deref(), &stem), id.clone());
         }
         self.kinds.entry(id.kind.clone()).or_insert_with(|| id.clone());
         self.owners.extend(
@@ -67,7 +73,19 @@ impl Needs {
     fn of(&self, member: &Member) -> Option<Problem> {
         let spec = &member.live["spec"];
         let defined = member.id.is(CRD).then(|| GroupKind::new(spec["group"].text(), spec["names"]["kind"].text()));
-        let needer = self.objects.get(&member.id).or(self.owners.get(member.live.uid()));
+        let claim = match member.id.kind.pair() {
+            VOLUME => {
+                Some(ObjectId::new(CLAIM, spec["claimRef"]["namespace"].as_str(), spec["claimRef"]["name"].text()))
+            }
+            _ => member.id.is(CLAIM).then(|| member.id.clone()),
+        };
+        let mounts = |claim: ObjectId| {
+            let stem = claim.name.rsplit_once('-').filter(|(_, ordinal)| ordinal.parse::<u32>().is_ok());
+            self.objects
+                .get(&claim)
+                .or_else(|| self.claim_stems.get(&claim.kind.named(claim.namespace.as_deref(), stem?.0)))
+        };
+        let needer = self.objects.get(&member.id).or(self.owners.get(member.live.uid())).or(claim.and_then(mounts));
         if let Some(needer) = needer.or_else(|| self.kinds.get(defined.as_ref()?)) {
             return Some(Problem::new(format!("{needer} stays, and needs it")));
         }
@@ -102,7 +120,10 @@ pub(super) fn sift(
     }
 }
 
-fn own_protection(Member { id, live, .. }: &Member, allowed: Option<&[ProtectedKind]>) -> Option<Problem> {
+fn own_protection(Member { id, live, applied_by, .. }: &Member, allowed: Option<&[ProtectedKind]>) -> Option<Problem> {
+    if let Some(other) = applied_by {
+        return Some(Problem::new(format!("it was applied with --field-manager {other}")));
+    }
     if id.is(NAMESPACE) && SYSTEM_NAMESPACES.contains(&id.name.as_str()) {
         return Some(Problem::new("system namespaces are never deleted"));
     }

@@ -26,8 +26,8 @@ pub(crate) struct Membership<'a> {
     set: &'a ApplySet,
     plan: &'a Plan,
     manager: &'a str,
-    /// Where members of earlier runs may be.
-    before: Extent,
+    /// The parent as earlier runs left it.
+    before: Record,
     /// None in a dry run.
     lease: Option<Lease>,
 }
@@ -48,14 +48,7 @@ impl<'a> Membership<'a> {
         dry_run: bool,
     ) -> Result<Self, Error> {
         if dry_run {
-            return Ok(Self {
-                cluster,
-                set,
-                plan,
-                manager,
-                before: record.map(|record| record.extent).unwrap_or_default(),
-                lease: None,
-            });
+            return Ok(Self { cluster, set, plan, manager, before: record.unwrap_or_default(), lease: None });
         }
         let lease = Lease::acquire(cluster, set, record, &extent_of(plan), manager).await?;
         Ok(Self { cluster, set, plan, manager, before: lease.before.clone(), lease: Some(lease) })
@@ -70,11 +63,10 @@ impl<'a> Membership<'a> {
         with_diffs: bool,
         report: &mut Report,
     ) {
-        let objection = match () {
-            () if input.manifests.is_empty() => Some("the input is empty"),
-            () if input.partial => Some("a path is missing"),
-            () if !report.is_success() => Some("an object failed, was skipped or is not ready"),
-            () => None,
+        let objection = match &input.barren_path {
+            _ if input.manifests.is_empty() => Some("the input is empty".to_owned()),
+            Some(path) => Some(format!("{path} gave no object")),
+            None => (!report.is_success()).then(|| "an object failed, was skipped or is not ready".to_owned()),
         };
         let mut shrunk = None;
         match objection {
@@ -88,12 +80,19 @@ impl<'a> Membership<'a> {
             },
         }
         // A lease that is not released runs out, and a record that is too wide is still true.
-        if let Some(lease) = self.lease
-            && let Err(failure) = lease.release(shrunk.as_ref()).await
-            && !matches!(failure.fault, Fault::Stopped(_))
-        {
-            let problem = Problem::from(failure).about(&self.set.parent);
-            report.problems.push(problem);
+        let Some(lease) = self.lease else { return };
+        match lease.release(shrunk.as_ref()).await {
+            Err(failure) if failure.fault == Fault::Conflict => {
+                report.problems.push(Problem::from(failure).about(&self.set.parent))
+            }
+            Err(failure) if !matches!(failure.fault, Fault::Stopped(_)) => {
+                let problem = Problem::new(format!(
+                    "it cannot be released, so the next run will wait some seconds: {}",
+                    failure.message
+                ));
+                self.cluster.run().warn(problem.about(&self.set.parent));
+            }
+            _ => {}
         }
     }
 
@@ -127,7 +126,7 @@ impl<'a> Membership<'a> {
                 .run()
                 .warn(Problem::new(format!("the server does not serve {kind} now, so none of that kind is pruned")));
             extent.kinds.insert(kind);
-            extent.namespaces.extend(self.before.namespaces.iter().cloned());
+            extent.namespaces.extend(self.before.extent.namespaces.iter().cloned());
         }
         kept.into_iter()
             .for_each(|(member, reason)| publish(self.cluster, report, member.result(Outcome::Kept).because(reason)));

@@ -112,8 +112,7 @@ impl Removal<'_> {
                     }
                     Ok(outcome) => publish(self.cluster, report, member.result(outcome)),
                     Err(failure) => {
-                        report.unauthorized |= failure.fault == Fault::Unauthorized;
-                        publish(self.cluster, report, member.result(Outcome::Failed).because(failure.into()));
+                        publish(self.cluster, report, member.result(Outcome::Failed).because(failure.into()))
                     }
                 }
             }

@@ -15,11 +15,11 @@ pub enum Exit {
 
 impl Exit {
     pub fn of_report(report: &Report) -> Self {
-        match () {
-            () if report.is_success() => Self::Done,
-            () if report.unauthorized => Self::Unreachable,
-            () => Self::NotAsAsked,
-        }
+        if report.is_success() { Self::Done } else { Self::of_shortfall(report) }
+    }
+
+    pub fn of_shortfall(report: &Report) -> Self {
+        if report.unauthorized { Self::Unreachable } else { Self::NotAsAsked }
     }
 
     pub fn of_error(error: &Error) -> Self {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use self::args::Cli;
 use self::exit::Exit;
-use self::output::{Ending, Printer};
+use self::output::{Ending, Printer, Tally};
 use self::session::Session;
 
 /// After a signal: how long the command may take to wind up, and then its output to be read.
@@ -24,16 +24,15 @@ const LAST_WORDS: Duration = Duration::from_millis(400);
 
 pub fn run() -> i32 {
     let cli = Cli::from_environment();
-    let is_logging = output::start_logging(cli.verbose);
     let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-        let exit = runtime.block_on(execute(cli, is_logging));
+        let exit = runtime.block_on(execute(cli));
         runtime.shutdown_background();
         exit
     });
     started.map_or_else(output::cannot_start, |exit| exit as i32)
 }
 
-async fn execute(cli: Cli, is_logging: bool) -> std::io::Result<Exit> {
+async fn execute(cli: Cli) -> std::io::Result<Exit> {
     // As PID 1, a process gets only the signals that it has asked for.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut signalled = async || {
@@ -42,7 +41,8 @@ async fn execute(cli: Cli, is_logging: bool) -> std::io::Result<Exit> {
             _ = terminate.recv() => Exit::Terminated,
         }
     };
-    let printer = Printer::start(cli.command.style(), !is_logging)?;
+    let printer = Printer::start(cli.command.style())?;
+    printer.start_logging(cli.verbose);
     let session = Session::new(&cli, &printer);
     let mut work = std::pin::pin!(cli.command.run(&session));
     let (result, signal) = tokio::select! {
@@ -60,9 +60,12 @@ async fn execute(cli: Cli, is_logging: bool) -> std::io::Result<Exit> {
         let _ = timeout(LAST_WORDS, printer.flush()).await;
         return Ok(ending.exit);
     }
+    // A pager may take its time over a listing, but a script's log must not outlast the deadline.
+    let is_unattended = matches!(cli.command.style().tally, Tally::Applied | Tally::Deleted | Tally::Awaited);
+    let flush = timeout(if is_unattended { session.time_left() + WIND_UP } else { Duration::MAX }, printer.flush());
     Ok(tokio::select! {
         // Whoever asked for the results did not get them.
-        delivered = printer.flush() => if delivered || ending.exit != Exit::Done { ending.exit } else { Exit::NotAsAsked },
+        delivered = flush => if delivered == Ok(true) || ending.exit != Exit::Done { ending.exit } else { Exit::NotAsAsked },
         signal = signalled() => signal,
     })
 }

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin};
 use std::time::Duration;
 
 use bootapply::{Cluster, Deadlines, Error, Input, LoadOptions, Problem, Run};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::args::{Cli, Manifests, usage};
 use super::output::Printer;
@@ -22,6 +22,10 @@ impl<'a> Session<'a> {
         (deadlines.timeout, deadlines.missing_timeout) = (cli.connection.timeout, cli.connection.missing_timeout);
         let listener = printer.clone();
         Self { cli, printer, run: Run::new(deadlines, move |event| listener.event(&event)), started: Instant::now() }
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.cli.connection.timeout.min(Duration::from_secs(1 << 30)).saturating_sub(self.started.elapsed())
     }
 
     pub fn connect(&self) -> Result<Cluster, Error> {
@@ -44,7 +48,7 @@ impl<'a> Session<'a> {
                     "reading the input"
                 });
             }
-            sleep_until(self.started + timeout.min(Duration::from_secs(1 << 30))).await;
+            sleep(self.time_left()).await;
             usage(format!("timed out after {timeout:?} while reading the input"), "check what writes to it")
         };
         let input = tokio::select! {

@@ -108,7 +108,7 @@ impl Cluster {
                 None => problem,
             });
         }
-        result
+        result.map_err(|failure| self.0.ready.interpret(failure))
     }
 
     /// None when the object does not exist.

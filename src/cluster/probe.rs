@@ -14,7 +14,7 @@ use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::connect::{AGENT, bare_host, unverified_tls};
+use super::connect::{AGENT, bare_host, has_address, unverified_tls};
 use super::transport::broken;
 use super::{Failure, Fault, Retry};
 use crate::error::{Error, Problem};
@@ -32,9 +32,7 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Error> {
         let usable = |uri: &Uri| {
             let known = matches!((uri.scheme_str(), uri.port()), (Some("http" | "https"), _) | (Some("tcp"), Some(_)));
-            known
-                && !bare_host(uri).is_empty()
-                && uri.authority().is_some_and(|authority| !authority.as_str().contains('@'))
+            known && has_address(uri) && uri.authority().is_some_and(|authority| !authority.as_str().contains('@'))
         };
         let problem =
             || Problem::new("an endpoint is tcp://HOST:PORT, http://HOST/PATH or https://HOST/PATH, without a user");

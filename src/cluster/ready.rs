@@ -1,15 +1,39 @@
 //! Waits for a server that may still be starting.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::{Cluster, Failure, Fault, Request, Retry};
 use crate::error::{Error, Problem};
-use crate::run::Stop;
+use crate::run::{Stop, lock};
 
-/// The wait is made once, however many callers ask.
-pub(super) type Gate = OnceCell<Result<(), Error>>;
+/// For this long after it was unreachable, a server may not have loaded its accounts and roles.
+const RESTARTING: Duration = Duration::from_secs(12);
+
+#[derive(Default)]
+pub(super) struct Gate {
+    /// The wait is made once, however many callers ask.
+    verdict: OnceCell<Result<(), Error>>,
+    /// When the server was last unreachable after that.
+    lost: Mutex<Option<Instant>>,
+}
+
+impl Gate {
+    pub(super) fn interpret(&self, failure: Failure) -> Failure {
+        let mut lost = lock(&self.lost);
+        match failure.fault {
+            Fault::Unreachable if self.verdict.initialized() => *lost = Some(Instant::now()),
+            Fault::Denied | Fault::Unauthorized if lost.is_some_and(|at| at.elapsed() < RESTARTING) => {
+                return failure.reclassified(Fault::Passing);
+            }
+            _ => {}
+        }
+        failure
+    }
+}
 
 impl Cluster {
     /// Waits until the server is ready and has its `kube-system` namespace. Every command does this
@@ -18,7 +42,7 @@ impl Cluster {
     /// # Errors
     /// [`Error::Unreachable`] at the deadline, or sooner for refused credentials or an untrusted certificate.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.0.ready.get_or_init(|| self.wait_for_server()).await.clone()
+        self.0.ready.verdict.get_or_init(|| self.wait_for_server()).await.clone()
     }
 
     async fn wait_for_server(&self) -> Result<(), Error> {
@@ -28,8 +52,6 @@ impl Cluster {
             let Err(failure) = self.probe_server().await else { return Ok(()) };
             let Err(failure) = retry.pause(failure).await else { continue };
             return match failure.fault {
-                // Past start-up and still denied: this cluster hides /readyz from this user.
-                Fault::Denied => Ok(()),
                 Fault::Stopped(Stop::Cancelled) => Err(Error::Interrupted),
                 _ => {
                     let problem = Problem::from(failure);
@@ -51,6 +73,18 @@ impl Cluster {
                 // A starting server cannot check service account or bootstrap tokens yet.
                 let anonymous = self.send(Request { anonymous: true, ..readyz() }).await;
                 return Err(anonymous.err().filter(|starting| starting.fault == Fault::Passing).unwrap_or(failure));
+            }
+            // Every user may read discovery, once the server has loaded its roles.
+            Err(failure) if failure.fault == Fault::Denied && !failure.message.contains("cannot impersonate") => {
+                self.send(Request::get("/api")).await.map_err(|failure| match failure.fault {
+                    Fault::Denied => failure.reclassified(Fault::Missing),
+                    _ => failure,
+                })?;
+                // Those roles may have come between the two requests, with the server still not ready.
+                if let Some(failure) = self.send(readyz()).await.err().filter(|failure| failure.fault != Fault::Denied)
+                {
+                    return Err(failure);
+                }
             }
             // Some gateways do not pass /readyz on; the namespace must then do.
             Err(failure) if failure.fault != Fault::NotServed => return Err(failure),

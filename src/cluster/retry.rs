@@ -28,6 +28,7 @@ impl Fault {
         match self {
             Self::Unreachable
             | Self::Passing
+            | Self::Silent
             | Self::Throttled(_)
             | Self::Backend(_)
             | Self::Outdated
@@ -100,6 +101,9 @@ impl<'a> Retry<'a> {
             Patience::UntilDeadline => Duration::MAX,
         };
         if left.is_zero() {
+            if failure.fault == Fault::Unauthorized {
+                self.run.note_unauthorized();
+            }
             let waited = if patience == Patience::Missing {
                 format!(" (waited {missing_timeout:?}: --missing-timeout)")
             } else {

@@ -117,7 +117,7 @@ impl Transport {
         let limit = (SILENCE * 2u32.pow(earlier.min(4))).min(Duration::from_secs(120));
         timeout(limit, step).await.map_err(|_| {
             lock(&self.timeouts).insert(request.path.clone(), earlier + 1);
-            Failure::new(Fault::Passing, format!("the server was silent for {limit:?}"))
+            Failure::new(Fault::Silent, format!("the server was silent for {limit:?}"))
                 .remedy("check the health of the API server and etcd")
         })
     }

@@ -49,7 +49,7 @@ impl Cluster {
         }
         let mut line = Vec::new();
         loop {
-            let silent = |_| Failure::new(Fault::Passing, "a watch went silent");
+            let silent = |_| Failure::new(Fault::Silent, "a watch went silent");
             let frame =
                 timeout(LIFETIME + Duration::from_secs(5), opened.response.body_mut().frame()).await.map_err(silent)?;
             let Some(frame) = frame.transpose().map_err(|error| broken(&error, false))? else { return Ok(()) };

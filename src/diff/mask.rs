@@ -18,7 +18,14 @@ pub(super) fn mask(id: &ObjectId, before: Option<&mut Value>, after: Option<&mut
             || is_secret && (value.text().starts_with('{') || secrets.redact(value.text(), None) != value.text())
     };
     mask_map(before, after, "/metadata/annotations", is_copy);
-    mask_map(before, after, "/data", |_, _| is_secret);
+    if is_secret {
+        mask_map(before, after, "/data", |_, _| true);
+        // Values under a misspelt or misplaced key get here when the server cannot be asked.
+        let is_stray = |known: &str, key: &str| !known.split(' ').any(|name| name == key);
+        mask_map(before, after, "", |key, _| is_stray("apiVersion data immutable kind metadata type", key));
+        let known = "annotations deletionTimestamp finalizers generateName labels name namespace ownerReferences";
+        mask_map(before, after, "/metadata", |key, _| is_stray(known, key));
+    }
 }
 
 fn mask_map(before: &mut Value, after: &mut Value, pointer: &str, is_secret: impl Fn(&str, &Value) -> bool) {

@@ -62,8 +62,21 @@ pub(super) fn env_values(spec: &Value) -> Vec<String> {
 pub(super) fn quote(text: &str, object: &Value) -> String {
     let values =
         object["metadata"]["env"].items().iter().map(Json::text).filter(|&value| Some(value) != object.namespace());
-    let masked = values.fold(text.to_owned(), |text, value| text.replace(value, "***"));
+    // One value may be part of another.
+    let mut values: Vec<_> = values.collect();
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    let masked = values.into_iter().fold(text.to_owned(), |text, value| text.replace(value, "***"));
     masked.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONGEST_CAUSE).collect()
+}
+
+fn is_about_missing(message: &str) -> bool {
+    ["configmap \"", "secret \""].iter().any(|kind| message.contains(kind)) && message.ends_with("\" not found")
+        || message.contains("couldn't find key")
+}
+
+/// The name of a missing ConfigMap or Secret is what the reader needs, even if a variable holds it too.
+fn quote_unless_missing(message: &str, object: &Value) -> String {
+    quote(message, if is_about_missing(message) { &Value::Null } else { object })
 }
 
 /// `warnings` gives the Warning events of the object or of one of the pods.
@@ -109,7 +122,10 @@ fn is_unready(pod: &Value) -> bool {
 fn of_pod(pod: &Value) -> Vec<(Severity, String)> {
     let status = &pod["status"];
     let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
-    let mut causes: Vec<_> = containers.filter_map(of_container).map(|cause| (Severity::Broken, cause)).collect();
+    let mut causes: Vec<_> = containers
+        .filter_map(|container| of_container(container, pod))
+        .map(|cause| (Severity::Broken, cause))
+        .collect();
     let scheduled = pod.condition("PodScheduled");
     if scheduled["status"] == "False" {
         // What follows is the same again, for preemption.
@@ -126,7 +142,7 @@ fn of_pod(pod: &Value) -> Vec<(Severity, String)> {
 }
 
 /// A container's own last words are never quoted: they may hold anything that it knew.
-fn of_container(container: &Value) -> Option<String> {
+fn of_container(container: &Value, pod: &Value) -> Option<String> {
     let (name, waiting) = (container["name"].text(), &container["state"]["waiting"]);
     let exit = |state: &str| {
         let ended = &container[state]["terminated"];
@@ -140,7 +156,9 @@ fn of_container(container: &Value) -> Option<String> {
         "CrashLoopBackOff" => {
             format!("is in a crash loop, {}", exit("lastState").unwrap_or("exit code unknown".into()))
         }
-        "CreateContainerConfigError" => format!("cannot start: {}", waiting["message"].text()),
+        "CreateContainerConfigError" => {
+            format!("cannot start: {}", quote_unless_missing(waiting["message"].text(), pod))
+        }
         "" if container["state"]["terminated"]["exitCode"].count() != 0 => format!("ended with {}", exit("state")?),
         "" | "ContainerCreating" | "PodInitializing" => return None,
         reason => format!("cannot start: {reason}"),
@@ -162,9 +180,12 @@ fn of_events<'a>(object: &'a Value, events: &'a [Arc<Value>]) -> impl Iterator<I
             // What follows is a probe's or a hook's own output.
             "Unhealthy" | "ProbeWarning" => message.split(':').next().unwrap_or_default().to_owned(),
             "FailedPostStartHook" | "FailedPreStopHook" => "a lifecycle hook failed".to_owned(),
-            "FailedMount" => quote(message, &Value::Null),
+            // A runtime quotes the command as expanded, with values from Secrets that we never see.
+            "Failed" if message.starts_with("Error: ") && !is_about_missing(message) => {
+                "a container could not be created or started".to_owned()
+            }
             "FailedCreate" => quote(&without_pod_name(message), object),
-            _ => quote(message, object),
+            _ => quote_unless_missing(message, object),
         };
         let is_particular = |word: &str| {
             let names_pod = object["kind"] == "Pod" && word.contains(&format!("{}_", object.name()));
@@ -197,7 +218,7 @@ mod tests {
     fn pod(index: usize) -> Arc<Value> {
         let crash = json!({ "name": "app", "state": { "waiting": { "reason": "CrashLoopBackOff" } }, "lastState": { "terminated": { "exitCode": 137, "reason": "OOMKilled", "message": "hunter2" } } });
         Arc::new(
-            json!({ "kind": "Pod", "metadata": { "name": format!("web-{index:03}"), "env": ["hunter2"] }, "status": { "containerStatuses": [crash] } }),
+            json!({ "kind": "Pod", "metadata": { "name": format!("web-{index:03}"), "env": ["hunte", "hunter2"] }, "status": { "containerStatuses": [crash] } }),
         )
     }
 
@@ -217,6 +238,10 @@ mod tests {
         let last = |reason: &str, message: &str| {
             causes(&[pod(0)], |_| json!({ "reason": reason, "message": message })).pop().unwrap()
         };
+        assert_eq!(
+            last("Failed", "Error: exec: \"from a Secret\": not found"),
+            "pod/web-000: Failed: a container could not be created or started"
+        );
         assert_eq!(last("Failed", "bad variable A=hunter2"), "pod/web-000: Failed: bad variable A=***");
         assert_eq!(
             last("Unhealthy", "Readiness probe failed: from a Secret"),

@@ -152,27 +152,26 @@ impl Feed {
     /// Follows changes until a new read is needed. Returns whether watching is worth trying again.
     async fn watch(&self, cluster: &Cluster, mut version: String, changed: &watch::Sender<()>) -> bool {
         let (Source::List(selection), Some(_permit)) = (&self.source, cluster.watch_permit()) else { return true };
-        let mut retry = Retry::new(cluster.run(), format!("a watch of {}", self.resource.plural));
+        let mut may_resume = true;
         loop {
-            let started = Instant::now();
+            let (started, from) = (Instant::now(), version.clone());
             let watch = cluster.watch(&self.resource, selection, &mut version, |change| {
                 self.apply(change);
                 changed.send_replace(());
             });
-            let failure = match cluster.run().until_stopped(watch).await {
-                Ok(Ok(())) if started.elapsed() >= POLL => continue,
-                Ok(Ok(())) => Failure::new(Fault::Passing, "a watch ended at once"),
-                Ok(Err(failure)) => failure,
-                Err(_) => return false,
-            };
-            if started.elapsed() >= POLL {
-                retry = Retry::new(cluster.run(), format!("a watch of {}", self.resource.plural));
-            }
-            match failure.fault {
+            match cluster
+                .run()
+                .until_stopped(watch)
+                .await
+                .unwrap_or_else(|stop| Err(stop.into()))
+                .map_err(|failure| failure.fault)
+            {
+                Ok(()) if started.elapsed() >= POLL => may_resume = true,
                 // Going on from the same version shows what came and went meanwhile, which a new list cannot.
-                Fault::Passing | Fault::Unreachable
-                    if retry.elapsed() < POLL && retry.pause(failure.clone()).await.is_ok() => {}
-                _ => return failure.fault != Fault::Denied,
+                Ok(()) | Err(Fault::Passing) if may_resume || version != from => may_resume = false,
+                // Some proxies hold a stream back for ever.
+                Err(Fault::Denied | Fault::Silent) => return false,
+                _ => return true,
             }
         }
     }
@@ -194,7 +193,8 @@ impl Feed {
     }
 
     fn depart(&self, state: &mut State, uid: &str) {
-        let last = state.remove(uid).filter(|_| self.filing == Filing::Itself && self.names.is_some());
+        let is_worth_keeping = self.names.is_some() || self.resource.kind.pair() == kinds::JOB;
+        let last = state.remove(uid).filter(|_| self.filing == Filing::Itself && is_worth_keeping);
         state.departed.extend(last);
     }
 

@@ -48,7 +48,7 @@ pub(crate) async fn await_dependencies(
 ) -> Result<(), Problem> {
     let cluster = &observer.cluster;
     let find = async |id: &ObjectId| {
-        let fault = if is_built_in(&id.kind.group) { Fault::Rejected } else { Fault::Passing };
+        let fault = if is_built_in(&id.kind.group) { Fault::Rejected } else { Fault::Missing };
         let unknown = || {
             Failure::new(fault.clone(), format!("the server has no kind {}", id.kind))
                 .remedy("check config.kubernetes.io/depends-on")

@@ -138,7 +138,7 @@ impl Observer {
 /// What a feed knows just now.
 pub(super) struct Sight {
     pub items: Vec<Arc<Value>>,
-    pub departed: Option<Arc<Value>>,
+    pub departed: Vec<Arc<Value>>,
     pub read_at: Option<Instant>,
     pub failure: Option<Failure>,
     pub given_up: bool,
@@ -257,7 +257,10 @@ impl<'a> View<'a> {
         }
         Sight {
             items: id.map_or_else(|| state.all(), |id| state.under(id)),
-            departed: id.and_then(|id| state.departed.get(id)).cloned(),
+            departed: match id {
+                Some(id) => state.departed.get(id).into_iter().cloned().collect(),
+                None => state.departed.values().cloned().collect(),
+            },
             read_at: state.read_at,
             failure: state.failure.clone(),
             given_up: state.given_up,

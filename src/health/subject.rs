@@ -1,6 +1,6 @@
 //! Judges one object by what the observer sees of it and around it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -16,9 +16,12 @@ use crate::json::Json;
 use crate::kinds::{self, CRD, JOB, NAMESPACE, NODE, POD, SERVICE, STORAGE_CLASS};
 use crate::manifest::{Condition, Manifest};
 use crate::report::{Health, ObjectHealth};
+use crate::run::lock;
 
 /// How long a controller has to write a first status, where its CRD does not promise one.
 const FIRST_STATUS: Duration = Duration::from_secs(10);
+/// How long the DaemonSet controller has to notice the first node.
+const FIRST_NODE: Duration = Duration::from_secs(3);
 /// A Job's last event may be recorded a little after the Job has gone.
 const LAST_EVENT: Duration = Duration::from_secs(2);
 
@@ -43,6 +46,8 @@ pub(crate) struct Subject {
     written: Option<Written>,
     until: Until,
     since: Instant,
+    /// When the cluster was last seen without a ready node.
+    lacked_node: Mutex<Option<Instant>>,
 }
 
 pub(super) struct Judgement {
@@ -72,7 +77,15 @@ impl Subject {
                 directives.and_then(|directives| directives.ready_when.clone()).map_or(Until::Ready, Until::from)
             }
         };
-        Self { id, resource, manifest: manifest.cloned(), written: None, until, since: Instant::now() }
+        Self {
+            id,
+            resource,
+            manifest: manifest.cloned(),
+            written: None,
+            until,
+            since: Instant::now(),
+            lacked_node: Mutex::default(),
+        }
     }
 
     pub(crate) fn written_as(self, written: Written) -> Self {
@@ -107,6 +120,10 @@ impl Subject {
             (Some(assessment), _) => Judgement::new(self.id.clone(), assessment),
             _ if self.is_behind(&sight) => {
                 Judgement::new(self.id.clone(), Health::Progressing.because("the write is not seen yet"))
+            }
+            // Another has taken its name since.
+            _ if self.until == Until::Deleted && !sight.departed.is_empty() => {
+                Judgement::new(self.id.clone(), Health::Ready.because("deleted"))
             }
             (_, Some(live)) => self.judge_present(view, live),
             (_, None) => {
@@ -159,6 +176,7 @@ impl Subject {
         let by_rule = || rules::assess(&self.id.kind, live, &Around { view, subject: self });
         let asked = match &self.until {
             Until::Ready => return by_rule(),
+            Until::Exists if self.manifest.is_some() => return Health::Ready.because("exempt by bootapply/wait"),
             Until::Exists => return Health::Ready.because("exists"),
             Until::Deleted if self.written.as_ref().is_some_and(|written| written.uid != live.uid()) => {
                 return Health::Ready.because("deleted");
@@ -184,8 +202,7 @@ impl Subject {
             return Health::Ready.because("deleted");
         }
         let is_ours = |object: &&Arc<Value>| self.written.as_ref().is_none_or(|written| written.uid == object.uid());
-        let last =
-            sight.departed.as_ref().filter(is_ours).filter(|_| self.id.is(JOB)).map(|job| self.assess(view, job));
+        let last = sight.departed.iter().find(is_ours).filter(|_| self.id.is(JOB)).map(|job| self.assess(view, job));
         let has_ttl =
             |manifest: &Arc<Manifest>| self.id.is(JOB) && manifest.json().contains("\"ttlSecondsAfterFinished\"");
         match last.filter(|last| last.health != Health::Progressing) {
@@ -249,7 +266,22 @@ struct Around<'a> {
 impl Surroundings for Around<'_> {
     fn has_ready_node(&self) -> Option<bool> {
         let nodes = self.view.selection(&Arc::new(Resource::stable(NODE, "nodes")), Selection::default());
-        (!nodes.given_up).then(|| nodes.items.iter().any(|node| node.condition("Ready")["status"] == "True"))
+        let is_starting = |taint: &Value| {
+            matches!(
+                taint["key"].text(),
+                "node.kubernetes.io/not-ready"
+                    | "node.kubernetes.io/network-unavailable"
+                    | "node.cloudprovider.kubernetes.io/uninitialized"
+            )
+        };
+        let is_ready = |node: &Arc<Value>| {
+            node.condition("Ready")["status"] == "True" && !node["spec"]["taints"].items().iter().any(is_starting)
+        };
+        let mut lacked = lock(&self.subject.lacked_node);
+        if nodes.read_at.is_some() && !nodes.items.iter().any(is_ready) {
+            *lacked = Some(Instant::now());
+        }
+        (!nodes.given_up).then(|| nodes.read_at.is_some() && lacked.is_none_or(|at| at.elapsed() >= FIRST_NODE))
     }
 
     fn binds_on_first_use(&self, class: &str) -> bool {
@@ -263,11 +295,10 @@ impl Surroundings for Around<'_> {
     }
 
     fn reporting(&self) -> Reporting {
-        match self.view.reporting(&self.subject.resource) {
-            Some(Reporting::Perhaps) if !self.view.observer.follows || self.subject.since.elapsed() >= FIRST_STATUS => {
-                Reporting::Unspecified
-            }
-            reporting => reporting.unwrap_or(Reporting::Conditions),
-        }
+        self.view.reporting(&self.subject.resource).unwrap_or(Reporting::Conditions)
+    }
+
+    fn is_young(&self) -> bool {
+        self.view.observer.follows && self.subject.since.elapsed() < FIRST_STATUS
     }
 }

@@ -4,14 +4,18 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use serde_json::Value;
 
+use super::diagnose::workload_of;
 use super::observer::{Observer, View};
+use super::rules::has_ended;
 use super::settle::{Purpose, settle};
 use super::subject::{Judgement, Subject, unread};
 use crate::cluster::{Cluster, Failure, Fault, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
+use crate::kinds::POD;
 use crate::manifest::Condition;
 use crate::report::{Health, Report};
 use crate::survey::split_reference;
@@ -134,9 +138,21 @@ async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resour
 fn judge_selected(view: &View<'_>, group: &Subject, labels: &str, until: &Until) -> Vec<Judgement> {
     let selection = Selection { labels: labels.to_owned(), ..Selection::of(group.id.namespace.as_deref()) };
     let sight = view.selection(&group.resource, selection);
-    // Pods of an old revision linger, and will never be ready again.
-    let members: Vec<_> =
-        sight.items.iter().filter(|item| *until == Until::Deleted || !item.is_terminating()).collect();
+    // Pods that their workload has replaced linger, and will never be ready again. A Job counts by its end.
+    let awaits_failure = matches!(until, Until::Phase(phase) if phase.eq_ignore_ascii_case("Failed"));
+    let is_replaced = |item: &Value| {
+        let is_dead = item["status"]["phase"] == "Failed" && workload_of(item).is_some() && !awaits_failure;
+        group.id.is(POD) && is_dead || item.is_terminating() && !has_ended(item)
+    };
+    let has_no_successor =
+        |job: &&Arc<Value>| sight.items.iter().all(|item| group.resource.id_of(item) != group.resource.id_of(job));
+    let members: Vec<_> = match until {
+        Until::Deleted => sight.items.iter().collect(),
+        _ => {
+            let ended = sight.departed.iter().filter(|job| has_ended(job)).filter(has_no_successor);
+            sight.items.iter().filter(|item| !is_replaced(item)).chain(ended).collect()
+        }
+    };
     let as_whole = match unread(view, &sight) {
         Some(assessment) => assessment,
         None if !members.is_empty() => {

@@ -1,7 +1,7 @@
 //! The loader's steps in order: walk, read, split, parse, merge duplicates.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -54,10 +54,15 @@ pub fn load(paths: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Input, 
     let variables = Variables::new(&options.variable_files, &options.variables).map_err(Error::input)?;
     let overrides = Overrides::new(options).map_err(Error::input)?;
     let mut found = walk::Found::default();
-    paths.iter().for_each(|path| found.add(path.as_ref()));
+    let add = |path: &Path| {
+        let first = found.files.len();
+        found.add(path);
+        found.files[first..].iter().map(|file| walk::source_of(file).file).collect::<Vec<_>>()
+    };
+    let files_by_path: Vec<_> = paths.iter().map(AsRef::as_ref).map(add).collect();
     let walk::Found { files, skipped, missing, mut problems, mut warnings } = found;
-    let partial = options.allow_missing && !missing.is_empty();
-    (if partial { &mut warnings } else { &mut problems }).extend(missing);
+    let is_excused = options.allow_missing && !missing.is_empty();
+    (if is_excused { &mut warnings } else { &mut problems }).extend(missing);
 
     let texts = read_all(&files, &mut problems);
     let mut manifests = Vec::new();
@@ -67,13 +72,16 @@ pub fn load(paths: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Input, 
         warnings.extend(objects.warnings);
     }
     drop(texts);
+    let fruitful: HashSet<_> = manifests.iter().map(|manifest| &manifest.source.file).collect();
+    let barren = paths.iter().zip(&files_by_path).find(|(_, files)| !files.iter().any(|file| fruitful.contains(file)));
+    let barren_path = barren.map(|(path, _)| walk::source_of(path.as_ref()));
     let manifests = merge_duplicates(manifests, |manifest| (&manifest.id, manifest), &mut problems);
-    if manifests.is_empty() && problems.is_empty() && !options.allow_empty && !partial {
+    if manifests.is_empty() && problems.is_empty() && !options.allow_empty && !is_excused {
         problems.push(nothing_found(paths, skipped.len()));
     }
     Error::unless_empty(problems)?;
     warnings.extend(variables.unused().chain(overrides.unused()));
-    Ok(Input { manifests, warnings, skipped_files: skipped, partial })
+    Ok(Input { manifests, warnings, skipped_files: skipped, barren_path })
 }
 
 fn read_all(files: &[PathBuf], problems: &mut Vec<Problem>) -> Vec<(Source, String)> {

@@ -93,8 +93,8 @@ pub struct Input {
     pub(crate) manifests: Vec<Arc<Manifest>>,
     warnings: Vec<Problem>,
     skipped_files: Vec<PathBuf>,
-    /// A path was missing and that was tolerated, so absence from the input proves nothing.
-    pub(crate) partial: bool,
+    /// A path that gave no object, as when a mount or a pipe's writer fails. Absence from the input then proves nothing.
+    pub(crate) barren_path: Option<Source>,
 }
 
 impl Input {

@@ -15,6 +15,7 @@ use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::kinds::{NAMESPACE, RBAC, SERVICE_ACCOUNT, SYSTEM_NAMESPACES};
 use crate::manifest::{Input, Manifest};
+use crate::plan::Step;
 use crate::survey;
 
 /// The account (`NAMESPACE/NAME`), roles and bindings, and the namespaces that these are in, with which
@@ -36,6 +37,15 @@ pub async fn rbac(
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
     let plan = survey::plan(cluster, input, &options.plan).await?;
+
+    let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
+    if let Some(step) = plan.steps.iter().find(is_defaulted).filter(|_| cluster.namespace() != namespace) {
+        let problem = Problem::new(format!(
+            "it names no namespace, so it is allowed in {:?}; a pod of the account would put it in {namespace:?}",
+            cluster.namespace()
+        ));
+        cluster.run().warn(step.locate(problem.remedy("give rbac and apply the same -n")));
+    }
 
     let mut needs = Needs { cluster, plan: &plan, options, grants: Grants::default() };
     for step in &plan.steps {

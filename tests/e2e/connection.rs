@@ -144,6 +144,9 @@ fn addresses_may_be_ipv6_or_lack_a_scheme() {
 fn impersonation_reaches_the_server() {
     let case = Case::shared();
     apply(&case, "--as $NS").fails_at_once().says(&case.expand("User \"$NS\" cannot"));
+    case.run(&format!("wait --as admin --token {}", case.plane().token(User::Tenant)))
+        .exits(3)
+        .says("cannot impersonate");
     apply(&case, "--as $NS --as-group system:masters").exits(0);
 }
 

@@ -111,3 +111,12 @@ fn a_set_that_holds_its_parents_namespace_goes_whole() {
     case.run("delete --applyset set --yes --wait").exits(0);
     assert_eq!(case.find("namespaces/$NS"), None);
 }
+
+#[test]
+fn a_misspelt_kind_is_not_taken_for_an_absent_object() {
+    let case = Case::shared();
+    case.apply(&[deployment("web", ""), config_map("c", "")], "").exits(0);
+    case.input(&[deployment("web", "").replace("Deployment", "Deploymnet"), config_map("c", "")]);
+    case.run("delete in.yaml --yes").fails_at_once().says("did you mean Deployment");
+    assert!(case.has("configmaps/c"));
+}

@@ -82,3 +82,21 @@ fn an_object_that_cannot_be_compared_is_not_a_difference() {
     case.run("apply in.yaml --dry-run").fails_at_once();
     case.input(&[widget("w", "")]).run("diff in.yaml").exits(4).never_says("(waited");
 }
+
+#[test]
+fn a_secrets_misplaced_values_are_masked_where_the_server_cannot_refuse_them() {
+    let case = Case::on(Case::shared().plane());
+    let typo = object("v1", "Secret", "s", "stringdata: {a: value-one}").with("stringData: {b: value-two}");
+    case.input(&[namespace("$NS"), typo]).run("diff in.yaml").exits(1).says("+stringdata: '***'").never_says("value-");
+}
+
+#[test]
+fn a_dry_run_excuses_only_what_the_input_would_provide() {
+    let case = Case::shared();
+    let class = object("scheduling.k8s.io/v1", "PriorityClass", "$NS", "value: 1");
+    let account = object("v1", "ServiceAccount", "web", "");
+    case.apply(&[class.clone(), account, pod("p", "serviceAccountName: web, priorityClassName: $NS")], "--dry-run")
+        .exits(0);
+    let astray = workload("Deployment", "web", "", "priorityClassName: $NS", "").with("namespace: absent");
+    case.apply(&[class, astray], "--dry-run").fails_at_once().says("does not exist");
+}

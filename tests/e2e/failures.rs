@@ -145,3 +145,24 @@ fn nothing_is_written_when_any_input_is_wrong() {
     assert!(!case.has("configmaps/good"));
     assert_eq!(case.run("apply d -o json").exits(2).events().last().unwrap()["errors"], 2);
 }
+
+#[test]
+fn a_version_that_a_create_only_definition_lacks_is_not_awaited_to_the_deadline() {
+    let case = Case::shared();
+    case.apply(&[crd(FREE_FORM).replace("name: v1,", "name: v1alpha1,")], "").exits(0);
+    let if_absent = crd(FREE_FORM).annotated("addonmanager.kubernetes.io/mode", "EnsureExists");
+    case.apply(&[if_absent, widget("w", "")], "--missing-timeout 0")
+        .exits(1)
+        .says("does not serve")
+        .never_says("timed out");
+}
+
+#[test]
+fn credentials_that_are_refused_during_a_wait_exit_three() {
+    let case = Case::shared();
+    let _relay =
+        case.relay(
+            |seen| if seen.path.contains("deployments?") { Action::Answer(401, String::new()) } else { Action::Pass },
+        );
+    case.apply(&[deployment("web", "")], "--wait").exits(3).says("refused the credentials");
+}

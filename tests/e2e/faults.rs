@@ -310,3 +310,13 @@ fn three_runs_of_one_input_at_once_all_succeed() {
         }
     }
 }
+
+#[test]
+fn a_reader_that_stalls_does_not_outlast_the_deadline() {
+    let case = Case::shared();
+    case.input(&config_maps(600));
+    let (_never_read, full) = std::io::pipe().unwrap();
+    let mut command = case.command("apply in.yaml -v -o json --timeout 20s");
+    assert_eq!(command.stdout(full.try_clone().unwrap()).stderr(full).status().unwrap().code(), Some(1));
+    assert_equal_to_input(&case, "in.yaml");
+}

@@ -80,7 +80,10 @@ fn objects_go_when_their_owner_does_and_forbidden_owners_are_refused() {
         .says("cannot own it");
     case.apply(&foreign[..1], "--owner configmap/absent --missing-timeout 0").exits(1).says("does not exist");
     assert!(!case.has("secrets/s"));
-    case.run("apply in.yaml --owner cm/owner").exits(0);
+    case.apply(&[config_map("owner", "").annotated("bootapply/recreate", "true")], "--owner cm/owner").exits(2);
+    case.apply(&[secret("s", ""), secret("kept", "").annotated("helm.sh/resource-policy", "keep")], "--owner cm/owner")
+        .exits(0);
+    assert_eq!(case.get("secrets/kept")["metadata"]["ownerReferences"], Value::Null);
     case.run("diff in.yaml --owner cm/owner").exits(0);
     case.delete("configmaps/owner");
     eventually("garbage collection", || case.find("secrets/s").is_none().then_some(()));

@@ -98,7 +98,8 @@ fn nothing_is_pruned_after_a_failure_or_from_empty_or_partial_input() {
     let case = Case::shared();
     case.apply(&[stay(), secret("s", "")], PRUNE).exits(0);
     let broken = [stay(), deployment("web", "replica: 1")];
-    let runs: [(&[String], _, _); 6] = [
+    let runs: [(&[String], _, _); 7] = [
+        (&[stay()], "-", 0),
         (&broken, "", 1),
         (&broken, "--best-effort", 0),
         (&[], "--allow-empty", 0),
@@ -305,4 +306,47 @@ fn random_edits_and_kills_end_equal_to_the_input_and_spare_bystanders() {
         }
         assert_eq!(bystanders(), before);
     }
+}
+
+#[test]
+fn a_stateful_sets_claims_and_volumes_are_needed_by_it() {
+    let case = Case::shared();
+    let template =
+        "{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let db = workload("StatefulSet", "db", &format!("serviceName: db, volumeClaimTemplates: [{template}]"), "", "");
+    let spec = "capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /unused}, claimRef: {namespace: $NS, name: data-db-1}";
+    let volume = object("v1", "PersistentVolume", "$NS", &format!("spec: {{{spec}}}"));
+    case.apply(&[db.clone(), claim("data-db-0", ""), claim("data-db-old", ""), volume], PRUNE).exits(0);
+    case.apply(&[db], &format!("{PRUNE} --prune-kinds pvc,pv"))
+        .exits(0)
+        .says("data-db-old pruned")
+        .says("1 pruned, 2 kept");
+}
+
+#[test]
+fn members_of_another_field_manager_stay_in_the_set() {
+    let case = Case::shared();
+    case.apply(&[secret("s", "")], "--applyset set --field-manager ci").exits(0);
+    case.apply(&[stay()], PRUNE).exits(0).says("it was applied with --field-manager ci");
+    case.run("delete --applyset set --yes").exits(0).says("1 deleted, 2 kept");
+    case.run("delete --applyset set --yes --field-manager ci").exits(0).says("secret/s deleted");
+}
+
+#[test]
+fn an_apply_without_the_set_takes_a_member_out_and_says_so() {
+    let case = Case::shared();
+    case.apply(&[stay(), secret("moved", "")], PRUNE).exits(0);
+    case.apply(&[secret("moved", "")], "").exits(0).says("takes it out of that");
+    case.apply(&[stay()], PRUNE).exits(0);
+    assert!(case.has("secrets/moved"));
+}
+
+#[test]
+fn a_dead_webhook_on_the_parent_neither_hangs_a_run_nor_lets_it_prune() {
+    let case = Case::shared();
+    case.apply(&[stay(), secret("s", "")], PRUNE).exits(0);
+    Webhook::installed(&case, "configmaps");
+    case.apply(&[stay(), secret("s", "a: b")], PRUNE).exits(0).says("1 configured");
+    case.apply(&[stay()], PRUNE).fails_at_once().says("failed calling webhook");
+    assert!(case.has("secrets/s"));
 }

@@ -41,11 +41,13 @@ fn an_update_is_not_ready_on_the_strength_of_the_old_pods() {
 #[test]
 fn a_daemon_set_waits_for_the_first_node_and_then_for_its_pods() {
     let case = Case::controlled();
-    let mut running = wait_for(&case, &[workload("DaemonSet", "agent", "", "tolerations: [{operator: Exists}]", "")]);
+    let mut running = wait_for(&case, &[workload("DaemonSet", "agent", "", "", "")]);
     running.awaits("no node is ready yet");
     case.create("nodes", json!({ "metadata": { "name": case.ns } }));
-    running.awaits("1 desired");
     case.set_condition("nodes/$NS", "Ready", "True");
+    case.run("status in.yaml").exits(1).says("no node is ready yet");
+    case.merge("nodes/$NS", json!({ "spec": { "taints": null } }));
+    running.awaits("1 desired");
     // The controller counts a pod by the node in its affinity, so it need not be bound.
     case.start_pods("agent", 1);
     running.finish().exits(0).says("1 of 1 ready");
@@ -160,6 +162,8 @@ fn a_custom_resource_is_judged_by_its_current_conditions() {
     let case = Case::shared();
     let mut running = wait_for(&case, &[crd(WITH_CONDITIONS), widget("w", "size: 1")]);
     running.awaits("it has no conditions yet");
+    case.set_condition("widgets/w", "Synced", "False");
+    running.awaits("it has no Ready condition yet");
     case.set_status(
         "widgets/w",
         json!({ "observedGeneration": 1, "conditions": [{ "type": "Ready", "status": "True" }] }),
@@ -288,4 +292,14 @@ fn waiting_on_a_thousand_deployments_takes_as_many_requests_as_on_ten() {
         reads.len()
     };
     assert_eq!([requests(10), requests(1000)], [3, 3]);
+}
+
+#[test]
+fn a_wait_polls_where_watches_are_held_back() {
+    let case = Case::shared();
+    let _relay = case.relay(|seen| if seen.is_watch() { Action::Stall } else { Action::Pass });
+    let mut running = wait_for(&case, &[deployment("web", "")]);
+    running.awaits("has not seen this version");
+    case.set_status("deployments/web", all_ready(1));
+    running.finish().exits(0);
 }

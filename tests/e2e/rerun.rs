@@ -195,3 +195,11 @@ fn whenever_a_write_is_skipped_an_apply_would_have_changed_nothing() {
         assert!(skipped > 100 && written > 100, "{skipped} skipped and {written} written prove little");
     }
 }
+
+#[test]
+fn an_empty_list_as_a_schemas_default_is_a_change() {
+    let case = Case::shared();
+    let with = |more| crd(&format!("properties: {{list: {{type: array, items: {{type: string}}, {more}}}}}"));
+    case.apply(&[with("")], "").exits(0);
+    case.apply(&[with("default: []")], "").exits(0).says("1 configured");
+}

@@ -110,3 +110,12 @@ fn what_holds_data_is_never_recreated() {
         .says("2 failed");
     assert!(case.has("persistentvolumeclaims/data") && case.has("customresourcedefinitions/widgets.$NS.example.com"));
 }
+
+#[test]
+fn a_key_that_kubectl_applied_as_string_data_can_be_dropped() {
+    let case = Case::shared();
+    case.input(&[secret("s", "a: x, b: z")]).kubectl("apply --server-side -f in.yaml").exits(0);
+    case.input(&[secret("s", "a: x")]).run("diff in.yaml").exits(1).says("-  b: '***'");
+    case.run("apply in.yaml").exits(0);
+    assert_eq!(case.get("secrets/s")["data"], json!({ "a": "eA==" }));
+}

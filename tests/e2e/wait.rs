@@ -98,9 +98,35 @@ fn targets_that_make_no_sense_are_refused() {
         "--for deleted",
         "--endpoint ftp://127.0.0.1",
         "--endpoint tcp://127.0.0.1",
+        "--endpoint http://127.0.0.1:80800",
     ] {
         case.run(&format!("wait {words}")).exits(2);
     }
     case.run("wait pods -l =").fails_at_once();
     case.run("wait").exits(0);
+}
+
+#[test]
+fn selected_jobs_count_by_their_end_and_replaced_pods_do_not_count() {
+    let case = Case::controlled();
+    case.apply(&[job("brief", "ttlSecondsAfterFinished: 0"), deployment("web", "")], "").exits(0);
+    let mut running = case.spawn("wait jobs --all");
+    running.awaits("1 active");
+    case.end_pod("brief", "Succeeded");
+    running.finish().exits(0);
+    case.end_pod("web", "Failed");
+    case.start_pods("web", 1);
+    case.run("wait pods -l app=web").exits(0).says("1 of 1 ready");
+}
+
+#[test]
+fn an_object_that_is_replaced_at_once_was_still_deleted() {
+    let case = Case::shared();
+    case.apply(&[config_map("c", "")], "").exits(0);
+    let mut running = case.spawn("wait cm/c --for deleted");
+    testbed::signal(running.awaits("it still exists").id(), "STOP");
+    case.delete("configmaps/c");
+    case.run("apply in.yaml").exits(0);
+    testbed::signal(running.id(), "CONT");
+    running.finish().exits(0);
 }

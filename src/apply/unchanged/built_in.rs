@@ -54,7 +54,8 @@ pub(super) fn is_quantity(parent: &str, name: &str) -> bool {
 /// Zero values that the server does not store. Not any `false` or `0`: for most fields that differs from unset.
 pub(super) fn is_omitted(parent: &str, name: &str, wanted: &Value) -> bool {
     match wanted {
-        Value::Array(items) => items.is_empty(),
+        // In a CRD's schema, these two hold any JSON.
+        Value::Array(items) => items.is_empty() && !matches!(name, "default" | "example"),
         Value::Bool(false) => matches!(
             (parent, name),
             (

@@ -24,6 +24,6 @@ impl Status {
         let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
         let report = bootapply::status(&cluster, &input).await?;
         let is_ready = report.health.iter().all(|entry| entry.health == Health::Ready);
-        Ok(Ending::reported(if is_ready { Exit::Done } else { Exit::NotAsAsked }, report))
+        Ok(Ending::reported(if is_ready { Exit::Done } else { Exit::of_shortfall(&report) }, report))
     }
 }

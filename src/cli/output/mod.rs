@@ -17,7 +17,6 @@ use bootapply::{Event, Health, Input, ObjectResult, Outcome, Problem};
 use serde::Serialize;
 
 pub use self::ending::{Ending, Tally};
-pub use self::logging::start_logging;
 use self::screen::Message;
 use self::words::{BAD, NOTABLE, PLAIN, Palette, QUIET, is_hazard};
 use super::exit::Exit;
@@ -46,11 +45,11 @@ pub fn cannot_start(error: io::Error) -> i32 {
 }
 
 impl Printer {
-    pub fn start(style: Style, may_animate: bool) -> io::Result<Self> {
+    pub fn start(style: Style) -> io::Result<Self> {
         let out = Palette(AutoStream::choice(&io::stdout()) != ColorChoice::Never);
         let err = Palette(AutoStream::choice(&io::stderr()) != ColorChoice::Never);
         // Whatever reads our stdout may be writing to the same terminal.
-        let is_live = may_animate && err.0 && io::stderr().is_terminal() && io::stdout().is_terminal();
+        let is_live = err.0 && io::stderr().is_terminal() && io::stdout().is_terminal();
         Ok(Self {
             screen: screen::start()?,
             style,
@@ -59,6 +58,10 @@ impl Printer {
             progress: is_live.then(Arc::default),
             started: Instant::now(),
         })
+    }
+
+    pub fn start_logging(&self, verbose: u8) {
+        logging::start(verbose, self.screen.clone());
     }
 
     fn send(&self, message: Message) {

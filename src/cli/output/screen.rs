@@ -1,4 +1,4 @@
-//! The only code that writes to stdout and stderr, apart from logs.
+//! The only code that writes to stdout and stderr.
 //!
 //! It has a thread of its own, so that a reader that stalls or goes away neither stops an apply
 //! halfway nor keeps it from its deadline.

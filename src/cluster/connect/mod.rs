@@ -184,15 +184,17 @@ impl Settings {
 
 fn server_uri(server: &str, origin: &str) -> Result<Uri, Problem> {
     let url = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
-    let usable = |uri: &Uri| {
-        let address = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-        let port_is_valid = uri.port().is_some() || address == uri.host();
-        matches!(uri.scheme_str(), Some("http" | "https")) && !bare_host(uri).is_empty() && port_is_valid
-    };
+    let usable = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && has_address(uri);
     url.parse().ok().filter(usable).ok_or_else(|| {
         Problem::new(format!("the server's address ({origin}) is missing or malformed"))
             .remedy("write it as https://HOST:PORT")
     })
+}
+
+/// A port that is no number would otherwise pass for the default one.
+pub(super) fn has_address(uri: &Uri) -> bool {
+    let address = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    !bare_host(uri).is_empty() && (uri.port().is_some() || address == uri.host())
 }
 
 /// Without the brackets of an IPv6 address.

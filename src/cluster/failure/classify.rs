@@ -62,6 +62,9 @@ pub(in crate::cluster) fn classify(
             Failure::new(Fault::Invalid, wording::schema(&message))
                 .remedy("check the field's spelling, indentation and type")
         }
+        500 if ["range is full", "failed to prune fields", "to an invalid group/version"].into_iter().any(has) => {
+            failure(Fault::Rejected)
+        }
         500 if has("failed to create typed live object") => {
             failure(Fault::Invalid).remedy("the stored object no longer fits its CRD; mend or delete it")
         }

@@ -18,6 +18,8 @@ pub(crate) enum Fault {
     Unreachable,
     /// A broken connection, etcd, or a server in between. A write may have landed.
     Passing,
+    /// The reply did not come, or stopped. A write may have landed.
+    Silent,
     /// With the server's Retry-After.
     Throttled(Option<Duration>),
     /// A webhook, here named, or an aggregated API does not answer.
@@ -106,7 +108,7 @@ impl Failure {
 
     /// Whether a write that failed so may have been carried out all the same.
     pub(crate) fn is_ambiguous(&self) -> bool {
-        self.fault == Fault::Passing
+        matches!(self.fault, Fault::Passing | Fault::Silent)
     }
 }
 

@@ -52,13 +52,17 @@ pub(super) fn assess(object: &Value, surroundings: &dyn Surroundings) -> Assessm
     if let Some(name) = SUMMARIES.into_iter().find(|name| object.condition(name).is_object()) {
         return by_condition(object, &Condition::is_true(name));
     }
-    let has_conditions = !object["status"]["conditions"].items().is_empty();
-    let is_observed = object["status"]["observedGeneration"].is_i64();
-    match surroundings.reporting() {
-        Reporting::Never => Health::Ready.because("exists"),
-        _ if is_observed && !has_conditions => Health::Ready.because("its controller has seen this version"),
-        Reporting::Conditions | Reporting::Perhaps if !has_conditions => {
-            Health::Progressing.because("it has no conditions yet")
+    let conditions = object["status"]["conditions"].items();
+    // By that convention, a controller that has nothing to complain of is done.
+    let is_content = conditions.iter().all(|condition| matches!(condition["type"].text(), "Reconciling" | "Stalled"));
+    match (surroundings.reporting(), conditions) {
+        (Reporting::Never, _) => Health::Ready.because("exists"),
+        _ if is_content && object["status"]["observedGeneration"].is_i64() => {
+            Health::Ready.because("its controller has seen this version")
+        }
+        (Reporting::Conditions, []) => Health::Progressing.because("it has no conditions yet"),
+        (Reporting::Perhaps, _) | (_, [_, ..]) if surroundings.is_young() => {
+            Health::Progressing.because("it has no Ready condition yet")
         }
         _ => Health::Unknown.because("it has no Ready condition"),
     }

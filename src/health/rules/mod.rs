@@ -6,6 +6,7 @@ mod workloads;
 use serde_json::Value;
 
 pub(super) use self::custom::Reporting;
+pub(super) use self::workloads::has_ended;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::kinds::{self, is_built_in};
@@ -31,6 +32,8 @@ pub(super) trait Surroundings {
     /// Whether claims of this class are bound only once a pod uses them.
     fn binds_on_first_use(&self, class: &str) -> bool;
     fn reporting(&self) -> Reporting;
+    /// Whether the wait has only just begun, so that a controller may not have had its say.
+    fn is_young(&self) -> bool;
 }
 
 type Rule = fn(&Value, &dyn Surroundings) -> Assessment;
@@ -63,9 +66,7 @@ pub(super) fn has_rule(kind: &GroupKind) -> bool {
 pub(super) fn assess(kind: &GroupKind, object: &Value, surroundings: &dyn Surroundings) -> Assessment {
     match rule(kind) {
         // A Job's TTL deletes it in the foreground, so its end is on record beside its deletion.
-        _ if object.is_terminating() && (kind.pair() != kinds::JOB || !workloads::has_ended(object)) => {
-            Health::Progressing.because(blockers(object))
-        }
+        _ if object.is_terminating() && !has_ended(object) => Health::Progressing.because(blockers(object)),
         Some(rule) => lagging(object).unwrap_or_else(|| rule(object, surroundings)),
         None => Health::Ready.because("exists"),
     }

@@ -17,6 +17,10 @@ impl Surroundings for Given {
     fn reporting(&self) -> Reporting {
         self.1
     }
+
+    fn is_young(&self) -> bool {
+        false
+    }
 }
 
 fn health_in(given: &Given, kind: &str, spec: Value, status: Value) -> Health {

@@ -111,8 +111,9 @@ pub(super) fn pod(pod: &Value) -> Assessment {
     }
 }
 
-pub(super) fn has_ended(job: &Value) -> bool {
-    is_true(job, "Complete") || is_true(job, "Failed")
+/// Whether it is a Job that is complete or has failed.
+pub(in crate::health) fn has_ended(object: &Value) -> bool {
+    object["kind"] == "Job" && (is_true(object, "Complete") || is_true(object, "Failed"))
 }
 
 pub(super) fn job(job: &Value) -> Assessment {
