@@ -116,7 +116,7 @@ pub(crate) fn encode(value: &Value) -> String {
 
 /// For JSON or YAML in which such characters stand only between double quotes.
 pub(crate) fn escape_unsafe(text: String) -> String {
-    if text.bytes().all(|byte| byte < 0x7f) {
+    if text.is_ascii() && !text.contains('\u{7f}') || !text.contains(is_unsafe_in_yaml) {
         return text;
     }
     let mut escaped = String::with_capacity(text.len());

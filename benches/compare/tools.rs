@@ -64,7 +64,7 @@ pub fn floor(api: &Api, objects: &[Value], paths: &[String]) -> Sample {
             "APIService" | "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => 2,
             _ => 1,
         };
-        waves[wave].push((format!("{path}?fieldManager=floor"), object.to_string().into()));
+        waves[wave].push((format!("{path}?fieldManager=floor&fieldValidation=Strict"), object.to_string().into()));
     }
     let send = async |(path, body): (String, Bytes)| {
         for _ in 0..500 {

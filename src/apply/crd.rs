@@ -6,12 +6,15 @@ use serde_json::Value;
 
 use super::context::Context;
 use crate::cluster::{Failure, Fault, Request, Resource, Retry};
+use crate::health::Subject;
 use crate::json::Json;
 use crate::kinds::CRD;
 use crate::manifest::Definition;
 use crate::plan::Step;
 use crate::report::Outcome;
 
+/// Discovery, which is what other clients go by, usually shows a new CRD within this.
+const DISCOVERY_ALONE: Duration = Duration::from_millis(600);
 /// The server names one CRD at a time, so a new one may have to wait behind many.
 const UNNAMED: Duration = Duration::from_secs(4);
 const BETWEEN_READS: Duration = Duration::from_millis(600);
@@ -34,12 +37,25 @@ pub(super) fn check(context: &Context<'_>, step: &Step) -> Result<(), Failure> {
     }
 }
 
+fn defined_resource(context: &Context<'_>, step: &Step) -> Option<Resource> {
+    with_definition(context, step, |definition| Some(Resource::defined_by(definition, definition.served().next()?)))?
+}
+
+/// The applied CRDs that serve their objects, but that discovery does not show yet.
+pub(super) async fn unestablished(context: &Context<'_>) -> Vec<Subject> {
+    let mut subjects = Vec::new();
+    for (index, step) in context.plan.steps.iter().enumerate().filter(|(_, step)| step.id.is(CRD)) {
+        let Some((done, resource)) = context.done(index).zip(defined_resource(context, step)) else { continue };
+        let subject = Subject::of(step.id.clone(), done.resource.clone(), Some(&step.manifest));
+        if !subject.needs_watching() && !context.cluster.serves(&resource).await.unwrap_or(false) {
+            subjects.push(subject);
+        }
+    }
+    subjects
+}
+
 pub(super) async fn await_served(context: &Context<'_>, step: &Step, outcome: Outcome) -> Result<(), Failure> {
-    let first_version = |definition: &Definition| Some(Resource::defined_by(definition, definition.served().next()?));
-    let Some(resource) = with_definition(context, step, first_version).flatten().filter(|_| !context.options.dry_run)
-    else {
-        return Ok(());
-    };
+    let Some(resource) = defined_resource(context, step).filter(|_| !context.options.dry_run) else { return Ok(()) };
     let (cluster, crds) = (context.cluster, Resource::stable(CRD, "customresourcedefinitions"));
     let mut retry = Retry::paced(cluster.run(), step.id.to_string(), Duration::from_millis(40));
     // Reading a large CRD costs the server as much as naming it, so cheaper signs are asked for first.
@@ -50,7 +66,7 @@ pub(super) async fn await_served(context: &Context<'_>, step: &Step, outcome: Ou
         _ => Duration::ZERO,
     };
     loop {
-        let is_served = if outcome == Outcome::Created {
+        let is_served = if outcome == Outcome::Created && retry.elapsed() >= DISCOVERY_ALONE {
             let from_cache = Request::get(crds.object_path(&step.id)).with("resourceVersion", "0").metadata_only();
             let names = match cluster.send(from_cache).await.and_then(|reply| reply.object()) {
                 Ok(crd) => has_all_names(&crd, &resource),

@@ -122,8 +122,12 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
 
     let worth_waiting = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
     if worth_waiting && (options.wait || !options.required_pods.is_empty()) {
-        let awaited = (0..plan.steps.len()).filter(|_| options.wait).filter_map(|index| context.subject(index));
-        report.health = health::await_ready(&context.observer, awaited.collect(), &options.required_pods).await;
+        let mut awaited = Vec::new();
+        if options.wait {
+            awaited.extend((0..plan.steps.len()).filter_map(|index| context.subject(index)));
+            awaited.extend(crd::unestablished(&context).await);
+        }
+        report.health = health::await_ready(&context.observer, awaited, &options.required_pods).await;
     }
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
         membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;

@@ -85,6 +85,8 @@ impl Request {
     pub(crate) fn apply(resource: &Resource, id: &ObjectId, body: &Value, manager: &str, force: bool) -> Self {
         Self::write(Method::PATCH, resource.object_path(id), "application/apply-patch+yaml", body, manager)
             .with("force", if force { "true" } else { "" })
+            // An apply refuses unknown fields regardless. This spares the server a second parse, for repeated keys, of which we send none.
+            .with("fieldValidation", "Ignore")
     }
 
     pub(crate) fn create(resource: &Resource, id: &ObjectId, body: &Value, manager: &str) -> Self {

@@ -8,7 +8,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback can do without")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    rustls::crypto::CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() }.into()
 }
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

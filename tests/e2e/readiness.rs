@@ -303,3 +303,19 @@ fn a_wait_polls_where_watches_are_held_back() {
     case.set_status("deployments/web", all_ready(1));
     running.finish().exits(0);
 }
+
+#[test]
+fn a_definition_must_be_established_although_its_objects_need_not_wait_for_that() {
+    let case = Case::shared();
+    let config = "{service: {namespace: $NS, name: absent}, caBundle: bm90IGEgY2VydGlmaWNhdGU=}";
+    let conversion = format!(
+        "conversion: {{strategy: Webhook, webhook: {{conversionReviewVersions: [v1], clientConfig: {config}}}}}, scope:"
+    );
+    let mut running = wait_for(&case, &[crd(FREE_FORM).replace("scope:", &conversion), config_map("c", "")]);
+    running.awaits("configmap/c created").awaits("Established=False");
+    case.merge(
+        "customresourcedefinitions/widgets.$NS.example.com",
+        json!({ "spec": { "conversion": { "strategy": "None", "webhook": null } } }),
+    );
+    running.finish().exits(0);
+}

@@ -61,10 +61,11 @@ pub(super) fn prepare(
         set.label(&mut body);
     }
 
-    if built_in {
-        nulls::drop_from_built_in(&mut body);
-    } else {
-        nulls::drop_from_custom(&mut body, context.schema(step).as_deref());
+    // Most manifests have none, and need neither the walk nor their schema.
+    match (step.manifest.json().contains(":null"), built_in) {
+        (false, _) => {}
+        (true, true) => nulls::drop_from_built_in(&mut body),
+        (true, false) => nulls::drop_from_custom(&mut body, context.schema(step).as_deref()),
     }
     // Without the subresource, a custom resource's status is a field like any other.
     if built_in || resource.has_status {

@@ -23,10 +23,16 @@ pub(super) fn client_config(settings: &Settings, certificate: Arc<ClientCertific
     let mut config = if !settings.is_tls() || settings.cluster.insecure_skip_tls_verify == Some(true) {
         unverified_tls()?
     } else if let Some(pem) = authority(settings)? {
-        let mut config = unverified_tls()?;
-        let authority = Authority::new(&pem, config.crypto_provider().clone())?;
-        config.dangerous().set_certificate_verifier(Arc::new(authority));
-        config
+        let mut provider = CryptoProvider::clone(unverified_tls()?.crypto_provider());
+        // It is what the server prefers, and many times cheaper than the default. There is a handshake for each connection.
+        provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+        let provider = Arc::new(provider);
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| Problem::new(format!("TLS cannot be set up: {error}")))?;
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Authority::new(&pem, provider)?))
+            .with_no_client_auth()
     } else {
         system_tls()?
     };
