@@ -107,10 +107,6 @@ impl<'a> Context<'a> {
         self.denied.load(Ordering::Relaxed)
     }
 
-    pub(super) fn creates_only(&self, step: &Step) -> bool {
-        self.options.create_only || step.manifest.directives.create_only || step.manifest.directives.generated
-    }
-
     /// Nothing exists yet in a namespace, or under a CRD, that this run created.
     pub(super) fn is_in_new_container(&self, step: &Step) -> bool {
         step.needs.iter().any(|&(need, link)| {
@@ -127,7 +123,7 @@ impl<'a> Context<'a> {
     /// The schema in force for a custom resource, where the input's CRD tells.
     pub(super) fn schema(&self, step: &Step) -> Option<Arc<Value>> {
         let (index, definition) = self.plan.definitions.get(&step.id.kind)?;
-        if self.creates_only(&self.plan.steps[*index]) && self.done(*index)?.outcome != Outcome::Created {
+        if self.options.creates_only(&self.plan.steps[*index]) && self.done(*index)?.outcome != Outcome::Created {
             return None;
         }
         let key = (step.id.kind.clone(), step.manifest.version.clone());

@@ -19,7 +19,7 @@ use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health::{self, RequiredPod};
 use crate::manifest::Input;
-use crate::plan::{Plan, PlanOptions};
+use crate::plan::{Plan, PlanOptions, Step};
 use crate::report::Report;
 use crate::survey;
 
@@ -76,6 +76,12 @@ impl Default for ApplyOptions {
             required_pods: Vec::new(),
             applyset: None,
         }
+    }
+}
+
+impl ApplyOptions {
+    pub(crate) fn creates_only(&self, step: &Step) -> bool {
+        self.create_only || step.manifest.directives.create_only || step.manifest.directives.generated
     }
 }
 

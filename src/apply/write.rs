@@ -176,7 +176,7 @@ impl<'a> Writer<'a> {
             }
             self.prior.live().map_or(Ok(()), |live| set.check_member(live))?;
         }
-        if context.creates_only(self.step) {
+        if context.options.creates_only(self.step) {
             return self.create(target).await;
         }
         // Were the label kept, an object that was moved to another input would be pruned from under it.

@@ -14,9 +14,6 @@ use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{CRD, is_built_in};
 
-/// Past this, one list for the whole cluster is tried before one for each namespace.
-const FEW_NAMESPACES: usize = 3;
-
 /// An object that exists.
 pub(super) struct Member {
     pub id: ObjectId,
@@ -100,7 +97,7 @@ async fn list(
     if !resource.namespaced {
         return cluster.retrying(&resource.plural, || once(None)).await;
     }
-    if namespaces.len() > FEW_NAMESPACES
+    if namespaces.len() > Selection::FEW_NAMESPACES
         && let Ok(items) = once(None).await
     {
         return Ok(items);

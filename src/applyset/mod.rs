@@ -13,6 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 pub use self::delete::Deletion;
+pub(crate) use self::parent::Extent;
 pub use self::protect::ProtectedKind;
 pub(crate) use self::prune::Membership;
 use crate::cluster::{Failure, Fault, Resource};

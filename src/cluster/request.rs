@@ -41,6 +41,9 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// Past this, one read of the whole cluster is tried before one of each namespace.
+    pub(crate) const FEW_NAMESPACES: usize = 3;
+
     pub(crate) fn of(namespace: Option<&str>) -> Self {
         Self { namespace: namespace.map(str::to_owned), ..Self::default() }
     }

@@ -18,8 +18,6 @@ use crate::manifest::{Definition, Manifest};
 use crate::plan::Plan;
 use crate::run::lock;
 
-/// Past this, one feed for the whole cluster replaces one for each namespace.
-const FEW_NAMESPACES: usize = 3;
 /// For a single look at fewer objects than this, GETs cost less than a list.
 const FEW_OBJECTS: usize = 10;
 
@@ -244,7 +242,7 @@ impl<'a> View<'a> {
             let source = Source::List(Selection { fields: fields.clone(), ..Selection::of(namespace) });
             self.observer.feed(resource, source, filing, names, true)
         };
-        let wide = (interest.namespaces > FEW_NAMESPACES).then(|| feed(None));
+        let wide = (interest.namespaces > Selection::FEW_NAMESPACES).then(|| feed(None));
         wide.filter(|feed| !lock(&feed.state).is_denied()).unwrap_or_else(|| feed(id.namespace.as_deref()))
     }
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::grants::{Grants, Plural};
 use crate::apply::ApplyOptions;
-use crate::applyset::{ApplySet, ApplySetOptions};
+use crate::applyset::{ApplySet, ApplySetOptions, Extent};
 use crate::cluster::{Cluster, Failure, Fault, Resource};
-use crate::error::Error;
+use crate::error::{Error, Problem};
 use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
 use crate::plan::{Plan, Step};
 
+const APPLY: &[&str] = &["create", "get", "patch"];
 const FOLLOW: &[&str] = &["list", "watch"];
 
 pub(super) struct Needs<'a> {
@@ -28,11 +29,6 @@ fn plural(resource: &Resource) -> Plural<'_> {
 }
 
 impl Needs<'_> {
-    fn posts(&self, step: &Step) -> bool {
-        let directives = &step.manifest.directives;
-        self.options.create_only || directives.create_only || directives.generated
-    }
-
     pub(super) fn read(&mut self, resource: &Resource, id: &ObjectId) {
         let id = resource.place(id, self.cluster.namespace());
         self.grants.allow(id.namespace.as_deref(), plural(resource), Some(&id.name), &["get"]);
@@ -40,11 +36,11 @@ impl Needs<'_> {
 
     /// An apply names its object, so even its `create` can be granted by name. A POST cannot.
     pub(super) fn write(&mut self, step: &Step, resource: &Resource) {
-        let (id, posts) = (resource.place(&step.id, self.cluster.namespace()), self.posts(step));
+        let (id, posts) = (resource.place(&step.id, self.cluster.namespace()), self.options.creates_only(step));
         let mut allow = |name, verbs| self.grants.allow(id.namespace.as_deref(), plural(resource), name, verbs);
         let directives = &step.manifest.directives;
         if !directives.generated {
-            allow(Some(&id.name), if posts { &["get"] } else { &["create", "get", "patch"] });
+            allow(Some(&id.name), if posts { &["get"] } else { APPLY });
         }
         // Implied namespaces are among what is printed, so they will exist.
         if posts && !step.implied || directives.recreate && !kinds::holds_data(&id.kind) {
@@ -108,19 +104,24 @@ impl Needs<'_> {
 
     /// Pruning looks for every kind in every namespace, those of earlier runs too.
     pub(super) async fn set(&mut self, options: &ApplySetOptions) -> Result<(), Error> {
-        let set = ApplySet::new(&options.name, self.cluster.namespace())?;
-        self.grants.allow(
-            set.parent.namespace.as_deref(),
-            plural(&set.resource),
-            Some(&set.parent.name),
-            &["create", "get", "patch"],
-        );
+        let home = self.cluster.namespace();
+        let mut extent = Extent::default();
+        if options.name.is_empty() {
+            let problem = Problem::new(format!(
+                "the set is not named, so every ConfigMap in {home:?} may be written as its parent"
+            ));
+            self.cluster.run().warn(problem.remedy("add --applyset NAME"));
+            self.grants.allow(Some(home), ("", "configmaps"), None, APPLY);
+        } else {
+            let set = ApplySet::new(&options.name, home)?;
+            self.grants.allow(Some(home), plural(&set.resource), Some(&set.parent.name), APPLY);
+            extent = set.read(self.cluster).await?.map(|record| record.extent).unwrap_or_default();
+        }
         if !options.prune {
             return Ok(());
         }
-        let mut extent = set.read(self.cluster).await?.map(|record| record.extent).unwrap_or_default();
         extent.extend(self.plan.steps.iter().filter(|step| !step.implied).map(|step| &step.id));
-        extent.namespaces.extend(set.parent.namespace.clone());
+        extent.namespaces.insert(home.to_owned());
         for kind in &extent.kinds {
             let resource = match self.resource(kind).await {
                 Err(failure) if failure.fault == Fault::NotFound => continue,
@@ -158,7 +159,7 @@ impl Needs<'_> {
                 needed.push((
                     namespace,
                     &step.id.kind.kind,
-                    Some(step.id.name.as_str()).filter(|_| !self.posts(step)),
+                    Some(step.id.name.as_str()).filter(|_| !self.options.creates_only(step)),
                     "escalate",
                 ));
             }

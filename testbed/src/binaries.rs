@@ -22,9 +22,13 @@ pub struct Upstream {
 /// From `KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge, else from upstream.
 pub fn find(program: &str) -> PathBuf {
     let version = env::var(VERSION_VARIABLE).ok().filter(|version| !version.is_empty());
-    let assets = env::var_os("KUBEBUILDER_ASSETS").map(|directory| Path::new(&directory).join(program));
-    let present = assets.filter(|path| path.is_file()).or_else(|| on_path(program)).filter(|_| version.is_none());
-    present.unwrap_or_else(|| installed(version.as_deref().unwrap_or(DEFAULT_VERSION)).join(program))
+    let present = |program: &str| {
+        let assets = env::var_os("KUBEBUILDER_ASSETS").map(|directory| Path::new(&directory).join(program));
+        assets.filter(|path| path.is_file()).or_else(|| on_path(program))
+    };
+    // A lone kubectl may be of any version, and would not be a fair peer.
+    let usable = present(program).filter(|_| version.is_none() && present("kube-apiserver").is_some());
+    usable.unwrap_or_else(|| installed(version.as_deref().unwrap_or(DEFAULT_VERSION)).join(program))
 }
 
 pub fn on_path(program: &str) -> Option<PathBuf> {

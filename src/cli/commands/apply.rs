@@ -69,7 +69,7 @@ pub struct Writing {
     #[arg(long, value_name = "NAME")]
     applyset: Option<String>,
     /// Delete the set's members that have left the input
-    #[arg(long, requires = "applyset")]
+    #[arg(long)]
     prune: bool,
     /// Also prune these: Namespace, CustomResourceDefinition, PersistentVolume, PersistentVolumeClaim
     #[arg(long, value_name = "KIND,...", value_delimiter = ',', requires = "prune")]
@@ -77,13 +77,21 @@ pub struct Writing {
 }
 
 impl Writing {
-    pub fn options(&self) -> ApplyOptions {
+    pub fn options(&self) -> Result<ApplyOptions, Error> {
+        if self.prune && self.applyset.is_none() {
+            return Err(usage("--prune needs a set to prune", "add --applyset NAME"));
+        }
+        Ok(self.options_for_any_set())
+    }
+
+    /// A set that is pruned but not named gets an empty name.
+    pub fn options_for_any_set(&self) -> ApplyOptions {
         let mut options = ApplyOptions::default();
         options.plan = self.ordering.options();
         options.create_only = self.create_only;
         options.force_conflicts = self.force_conflicts;
         options.field_manager = self.field_manager.clone();
-        options.applyset = self.applyset.as_ref().map(|name| {
+        options.applyset = self.applyset.as_deref().or(self.prune.then_some("")).map(|name| {
             let mut set = ApplySetOptions::new(name);
             (set.prune, set.prune_kinds) = (self.prune, self.prune_kinds.clone());
             set
@@ -94,7 +102,7 @@ impl Writing {
 
 impl Apply {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options();
+        let mut options = self.writing.options()?;
         self.waiting.add_to(&mut options);
         options.dry_run = self.dry_run.is_on();
         options.mode = match (self.strict, self.best_effort) {

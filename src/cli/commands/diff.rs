@@ -25,8 +25,9 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+        let options = self.writing.options()?;
         let (input, cluster) = session.prepare(&self.manifests, self.manifests.options()?).await?;
-        let report = bootapply::diff(&cluster, &input, &self.writing.options()).await?;
+        let report = bootapply::diff(&cluster, &input, &options).await?;
         let differs = [Outcome::Created, Outcome::Configured, Outcome::Pruned]
             .into_iter()
             .any(|outcome| report.count(outcome) > 0);

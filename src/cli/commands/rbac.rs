@@ -28,7 +28,7 @@ pub struct Rbac {
 
 impl Rbac {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options();
+        let mut options = self.writing.options_for_any_set();
         self.waiting.add_to(&mut options);
         let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
         let objects =
