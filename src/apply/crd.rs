@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::context::Context;
 use crate::cluster::{Failure, Fault, Request, Resource, Retry};
-use crate::health::Subject;
 use crate::json::Json;
 use crate::kinds::CRD;
 use crate::manifest::Definition;
@@ -37,21 +36,8 @@ pub(super) fn check(context: &Context<'_>, step: &Step) -> Result<(), Failure> {
     }
 }
 
-fn defined_resource(context: &Context<'_>, step: &Step) -> Option<Resource> {
+pub(super) fn defined_resource(context: &Context<'_>, step: &Step) -> Option<Resource> {
     with_definition(context, step, |definition| Some(Resource::defined_by(definition, definition.served().next()?)))?
-}
-
-/// The applied CRDs that serve their objects, but that discovery does not show yet.
-pub(super) async fn unestablished(context: &Context<'_>) -> Vec<Subject> {
-    let mut subjects = Vec::new();
-    for (index, step) in context.plan.steps.iter().enumerate().filter(|(_, step)| step.id.is(CRD)) {
-        let Some((done, resource)) = context.done(index).zip(defined_resource(context, step)) else { continue };
-        let subject = Subject::of(step.id.clone(), done.resource.clone(), Some(&step.manifest));
-        if !subject.needs_watching() && !context.cluster.serves(&resource).await.unwrap_or(false) {
-            subjects.push(subject);
-        }
-    }
-    subjects
 }
 
 pub(super) async fn await_served(context: &Context<'_>, step: &Step, outcome: Outcome) -> Result<(), Failure> {

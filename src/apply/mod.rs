@@ -4,6 +4,7 @@ mod adopt;
 mod body;
 mod context;
 mod crd;
+mod establish;
 mod prefetch;
 mod recreate;
 mod schedule;
@@ -128,12 +129,10 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
 
     let worth_waiting = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
     if worth_waiting && (options.wait || !options.required_pods.is_empty()) {
-        let mut awaited = Vec::new();
-        if options.wait {
-            awaited.extend((0..plan.steps.len()).filter_map(|index| context.subject(index)));
-            awaited.extend(crd::unestablished(&context).await);
-        }
-        report.health = health::await_ready(&context.observer, awaited, &options.required_pods).await;
+        let (steps, definitions) = if options.wait { establish::pending(&context).await } else { Default::default() };
+        let objects = (0..plan.steps.len()).filter(|_| options.wait).filter_map(|index| context.subject(index));
+        let wait = health::await_ready(&context.observer, objects.chain(definitions).collect(), &options.required_pods);
+        report.health = establish::nudging(&context, steps, wait).await;
     }
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
         membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;

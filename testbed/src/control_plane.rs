@@ -84,6 +84,12 @@ impl ControlPlane {
         self
     }
 
+    /// The server then behaves as one of several, and establishes each CRD five seconds late.
+    pub fn as_one_of_three(mut self) -> Self {
+        self.flags.push("--apiserver-count=3".to_owned());
+        self
+    }
+
     pub fn started(self) -> Self {
         self.start_etcd();
         self.start_api();
