@@ -12,6 +12,11 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() }.into()
 }
 
+/// P-256. rcgen's default, P-384, makes each handshake several times dearer.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// Both in PEM.
@@ -25,7 +30,7 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "testbed authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(params, new_key()).unwrap())
     }
 
     pub fn identity(&self) -> Identity {
@@ -37,7 +42,7 @@ impl Authority {
         let mut params = CertificateParams::new(hosts.iter().map(|&host| host.to_owned()).collect::<Vec<_>>()).unwrap();
         params.distinguished_name.push(DnType::CommonName, "certified");
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
