@@ -1,18 +1,18 @@
 //! Real install bundles, from a folder beside the checkout.
 
-use std::io::Write;
-
 use crate::support::*;
 
 /// A fresh cluster and the arguments for a bundle; None, with a notice, where there are no bundles.
 fn prepare(name: &str) -> Option<(Case, String)> {
     let bundle = project("../shared/bundles").join(name);
     if !bundle.exists() {
-        // Past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED: there is no bundle at {}", bundle.display());
+        say_skipped(&format!("there is no bundle at {}", bundle.display()));
         return None;
     }
     let case = Case::fresh();
+    if name == "gateway-api" && case.lacks("isIP() for this bundle's validation rules", 31) {
+        return None;
+    }
     std::os::unix::fs::symlink(bundle, case.file("bundle")).unwrap();
     Some((case, format!("bundle {}", if name == "argo-cd" { "-n argocd --create-namespace" } else { "" })))
 }

@@ -307,6 +307,9 @@ fn a_wait_polls_where_watches_are_held_back() {
 #[test]
 fn a_definition_must_be_established_although_its_objects_need_not_wait_for_that() {
     let case = Case::shared();
+    if case.lacks("check of a conversion webhook's CA", 31) {
+        return;
+    }
     let config = "{service: {namespace: $NS, name: absent}, caBundle: bm90IGEgY2VydGlmaWNhdGU=}";
     let conversion = format!(
         "conversion: {{strategy: Webhook, webhook: {{conversionReviewVersions: [v1], clientConfig: {config}}}}}, scope:"

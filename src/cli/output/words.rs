@@ -84,7 +84,7 @@ impl Palette {
 
     pub fn table(self, entries: &[ObjectHealth]) -> String {
         let name = |entry: &ObjectHealth| self.paint(PLAIN, &entry.object.to_string());
-        let width = entries.iter().map(|entry| name(entry).chars().count()).max().unwrap_or(0).clamp(6, 70);
+        let width = entries.iter().map(|entry| name(entry).chars().count()).max().unwrap_or(0).clamp(6, 100);
         let row = |entry: &ObjectHealth| {
             let health = self.paint(style_of(entry.health), &format!("{:11}", entry.health));
             format!("{:width$}  {health}  {}{}", name(entry), self.line(PLAIN, &entry.detail), self.findings(entry))

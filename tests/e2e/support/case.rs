@@ -164,6 +164,16 @@ impl Case {
         self.expand(&format!("{base}{short}"))
     }
 
+    /// Whether the server is older than Kubernetes 1.`minor`, in which case the test is to end.
+    pub fn lacks(&self, feature: &str, minor: u32) -> bool {
+        let version = self.get("/version")["gitVersion"].as_str().unwrap().to_owned();
+        let is_older = version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < minor;
+        if is_older {
+            super::say_skipped(&format!("Kubernetes {version} has no {feature}"));
+        }
+        is_older
+    }
+
     #[track_caller]
     pub fn get(&self, short: &str) -> Value {
         self.api().get(&self.path(short))

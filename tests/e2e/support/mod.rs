@@ -7,6 +7,8 @@ mod objects;
 mod process;
 mod webhook;
 
+use std::io::Write;
+
 pub use serde_json::{Value, json};
 pub use testbed::{Action, ControlPlane, User, eventually};
 
@@ -21,6 +23,12 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_bootapply");
 pub fn seeds() -> impl Iterator<Item = fastrand::Rng> {
     let count = std::env::var("TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
     (1..=count).inspect(|seed| println!("seed {seed}")).map(fastrand::Rng::with_seed)
+}
+
+/// Writes past the test harness, which hides what a passing test prints.
+pub fn say_skipped(reason: &str) {
+    let test = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or_default());
 }
 
 /// A path in the checkout.
