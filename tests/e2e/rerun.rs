@@ -203,3 +203,16 @@ fn an_empty_list_as_a_schemas_default_is_a_change() {
     case.apply(&[with("")], "").exits(0);
     case.apply(&[with("default: []")], "").exits(0).says("1 configured");
 }
+
+#[test]
+fn a_shared_value_in_another_spelling_is_no_conflict_and_is_taken_over_only_by_force() {
+    let case = Case::shared();
+    let owners = || case.get("resourcequotas/q")["metadata"]["managedFields"].as_array().unwrap().len();
+    case.apply(&[object("v1", "ResourceQuota", "q", "spec: {hard: {cpu: 1000m}}")], "").exits(0);
+    let theirs = json!({ "apiVersion": "v1", "kind": "ResourceQuota", "spec": { "hard": { "cpu": "1" } } });
+    assert_eq!(case.api().apply(&case.path("resourcequotas/q"), "fieldManager=rival", &theirs).0, 200);
+    case.run("apply in.yaml").exits(0).says("1 unchanged");
+    assert_eq!(owners(), 2);
+    case.run("apply in.yaml --force-conflicts").exits(0);
+    assert_eq!(owners(), 1);
+}

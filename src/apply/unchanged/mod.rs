@@ -33,7 +33,8 @@ pub(super) fn is_proven(target: &Target<'_>, live: &Value) -> bool {
         Some(schema) => Types::Custom(schema),
         None => Types::Verbatim,
     };
-    let owned = Owners { ours: ours.map_or(&Value::Null, |entry| &entry["fieldsV1"]), others };
+    let forced = target.context.options.force_conflicts;
+    let owned = Owners { ours: ours.map_or(&Value::Null, |entry| &entry["fieldsV1"]), others, forced };
 
     // The identity is never recorded as owned, and `metadata` only when something else is in it.
     let root = Place { parent: "", name: "", types };
@@ -93,11 +94,22 @@ impl<'a> Place<'a> {
 struct Owners<'a> {
     ours: &'a Value,
     others: Vec<&'a Value>,
+    forced: bool,
 }
 
 impl<'a> Owners<'a> {
     fn below(&self, key: &str) -> Self {
-        Self { ours: &self.ours[key], others: self.others.iter().filter_map(|set| set.get(key)).collect() }
+        Self { ours: &self.ours[key], others: self.others.iter().filter_map(|set| set.get(key)).collect(), ..*self }
+    }
+
+    /// The server looks for changes before it drops empty values and adds defaults. So a forced apply takes a shared
+    /// value from its other owners unless it is stored to the letter. An unforced one would only be refused.
+    fn are_at_stake(&self) -> bool {
+        self.forced && !self.others.is_empty()
+    }
+
+    fn keep(&self, wanted: &Value, live: &Value, place: Place<'_>) -> bool {
+        if self.are_at_stake() { wanted == live } else { is_equivalent(wanted, live, place) }
     }
 
     fn count(&self) -> usize {
@@ -118,11 +130,12 @@ fn holds(wanted: &Value, live: Option<&Value>, owners: &Owners<'_>, place: Place
         }
         (Value::Array(items), Some(live)) if owners.count() > 0 => items_hold(items, live.items(), owners, place),
         _ if owners.count() > 0 => false,
+        (_, None) if owners.are_at_stake() => false,
         (Value::Object(members), _) if members.is_empty() && owners.others_own_parts() => true,
         _ if owners.others_own_parts() => false,
         // We own a map as a whole either because it is atomic, or because an earlier manifest had it empty.
         (Value::Object(members), _) if !members.is_empty() && !is_atomic_map(place) => false,
-        (_, Some(live)) => is_equivalent(wanted, live, place),
+        (_, Some(live)) => owners.keep(wanted, live, place),
         (Value::Object(members), None) => members.is_empty() && matches!(place.types, Types::BuiltIn),
         (_, None) => is_omitted(wanted, place),
     }
@@ -182,7 +195,7 @@ fn items_hold(wanted: &[Value], live: &[Value], owners: &Owners<'_>, place: Plac
             let owners = owners.below(key);
             in_order
                 && match owners.count() {
-                    0 => is_equivalent(item, &live[position], place.item()),
+                    0 => owners.keep(item, &live[position], place.item()),
                     owned => members_hold(item, &live[position], &owners, place.item(), owned, &[]),
                 }
         })
