@@ -107,6 +107,12 @@ impl<'a> Context<'a> {
         self.denied.load(Ordering::Relaxed)
     }
 
+    /// The object is only to be created, and this run has not created it.
+    pub(super) fn leaves_alone(&self, index: usize) -> bool {
+        self.options.creates_only(&self.plan.steps[index])
+            && self.done(index).is_none_or(|done| done.outcome != Outcome::Created)
+    }
+
     /// Nothing exists yet in a namespace, or under a CRD, that this run created.
     pub(super) fn is_in_new_container(&self, step: &Step) -> bool {
         step.needs.iter().any(|&(need, link)| {
@@ -123,7 +129,7 @@ impl<'a> Context<'a> {
     /// The schema in force for a custom resource, where the input's CRD tells.
     pub(super) fn schema(&self, step: &Step) -> Option<Arc<Value>> {
         let (index, definition) = self.plan.definitions.get(&step.id.kind)?;
-        if self.options.creates_only(&self.plan.steps[*index]) && self.done(*index)?.outcome != Outcome::Created {
+        if self.leaves_alone(*index) {
             return None;
         }
         let key = (step.id.kind.clone(), step.manifest.version.clone());
