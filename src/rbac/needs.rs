@@ -115,7 +115,9 @@ impl Needs<'_> {
         } else {
             let set = ApplySet::new(&options.name, home)?;
             self.grants.allow(Some(home), plural(&set.resource), Some(&set.parent.name), APPLY);
-            extent = set.read(self.cluster).await?.map(|record| record.extent).unwrap_or_default();
+            if options.prune {
+                extent = set.read(self.cluster).await?.map(|record| record.extent).unwrap_or_default();
+            }
         }
         if !options.prune {
             return Ok(());

@@ -49,6 +49,7 @@ fn waiting_and_pruning_get_more_only_when_asked_for() {
     case.input(&[deployment("web", ""), secret("old", "")]);
     assert_eq!(rules(&case, ""), ["create,get,patch secrets old", "create,get,patch deployments web"]);
     assert_eq!(rules(&case, "--prune")[..2], ["create,get,patch configmaps", "delete,list secrets"]);
+    case.run("rbac in.yaml --service-account $NS/installer --applyset=").exits(2).says("--applyset");
     let flags = "--wait --applyset set --prune";
     grant(&case, flags);
     let mut running = case.spawn(&format!("apply in.yaml {flags} {AS}"));

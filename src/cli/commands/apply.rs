@@ -66,7 +66,7 @@ pub struct Writing {
     #[arg(long, hide = true)]
     server_side: bool,
     /// Keep the objects in a set, whose parent is this ConfigMap, or secrets/NAME
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     applyset: Option<String>,
     /// Delete the set's members that have left the input
     #[arg(long)]
