@@ -7,7 +7,6 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
@@ -19,9 +18,6 @@ use crate::id::{GroupKind, split_api_version};
 use crate::kinds::{is_built_in, is_closed_group};
 use crate::run::Run;
 use crate::sync::lock;
-
-/// An aggregated API that takes longer is left out of a search through all groups.
-const SLOW_GROUP: Duration = Duration::from_secs(3);
 
 /// The discovery document of one group and version.
 #[derive(Default)]
@@ -142,16 +138,16 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         Ok(self.documents(chosen).await?.iter().flat_map(|served| &served.all).cloned().collect())
     }
 
-    /// The documents of the chosen groups. An aggregated API that is down is passed over.
+    /// The documents of the chosen groups. Only an aggregated API that the server reports as down is passed over.
+    /// Any other failure is returned, because a group that was not read may have any kinds.
     async fn documents(&self, chosen: impl Fn(&str) -> bool) -> Result<Vec<Resources>, Failure> {
         let versions = self.versions(chosen, false).await?;
         let fetches = versions.iter().map(|api_version| async move {
             let built_in = is_built_in(split_api_version(api_version).0);
-            let fetch = self.resources(api_version, |_| built_in);
-            if built_in {
-                return fetch.await;
+            match self.resources(api_version, |_| built_in).await {
+                Err(failure) if failure.fault == Fault::Backend(None) && !built_in => Ok(Resources::default()),
+                result => result,
             }
-            Ok(tokio::time::timeout(SLOW_GROUP, fetch).await.ok().and_then(Result::ok).unwrap_or_default())
         });
         join_all(fetches).await.into_iter().collect()
     }

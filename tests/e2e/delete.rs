@@ -135,3 +135,23 @@ fn stages_are_deleted_in_reverse_and_each_is_gone_before_the_next() {
     running.finish().exits(0).says("2 deleted");
     assert!(case.has("configmaps/set"));
 }
+
+#[test]
+fn a_failed_or_slow_discovery_request_hides_no_kept_object() {
+    let case = Case::on(Case::shared().plane());
+    case.apply(&[namespace("$NS")], "").exits(0);
+    case.write("kept.yaml", &[crd(FREE_FORM), widget("w", "").annotated("helm.sh/resource-policy", "keep")].concat());
+    case.run("apply kept.yaml").exits(0);
+    for action in [Action::Answer(429, String::new()), Action::Answer(500, String::new()), Action::Pass] {
+        let (group, once) = (case.expand("/apis/$NS.example.com/v1"), std::sync::Mutex::new(Some(action)));
+        let _relay = case.relay(move |seen| {
+            let action = once.lock().unwrap().take_if(|_| seen.path == group);
+            if matches!(action, Some(Action::Pass)) {
+                std::thread::sleep(std::time::Duration::from_secs(4));
+            }
+            action.unwrap_or(Action::Pass)
+        });
+        case.run("delete in.yaml --yes").exits(0).says("it holds widget");
+        assert!(case.has("namespaces/$NS"));
+    }
+}
