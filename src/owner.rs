@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::apply::ApplyOptions;
 use crate::applyset::{ApplySet, Container, Search};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
@@ -79,11 +79,11 @@ async fn find(cluster: &Cluster, kind: &str, name: &str) -> Result<(ObjectId, Va
     let resource = cluster.mapper().find(kind).await?;
     let id = resource.place(&resource.kind.named(None, name), cluster.namespace());
     match cluster.get(&resource, &id).await? {
-        None => Err(Failure::new(Fault::Missing, format!("the owner {id} does not exist"))
+        None => Err(Failure::new(Reason::Missing, format!("the owner {id} does not exist"))
             .remedy("create it first, or check -n")),
         // The garbage collector would delete all that we apply.
         Some(live) if live.is_terminating() => {
-            Err(Failure::new(Fault::Rejected, format!("the owner {id} is being deleted")))
+            Err(Failure::new(Reason::Rejected, format!("the owner {id} is being deleted")))
         }
         Some(live) => Ok((id, live)),
     }
@@ -161,7 +161,7 @@ async fn standing(cluster: &Cluster, step: &Step, claimant: Claimant<'_>) -> Res
     standing.objection = keep_mark(&body);
     let unexpected = match read {
         Ok(None) => None,
-        Err(failure) if matches!(failure.fault, Fault::Stopped(_) | Fault::Unauthorized) => return Err(failure),
+        Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
         Err(failure) => Some(format!("it cannot be read, so it may be someone else's: {}", failure.message)),
         Ok(Some(live)) => {
             standing.set_id = live.label(PART_OF).map(str::to_owned);
@@ -185,5 +185,5 @@ async fn standing(cluster: &Cluster, step: &Step, claimant: Claimant<'_>) -> Res
 async fn read(cluster: &Cluster, step: &Step) -> Result<Option<Value>, Failure> {
     let Some(resource) = resolve::served(cluster, step).await? else { return Ok(None) };
     let id = resource.place(&step.id, cluster.namespace());
-    cluster.retrying(&id, || async { cluster.get(&resource, &id).await.map_err(Failure::impatient) }).await
+    cluster.retrying(&id, || async { cluster.get(&resource, &id).await.map_err(Failure::without_retry) }).await
 }

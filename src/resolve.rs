@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::client::{Failure, Fault, Resource};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, is_valid_name};
@@ -63,7 +63,7 @@ pub(crate) async fn resource(cluster: &Cluster, plan: &Plan, step: &Step) -> Res
         return Ok(Arc::new(Resource::defined_by(definition, version)));
     }
     let served = definition.served().collect::<Vec<_>>().join(", ");
-    Err(Failure::new(Fault::Rejected, format!("its CRD in the input does not serve {version}; it serves {served}"))
+    Err(Failure::new(Reason::Rejected, format!("its CRD in the input does not serve {version}; it serves {served}"))
         .remedy("change the apiVersion"))
 }
 
@@ -75,5 +75,5 @@ pub(crate) async fn served(cluster: &Cluster, step: &Step) -> Result<Option<Arc<
             found => Ok(found),
         }
     };
-    cluster.retrying(&step.id, || async { lookup().await.map_err(Failure::impatient) }).await
+    cluster.retrying(&step.id, || async { lookup().await.map_err(Failure::without_retry) }).await
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::policy_probe;
-use crate::client::{Failure, Fault, Request, Resource};
+use crate::client::{Failure, Reason, Request, Resource};
 use crate::cluster::Retry;
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -103,7 +103,7 @@ async fn await_ca_bundle(context: &Context<'_>, resource: &Resource, id: &Object
     loop {
         let failure = match context.cluster.get(resource, id).await {
             Ok(Some(live)) if lacks_ca_bundle(&live) => Failure::new(
-                Fault::Missing,
+                Reason::Missing,
                 "a webhook with failurePolicy Ignore has no caBundle, so objects would pass it",
             )
             .remedy("apply whatever injects its CA in the same stage or earlier"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::context::Context;
-use crate::client::{Failure, Fault, Request, Resource};
+use crate::client::{Failure, Reason, Request, Resource};
 use crate::cluster::Retry;
 use crate::json::Json;
 use crate::kinds::CRD;
@@ -43,7 +43,7 @@ pub(super) fn with_definition<T>(
 /// Refuses a CRD that the server would store and then never serve.
 pub(super) fn check(context: &Context<'_>, index: usize) -> Result<(), Failure> {
     if with_definition(context, index, |definition| definition.served().count()) == Some(0) {
-        let failure = Failure::new(Fault::Rejected, "it serves no version");
+        let failure = Failure::new(Reason::Rejected, "it serves no version");
         return Err(failure.remedy("set served: true on one of its versions"));
     }
     Ok(())
@@ -111,7 +111,7 @@ async fn naming(context: &Context<'_>, step: &Step, defined: &Resource) -> Namin
     let from_cache = Request::get(resource().object_path(&step.id)).with("resourceVersion", "0").metadata_only();
     let crd = match context.cluster.send(from_cache).await.and_then(|reply| reply.object()) {
         Ok(crd) => crd,
-        Err(failure) if failure.fault == Fault::Denied => return Naming::Doubtful,
+        Err(failure) if failure.reason == Reason::Denied => return Naming::Doubtful,
         Err(_) => return Naming::Pending,
     };
     let mut entries = crd["metadata"]["managedFields"].items().iter();
@@ -127,7 +127,7 @@ async fn read_conditions(context: &Context<'_>, step: &Step, defined: &Resource)
         Ok(Some(crd)) => by_conditions(&crd),
         Ok(None) => Err(deleted()),
         // A user who may not read CRDs has only discovery, which never lists a CRD with a placeholder caBundle.
-        Err(failure) if failure.fault == Fault::Denied => {
+        Err(failure) if failure.reason == Reason::Denied => {
             let is_listed =
                 matches!(context.cluster.mapper().lookup(&defined.kind, &defined.version).await, Ok(Some(_)));
             if is_listed || has_placeholder_ca(&step.manifest) { Ok(()) } else { Err(not_yet()) }
@@ -137,7 +137,7 @@ async fn read_conditions(context: &Context<'_>, step: &Step, defined: &Resource)
 }
 
 pub(super) fn deleted() -> Failure {
-    Failure::new(Fault::Rejected, "it was deleted right after it was applied")
+    Failure::new(Reason::Rejected, "it was deleted right after it was applied")
 }
 
 /// Accepted names are enough. `Established` lags five seconds on a cluster with several servers, and
@@ -147,7 +147,7 @@ fn by_conditions(crd: &Value) -> Result<(), Failure> {
     match names["status"].text() {
         "True" => Ok(()),
         "False" => Err(Failure::new(
-            Fault::Rejected,
+            Reason::Rejected,
             format!("its names were refused ({}): {}", names["reason"].text(), names["message"].text()),
         )
         .remedy("change the name, or remove the CRD of this group that has it")),
@@ -156,5 +156,5 @@ fn by_conditions(crd: &Value) -> Result<(), Failure> {
 }
 
 fn not_yet() -> Failure {
-    Failure::new(Fault::Transient, "the CRD is not served yet")
+    Failure::new(Reason::Transient, "the CRD is not served yet")
 }

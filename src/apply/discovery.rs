@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::context::{Context, Listing};
 use super::crd;
-use crate::client::{Failure, Fault, Request, Resource};
+use crate::client::{Failure, Reason, Request, Resource};
 use crate::cluster::Retry;
 use crate::error::Problem;
 use crate::health::Subject;
@@ -107,14 +107,14 @@ async fn poll(context: &Context<'_>, index: usize) -> Result<Listing, Failure> {
                     // A CRD that was left alone may serve other versions than its manifest names.
                     wanted = Definition::parse(live.to_string().as_bytes()).as_ref().map_or(wanted, served_resources);
                 }
-                Err(failure) if failure.fault == Fault::Denied && has_placeholder => return Ok(Listing::AwaitsCa),
+                Err(failure) if failure.reason == Reason::Denied && has_placeholder => return Ok(Listing::AwaitsCa),
                 // Discovery alone can end the wait.
                 Err(_) => {}
             }
         }
         match is_listed(context, index, &wanted).await {
             Ok(true) => return Ok(Listing::Listed),
-            Ok(false) => retry.pause(Failure::new(Fault::Transient, "discovery does not list its kind yet")).await?,
+            Ok(false) => retry.pause(Failure::new(Reason::Transient, "discovery does not list its kind yet")).await?,
             Err(failure) => retry.pause(failure).await?,
         }
     }

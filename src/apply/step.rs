@@ -12,7 +12,7 @@ use super::progress::Done;
 use super::schedule::Hold;
 use super::write::{Applied, Failed};
 use super::{admission, crd};
-use crate::client::{Failure, Fault, Patience, Resource};
+use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::error::Problem;
 use crate::health;
 use crate::id::ObjectId;
@@ -47,9 +47,9 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
         return result(step.id.clone(), Outcome::Skipped).because(problem);
     }
     let mut blocked_by = None;
-    let before_retry = |fault: &Fault, elapsed| {
-        hold(hold_for(fault, elapsed));
-        if let Fault::Backend(webhook @ Some(name)) = fault
+    let before_retry = |reason: &Reason, elapsed| {
+        hold(hold_for(reason, elapsed));
+        if let Reason::Backend(webhook @ Some(name)) = reason
             && blocked_by != *webhook
         {
             signal(Signal::BlockedBy(name.clone()));
@@ -152,14 +152,14 @@ fn last_routing_change(context: &Context<'_>, step: &Step) -> Option<Instant> {
 }
 
 /// What a step holds back while it retries a fault.
-fn hold_for(fault: &Fault, elapsed: Duration) -> Hold {
-    match (fault, fault.patience()) {
+fn hold_for(reason: &Reason, elapsed: Duration) -> Hold {
+    match (reason, reason.retry_policy()) {
         // These faults hit every object alike, so starting more steps would only add to the load.
-        (Fault::Unreachable | Fault::Throttled(_), _) => Hold::Slot,
+        (Reason::Unreachable | Reason::Throttled(_), _) => Hold::Slot,
         // A later tier may hold the webhook's backend, or whatever is missing.
-        (Fault::Backend(_), _) => Hold::Interceptors,
-        (_, Patience::Missing) => Hold::Nothing,
-        (_, Patience::Settling) => Hold::LaterTiers,
+        (Reason::Backend(_), _) => Hold::Interceptors,
+        (_, RetryPolicy::UntilMissingTimeout) => Hold::Nothing,
+        (_, RetryPolicy::Briefly) => Hold::LaterTiers,
         _ if elapsed < KEEP_PLACE => Hold::Slot,
         // Otherwise a webhook with no running pods could reject the retry.
         _ => Hold::Interceptors,

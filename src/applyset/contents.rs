@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::locate::Parents;
 use super::member::has_entry;
-use crate::client::{Failure, Fault, Page, Request, Resource, Selection};
+use crate::client::{Failure, Page, Reason, Request, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -96,13 +96,13 @@ impl Search<'_> {
                 let set = Parents::default().find(self.cluster, &set, held.namespace.as_deref()).await;
                 Ok(Some(format!("it holds {held}, a member of a set, {set}")))
             }
-            Err(failure) if matches!(failure.fault, Fault::Stopped(_) | Fault::Unauthorized) => Err(failure),
+            Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => Err(failure),
             Err(failure) => Ok(Some(format!("what it holds cannot be listed: {}", failure.message))),
         }
     }
 
     async fn in_namespace(&self, name: &str) -> Result<Option<(ObjectId, Hold)>, Failure> {
-        let discover = || async { self.cluster.mapper().namespaced_resources().await.map_err(Failure::impatient) };
+        let discover = || async { self.cluster.mapper().namespaced_resources().await.map_err(Failure::without_retry) };
         let resources = self.cluster.retrying("the list of kinds", discover).await?;
         let worth_listing = resources.into_iter().filter(|resource| resource.kind.kind != "Event");
         let lists: Vec<_> = worth_listing.map(|resource| self.in_list(resource, Some(name))).collect();
@@ -123,7 +123,7 @@ impl Search<'_> {
         // The storage version can be listed while the conversion webhook is down.
         let served = crd["spec"]["versions"].items().iter().filter(|version| version["served"] == true);
         let Some(version) = served.max_by_key(|version| version["storage"] == true) else {
-            return Err(Failure::new(Fault::Rejected, "it serves no version"));
+            return Err(Failure::new(Reason::Rejected, "it serves no version"));
         };
         let mut resource = Resource::stable(kind.pair(), crd["spec"]["names"]["plural"].text());
         resource.version = version["name"].text().to_owned();
@@ -138,7 +138,7 @@ impl Search<'_> {
     ) -> Result<Option<(ObjectId, Hold)>, Failure> {
         match find_in_list(self.cluster, &resource, namespace, |object| self.hold_on(&resource, object)).await {
             // The kind's CRD was deleted after discovery was read.
-            Err(failure) if matches!(failure.fault, Fault::NotServed | Fault::NotFound) => Ok(None),
+            Err(failure) if matches!(failure.reason, Reason::NotServed | Reason::NotFound) => Ok(None),
             found => found,
         }
     }
@@ -191,8 +191,8 @@ pub(super) async fn find_in_list<T>(
                 .send(Request::list(resource, &selection, PAGE_SIZE, &next).metadata_list().without_warnings())
                 .await
             {
-                Err(failure) if matches!(failure.fault, Fault::NotServed | Fault::Expired) => Ok(Err(failure)),
-                reply => reply.map(Ok).map_err(Failure::impatient),
+                Err(failure) if matches!(failure.reason, Reason::NotServed | Reason::Expired) => Ok(Err(failure)),
+                reply => reply.map(Ok).map_err(Failure::without_retry),
             }
         };
         // Retrying mends neither an expired continue token nor a kind that is gone.

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::member::{Claim, Member, publish};
-use crate::client::{Failure, Fault, Request, Secrets};
+use crate::client::{Failure, Reason, Request, Secrets};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::json::Json;
@@ -36,7 +36,7 @@ impl Disowning<'_> {
                 None => break,
                 Some(Ok(Outcome::Absent)) => member.result(Outcome::Absent),
                 Some(Ok(_)) => member.result(Outcome::Released).because(reason.clone()),
-                Some(Err(failure)) if failure.fault == Fault::Denied => {
+                Some(Err(failure)) if failure.reason == Reason::Denied => {
                     let cause = format!("{}; releasing it needs the verb 'patch'", reason.cause);
                     member.result(Outcome::Kept).because(Problem::new(cause))
                 }
@@ -75,7 +75,7 @@ impl Disowning<'_> {
     }
 
     async fn release(&self, member: &Member) -> Result<Outcome, Failure> {
-        let attempt = || async { self.attempt(member).await.map_err(Failure::impatient) };
+        let attempt = || async { self.attempt(member).await.map_err(Failure::without_retry) };
         self.cluster.retrying(format!("the release of {}", member.id), attempt).await
     }
 
@@ -88,7 +88,7 @@ impl Disowning<'_> {
         };
         let request = Request::merge_patch(&member.resource, &member.id, &patch, &manager).dry_run(self.dry_run);
         match self.cluster.send(request.metadata_only().hiding(Secrets::of(&member.id, [&live]))).await {
-            Err(failure) if failure.fault == Fault::NotFound => return Ok(Outcome::Absent),
+            Err(failure) if failure.reason == Reason::NotFound => return Ok(Outcome::Absent),
             reply => reply?.object()?,
         };
         let sets_owners = |entry: Entry<'_>| {

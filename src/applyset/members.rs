@@ -80,7 +80,7 @@ pub(crate) async fn member_ids(
 
 /// Whether the server lists the kind's group, but does not say what the group holds.
 pub(super) async fn is_group_unseen(cluster: &Cluster, kind: &GroupKind) -> Result<bool, Failure> {
-    let attempt = || async { cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::impatient) };
+    let attempt = || async { cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry) };
     cluster.retrying(kind, attempt).await
 }
 
@@ -96,7 +96,7 @@ impl Lister<'_> {
     async fn of_kind(&self, kind: &GroupKind) -> Result<Option<Vec<Member>>, Failure> {
         let explain =
             |failure: Failure| Failure { message: format!("{kind} cannot be listed: {}", failure.message), ..failure };
-        let preferred = || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::impatient) };
+        let preferred = || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::without_retry) };
         let Some(resource) = self.cluster.retrying(kind, preferred).await.map_err(explain)? else { return Ok(None) };
         self.everywhere(&resource).await.map(Some).map_err(explain)
     }
@@ -123,7 +123,7 @@ impl Lister<'_> {
         let selection = Selection { labels: format!("{PART_OF}={}", self.set.id), ..Selection::of(namespace) };
         let mut members = Vec::new();
         let listed = self.cluster.list(resource, &selection, |live| members.extend(self.member(resource, live))).await;
-        listed.map_err(Failure::impatient)?;
+        listed.map_err(Failure::without_retry)?;
         Ok(members)
     }
 

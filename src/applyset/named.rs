@@ -12,7 +12,7 @@ use super::locate::Parents;
 use super::member::{Claim, Member, failed};
 use super::members;
 use super::set::ApplySet;
-use crate::client::{Failure, Fault, Resource};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
@@ -96,7 +96,7 @@ impl Finder<'_> {
         if step.manifest.directives.generated {
             return Ok(Finding::Generated(self.generated_from(&resource, id).await));
         }
-        let read = || async { self.cluster.get(&resource, &id).await.map_err(Failure::impatient) };
+        let read = || async { self.cluster.get(&resource, &id).await.map_err(Failure::without_retry) };
         let Some(live) = self.cluster.retrying(&id, read).await? else { return Ok(Finding::Absent) };
         if !step.manifest.directives.patch {
             self.check_set(&live).await?;
@@ -140,7 +140,7 @@ impl Finder<'_> {
             Some(flags) => format!("pass {flags} if that set is yours, or drop the object from the input"),
             None => "drop it from the input, or take it out of its set with 'bootapply release PATH'".to_owned(),
         };
-        Err(Failure::new(Fault::Rejected, format!("it belongs to another set, {other}")).remedy(remedy))
+        Err(Failure::new(Reason::Rejected, format!("it belongs to another set, {other}")).remedy(remedy))
     }
 
     /// Fails if objects may exist although the kind is not served.
@@ -156,14 +156,14 @@ impl Finder<'_> {
         };
         match self.defined.get_or_init(read).await {
             Ok(kinds) if kinds.contains(kind) => {
-                return Err(Failure::new(Fault::Rejected, "its CRD exists, but is not served now"));
+                return Err(Failure::new(Reason::Rejected, "its CRD exists, but is not served now"));
             }
-            Err(failure) if !matches!(failure.fault, Fault::Denied | Fault::Rejected) => return Err(failure.clone()),
+            Err(failure) if !matches!(failure.reason, Reason::Denied | Reason::Rejected) => return Err(failure.clone()),
             _ => {}
         }
         if members::is_group_unseen(self.cluster, kind).await? {
             let cause = format!("the server lists the group {}, but does not serve it now", kind.group);
-            return Err(Failure::new(Fault::Rejected, cause).remedy("check its APIService, and run it again"));
+            return Err(Failure::new(Reason::Rejected, cause).remedy("check its APIService, and run it again"));
         }
         self.cluster.run().warn(Problem::new(format!("the server has no kind {kind}, so its objects count as absent")));
         Ok(())

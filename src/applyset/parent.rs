@@ -6,7 +6,7 @@ use super::lease::{Lease, Store};
 use super::locate;
 use super::record::{self, Extent, Record};
 use super::set::ApplySet;
-use crate::client::{Failure, Fault, Request};
+use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
@@ -33,7 +33,7 @@ impl ApplySet {
     async fn fetch(&self, cluster: &Cluster) -> Result<Option<Value>, Failure> {
         let attempt = || async {
             match cluster.send(Request::get(self.resource.object_path(&self.parent)).metadata_only().urgent()).await {
-                Err(failure) if failure.fault == Fault::NotFound => Ok(None),
+                Err(failure) if failure.reason == Reason::NotFound => Ok(None),
                 reply => reply?.object().map(Some),
             }
         };

@@ -16,7 +16,7 @@ use super::protect::{Needs, Verdicts, sift};
 use super::record::{Extent, Record};
 use super::remove::{Removal, spare_containers};
 use super::set::ApplySet;
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::diff;
 use crate::error::{Error, Problem};
@@ -90,10 +90,10 @@ impl<'a> Membership<'a> {
         // A failure here is harmless: the lease expires, and an extent that is too wide still covers every member.
         let Some(lease) = self.lease else { return };
         match lease.release(shrunk.as_ref()).await {
-            Err(failure) if failure.fault == Fault::Conflict => {
+            Err(failure) if failure.reason == Reason::Conflict => {
                 report.problems.push(Problem::from(failure).about(&self.set.parent))
             }
-            Err(failure) if !matches!(failure.fault, Fault::Stopped(_)) => {
+            Err(failure) if !matches!(failure.reason, Reason::Stopped(_)) => {
                 let problem = Problem::new(format!(
                     "it cannot be released, so the next run will wait some seconds: {}",
                     failure.message
@@ -129,7 +129,7 @@ impl<'a> Membership<'a> {
             && self.lease.as_ref().is_some_and(|lease| lease.was_contended)
         {
             let cause = format!("another run used the set at the same time, and {} may be its own", first.id);
-            return Err(Failure::new(Fault::Rejected, cause).remedy("run it again, alone"));
+            return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
 
         let mut extent = extent_of(self.plan);

@@ -8,7 +8,7 @@ use super::contents::{Container, Search};
 use super::member::{Claim, Member, has_entry, publish};
 use super::parent::SetLease;
 use super::protect::Verdicts;
-use crate::client::{Failure, Fault, Reply, Request, Secrets};
+use crate::client::{Failure, Reason, Reply, Request, Secrets};
 use crate::cluster::{Cluster, Retry};
 use crate::error::Problem;
 use crate::health::{self, Written};
@@ -131,12 +131,12 @@ impl Removal<'_> {
             };
             may_have_landed |= failure.is_ambiguous();
             let absent = if may_have_landed { Answer::Gone } else { Answer::WasAbsent };
-            if failure.fault == Fault::NotFound {
+            if failure.reason == Reason::NotFound {
                 return Ok(absent);
             }
-            if failure.fault == Fault::Outdated {
+            if failure.reason == Reason::Outdated {
                 let reread =
-                    || async { self.cluster.get(&member.resource, &member.id).await.map_err(Failure::impatient) };
+                    || async { self.cluster.get(&member.resource, &member.id).await.map_err(Failure::without_retry) };
                 let Some(now) = self.cluster.retrying(&member.id, reread).await? else { return Ok(absent) };
                 if now.uid() != member.live.uid() {
                     return Ok(Answer::Replaced);
@@ -148,17 +148,17 @@ impl Removal<'_> {
                 let was_released = member.claim == Claim::Entry && !has_entry(&now, self.claimant.manager);
                 if was_released || now.label(PART_OF) != member.live.label(PART_OF) {
                     let cause = "it was released, or changed sets, since it was read";
-                    return Err(Failure::new(Fault::Conflict, cause).remedy("run it again"));
+                    return Err(Failure::new(Reason::Conflict, cause).remedy("run it again"));
                 }
                 if let Some(objection) = objection(&now, &self.claimant) {
                     let cause = format!("it changed since it was read, and now {objection}");
-                    return Err(Failure::new(Fault::Conflict, cause).remedy("run it again"));
+                    return Err(Failure::new(Reason::Conflict, cause).remedy("run it again"));
                 }
                 rereads += 1;
                 version =
                     if rereads < MOST_REREADS { now["metadata"]["resourceVersion"].text() } else { "" }.to_owned();
             }
-            retry.pause(failure.impatient()).await?;
+            retry.pause(failure.without_retry()).await?;
         }
     }
 

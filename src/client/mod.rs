@@ -12,7 +12,7 @@ pub(crate) mod transport;
 pub(crate) mod web;
 
 pub use self::connect::ConnectOptions;
-pub(crate) use self::failure::{Failure, Fault, Patience};
+pub(crate) use self::failure::{Failure, Reason, RetryPolicy};
 pub(crate) use self::redact::{MASK, Secrets};
 pub(crate) use self::reply::{Page, Reply};
 pub(crate) use self::request::{Detail, Request, Selection};

@@ -30,14 +30,14 @@ impl Reply {
     }
 
     pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
-        serde_json::from_slice(&self.body).map_err(|_| Failure::garbled())
+        serde_json::from_slice(&self.body).map_err(|_| Failure::invalid_response())
     }
 }
 
 /// Requires a named object, so that a 2xx page from a proxy does not pass for success.
 fn object(json: &[u8]) -> Result<Value, Failure> {
     let object = serde_json::from_slice::<Value>(json).ok();
-    object.filter(|object| object["metadata"]["name"].is_string()).ok_or_else(Failure::garbled)
+    object.filter(|object| object["metadata"]["name"].is_string()).ok_or_else(Failure::invalid_response)
 }
 
 /// One page of a list, with its items unparsed.

@@ -14,7 +14,7 @@ use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, timeout};
 
 use super::connect::{Anonymous, Authenticated, NoCredentials, Presented, Settings};
-use super::failure::{Failure, Fault, classify};
+use super::failure::{Failure, Reason, classify};
 use super::inflate::Collector;
 use super::link::{Link, SERVER_TIMEOUT};
 use super::reply::Reply;
@@ -122,7 +122,7 @@ impl Transport {
             }
             Err(failure) => (Err(failure), Vec::new()),
         };
-        let outcome = result.as_ref().map(|reply| reply.status).map_err(|failure| &failure.fault);
+        let outcome = result.as_ref().map(|reply| reply.status).map_err(|failure| &failure.reason);
         tracing::debug!(?outcome, elapsed = ?started.elapsed(), "{} {}", request.method, request.path_and_query());
         if result.is_ok() {
             lock(&self.timeouts).remove(&request.path);
@@ -155,14 +155,16 @@ impl Transport {
             let next = self.unless_silent(request, Duration::ZERO, opened.response.body_mut().frame()).await?;
             let Some(frame) = next.transpose().map_err(|error| broken(&error, false))? else { break };
             self.link.note_download(started.elapsed());
-            collector.push(frame.data_ref().map_or(&[], |data| data), limit).map_err(|_| Failure::garbled())?;
+            collector
+                .push(frame.data_ref().map_or(&[], |data| data), limit)
+                .map_err(|_| Failure::invalid_response())?;
         }
         let body = match collector.len() {
             length if length > request.most_bytes => {
-                return Err(Failure::new(Fault::Rejected, "the reply is too large"));
+                return Err(Failure::new(Reason::Rejected, "the reply is too large"));
             }
             length if length > request.cut_after => collector.cut(),
-            _ => collector.finish().map_err(|_| Failure::garbled())?,
+            _ => collector.finish().map_err(|_| Failure::invalid_response())?,
         };
         if status.is_success() {
             return Ok(Reply { status, body });
@@ -192,7 +194,7 @@ impl Transport {
             waited += period;
         }
         lock(&self.timeouts).insert(request.path.clone(), earlier + 1);
-        Err(Failure::new(Fault::Silent, format!("the server was silent for {}s", waited.as_secs()))
+        Err(Failure::new(Reason::Silent, format!("the server was silent for {}s", waited.as_secs()))
             .remedy("check the health of the API server and etcd"))
     }
 }
@@ -212,14 +214,14 @@ impl Opened {
 
 fn outgoing(request: &Request) -> Result<http::Request<Body>, Failure> {
     if let Some(defect) = &request.defect {
-        return Err(Failure::new(Fault::Rejected, &**defect));
+        return Err(Failure::new(Reason::Rejected, &**defect));
     }
     let mut outgoing = http::Request::new(Body::from(request.body.clone()));
     *outgoing.method_mut() = request.method.clone();
     *outgoing.uri_mut() = request
         .path_and_query()
         .try_into()
-        .map_err(|_| Failure::new(Fault::Rejected, "a name is too long for a URL"))?;
+        .map_err(|_| Failure::new(Reason::Rejected, "a name is too long for a URL"))?;
     outgoing.headers_mut().insert(ACCEPT, HeaderValue::from_static(request.accept));
     outgoing.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(request.content_type));
     if request.anonymous {
@@ -236,7 +238,7 @@ fn unsent(error: kube::Error) -> Failure {
             None => broken(&error, cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)),
         },
         // kube's message may quote the output of a credential plugin.
-        kube::Error::Auth(_) => Failure::new(Fault::Unauthorized, "the supplied client could not get its credentials"),
+        kube::Error::Auth(_) => Failure::new(Reason::Unauthorized, "the supplied client could not get its credentials"),
         _ => broken(&error, false),
     }
 }
@@ -261,8 +263,8 @@ pub(crate) fn broken(error: &(dyn StdError + 'static), connecting: bool) -> Fail
     match root.downcast_ref::<rustls::Error>() {
         Some(error) => super::connect::tls_failure(error),
         None if connecting => {
-            Failure::new(Fault::Unreachable, cause).remedy("check the address, and that the server is running")
+            Failure::new(Reason::Unreachable, cause).remedy("check the address, and that the server is running")
         }
-        None => Failure::new(Fault::Transient, format!("the connection broke: {cause}")),
+        None => Failure::new(Reason::Transient, format!("the connection broke: {cause}")),
     }
 }

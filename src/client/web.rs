@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::connect::{AGENT, proxy, tls};
-use super::failure::{Failure, Fault};
+use super::failure::{Failure, Reason};
 use super::transport::broken;
 use crate::error::Problem;
 
@@ -26,9 +26,9 @@ pub(crate) async fn get(url: &Url) -> Result<Response<Incoming>, Failure> {
     // A plain http URL must work on a system without root certificates.
     let config = if url.scheme() == "https" { tls::system_tls() } else { tls::unverified_tls() };
     let dialer = proxy::dialer(&uri, None).map_err(unusable)?;
-    send(url, config.map_err(unusable)?, dialer).await.map_err(|failure| match failure.fault {
+    send(url, config.map_err(unusable)?, dialer).await.map_err(|failure| match failure.reason {
         // The usual remedies name the kubeconfig, which has no say here.
-        Fault::Untrusted => failure.remedy(
+        Reason::Untrusted => failure.remedy(
             "check the address and the clock; to trust a private authority, name its certificate in SSL_CERT_FILE",
         ),
         _ => failure,
@@ -68,11 +68,11 @@ fn basic_authorization(url: &Url) -> Option<HeaderValue> {
 fn uri_of(url: &Url) -> Result<Uri, Failure> {
     format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterQuery])
         .parse()
-        .map_err(|_| Failure::new(Fault::Rejected, "the URL is malformed or too long"))
+        .map_err(|_| Failure::new(Reason::Rejected, "the URL is malformed or too long"))
 }
 
 fn unusable(problem: Problem) -> Failure {
-    Failure { remedy: problem.remedy, ..Failure::new(Fault::Rejected, problem.cause) }
+    Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::error::Error;
 use crate::sync::lock;
 
@@ -30,10 +30,10 @@ impl Gate {
     /// Makes a refusal transient while the server may be restarting.
     pub(super) fn interpret(&self, failure: Failure) -> Failure {
         let mut lost = lock(&self.lost);
-        match failure.fault {
-            Fault::Unreachable if self.verdict.initialized() => *lost = Some(Instant::now()),
-            Fault::Denied | Fault::Unauthorized if lost.is_some_and(|at| at.elapsed() < RESTARTING) => {
-                return failure.reclassified(Fault::Transient);
+        match failure.reason {
+            Reason::Unreachable if self.verdict.initialized() => *lost = Some(Instant::now()),
+            Reason::Denied | Reason::Unauthorized if lost.is_some_and(|at| at.elapsed() < RESTARTING) => {
+                return failure.reclassified(Reason::Transient);
             }
             _ => {}
         }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::connection::{Connection, Shared};
 use super::gate::Gate;
-use crate::client::{ConnectOptions, Detail, Failure, Fault, Page, Reply, Request, Resource, Selection};
+use crate::client::{ConnectOptions, Detail, Failure, Page, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::id::ObjectId;
@@ -132,7 +132,7 @@ impl Cluster {
     fn unanswered(&self, stop: Stop, request: &Request) -> Failure {
         match self.shared().transport.unanswered_plugin() {
             Some(plugin) => {
-                Failure::new(Fault::Stopped(stop), format!("{stop} while waiting for the exec plugin {plugin}"))
+                Failure::new(Reason::Stopped(stop), format!("{stop} while waiting for the exec plugin {plugin}"))
                     .remedy("run it by hand: it may be waiting for a login or a prompt")
             }
             None => Failure::unanswered(stop, request),
@@ -143,7 +143,7 @@ impl Cluster {
     pub(crate) async fn get(&self, resource: &Resource, id: &ObjectId) -> Result<Option<Value>, Failure> {
         match self.send(Request::get(resource.object_path(id))).await {
             Ok(reply) => reply.object().map(Some),
-            Err(failure) if failure.fault == Fault::NotFound => Ok(None),
+            Err(failure) if failure.reason == Reason::NotFound => Ok(None),
             Err(failure) => Err(failure),
         }
     }

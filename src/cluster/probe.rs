@@ -13,7 +13,7 @@ use super::retry::Retry;
 use crate::client::connect::{bare_host, has_address};
 use crate::client::transport::broken;
 use crate::client::web::MOST_REDIRECTS;
-use crate::client::{Failure, Fault, web};
+use crate::client::{Failure, Reason, web};
 use crate::error::{Error, Problem};
 use crate::run::Run;
 
@@ -61,8 +61,8 @@ impl Endpoint {
             let probe = Run::explaining(timeout(PROBE_TIMEOUT, self.probe()), explain);
             let failure = match run.until_stopped(probe).await {
                 Ok(Ok(Ok(()))) => return Ok(()),
-                Ok(Ok(Err(cause))) => Failure::new(Fault::Transient, cause),
-                Ok(Err(_)) => Failure::new(Fault::Transient, format!("no answer in {PROBE_TIMEOUT:?}")),
+                Ok(Ok(Err(cause))) => Failure::new(Reason::Transient, cause),
+                Ok(Err(_)) => Failure::new(Reason::Transient, format!("no answer in {PROBE_TIMEOUT:?}")),
                 Err(stop) => stop.into(),
             };
             if let Err(failure) = retry.pause(failure).await {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::handle::Cluster;
 use super::retry::Retry;
-use crate::client::{Failure, Fault, Request};
+use crate::client::{Failure, Reason, Request};
 use crate::error::{Error, Problem};
 use crate::run::Stop;
 
@@ -44,8 +44,8 @@ impl Cluster {
                 return Ok(());
             };
             let Err(failure) = retry.pause(failure).await else { continue };
-            return match failure.fault {
-                Fault::Stopped(Stop::Cancelled) => Err(Error::Interrupted),
+            return match failure.reason {
+                Reason::Stopped(Stop::Cancelled) => Err(Error::Interrupted),
                 _ => {
                     let problem = Problem::from(failure);
                     Err(Error::Unreachable(Problem {
@@ -62,7 +62,7 @@ impl Cluster {
     async fn wait_for_role_binding(&self) {
         let mut retry = Retry::paced(self.run(), "the user's role binding".to_owned(), PROBE_INTERVAL);
         while let Err(failure) = self.send(Request::get(KUBE_SYSTEM)).await {
-            if failure.fault != Fault::Denied || retry.pause(failure.reclassified(Fault::Missing)).await.is_err() {
+            if failure.reason != Reason::Denied || retry.pause(failure.reclassified(Reason::Missing)).await.is_err() {
                 return;
             }
         }
@@ -72,33 +72,34 @@ impl Cluster {
         let readyz = || Request { accept: "*/*", ..Request::get("/readyz") };
         let (health, system) = tokio::join!(self.send(readyz()), self.send(Request::get(KUBE_SYSTEM)));
         match health {
-            Err(failure) if failure.fault == Fault::Unauthorized => {
+            Err(failure) if failure.reason == Reason::Unauthorized => {
                 // A starting server cannot check service account or bootstrap tokens yet.
                 let anonymous = self.send(Request { anonymous: true, ..readyz() }).await;
-                return Err(anonymous.err().filter(|starting| starting.fault == Fault::Transient).unwrap_or(failure));
+                return Err(anonymous.err().filter(|starting| starting.reason == Reason::Transient).unwrap_or(failure));
             }
             // Every user may read discovery, once the server has loaded its roles.
-            Err(failure) if failure.fault == Fault::Denied && !failure.details.is_about_impersonation => {
-                self.send(Request::get("/api")).await.map_err(|failure| match failure.fault {
-                    Fault::Denied => failure.reclassified(Fault::Missing),
+            Err(failure) if failure.reason == Reason::Denied && !failure.details.is_about_impersonation => {
+                self.send(Request::get("/api")).await.map_err(|failure| match failure.reason {
+                    Reason::Denied => failure.reclassified(Reason::Missing),
                     _ => failure,
                 })?;
                 // Those roles may have come between the two requests, with the server still not ready.
-                if let Some(failure) = self.send(readyz()).await.err().filter(|failure| failure.fault != Fault::Denied)
+                if let Some(failure) =
+                    self.send(readyz()).await.err().filter(|failure| failure.reason != Reason::Denied)
                 {
                     return Err(failure);
                 }
             }
             // Some gateways do not forward /readyz. Reading `kube-system` is then the only check.
-            Err(failure) if failure.fault != Fault::NotServed => return Err(failure),
+            Err(failure) if failure.reason != Reason::NotServed => return Err(failure),
             _ => {}
         }
         match system.and_then(|reply| reply.object()) {
-            Err(failure) if failure.fault == Fault::NotFound => {
-                Err(Failure::new(Fault::Transient, "the kube-system namespace does not exist yet"))
+            Err(failure) if failure.reason == Reason::NotFound => {
+                Err(Failure::new(Reason::Transient, "the kube-system namespace does not exist yet"))
             }
-            Err(failure) if failure.fault == Fault::NotServed => Err(Failure::garbled()),
-            Err(failure) if failure.fault != Fault::Denied => Err(failure),
+            Err(failure) if failure.reason == Reason::NotServed => Err(Failure::invalid_response()),
+            Err(failure) if failure.reason != Reason::Denied => Err(failure),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::handle::Cluster;
-use crate::client::{Failure, Fault, Patience};
+use crate::client::{Failure, Reason, RetryPolicy};
 use crate::run::{QUIET_WAIT, REPEAT_WAITING, Run, Stop};
 
 /// Long enough for a starting server to load its RBAC rules, or a changed schema.
@@ -27,7 +27,7 @@ pub(crate) struct Retry<'a> {
     delays: ExponentialBackoff,
     /// From when on the wait may be explained again.
     next_explanation: Duration,
-    /// The last failure, and since when failures have been of the same patience.
+    /// The last failure, and since when failures have been of the same policy.
     last: Option<(Failure, Instant)>,
 }
 
@@ -50,34 +50,36 @@ impl<'a> Retry<'a> {
 
     /// Counts a missing dependency's time from `since` at the earliest.
     pub(crate) fn extend_missing(&mut self, since: Instant) {
-        if let Some((_, first)) = self.last.as_mut().filter(|(last, _)| last.fault.patience() == Patience::Missing) {
+        if let Some((_, first)) =
+            self.last.as_mut().filter(|(last, _)| last.reason.retry_policy() == RetryPolicy::UntilMissingTimeout)
+        {
             *first = since.max(*first);
         }
     }
 
     /// Waits until the next attempt is due, or gives up with the failure to report.
     pub(crate) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
-        if let Fault::Stopped(stop) = failure.fault {
+        if let Reason::Stopped(stop) = failure.reason {
             return Err(self.stopped(stop).unwrap_or(failure));
         }
-        let patience = failure.fault.patience();
+        let policy = failure.reason.retry_policy();
         let since = self
             .last
             .take()
-            .filter(|(last, _)| last.fault.patience() == patience)
+            .filter(|(last, _)| last.reason.retry_policy() == policy)
             .map_or_else(Instant::now, |(_, since)| since);
         let missing_timeout = self.run.missing_timeout();
-        let left = match patience {
-            Patience::None => Duration::ZERO,
-            Patience::Settling => SETTLING.saturating_sub(since.elapsed()),
-            Patience::Missing => missing_timeout.saturating_sub(since.elapsed()),
-            Patience::UntilDeadline => Duration::MAX,
+        let left = match policy {
+            RetryPolicy::Never => Duration::ZERO,
+            RetryPolicy::Briefly => SETTLING.saturating_sub(since.elapsed()),
+            RetryPolicy::UntilMissingTimeout => missing_timeout.saturating_sub(since.elapsed()),
+            RetryPolicy::UntilDeadline => Duration::MAX,
         };
         if left.is_zero() {
-            if failure.fault == Fault::Unauthorized {
+            if failure.reason == Reason::Unauthorized {
                 self.run.note_unauthorized();
             }
-            let waited = if patience == Patience::Missing {
+            let waited = if policy == RetryPolicy::UntilMissingTimeout {
                 format!(" (waited {missing_timeout:?}: --missing-timeout)")
             } else {
                 String::new()
@@ -87,7 +89,7 @@ impl<'a> Retry<'a> {
 
         let mut delay = self.delays.next().unwrap_or(SETTLING).min(left);
         // A 503's Retry-After is ignored: after a restart it asks for 5 s, for a fault of 0.2 s.
-        if let Fault::Throttled(Some(asked)) = failure.fault {
+        if let Reason::Throttled(Some(asked)) = failure.reason {
             delay += asked.min(LONGEST_RETRY_AFTER);
         }
         tracing::debug!(subject = ?self.subject, cause = ?failure.message, ?delay, "will retry");
@@ -107,7 +109,7 @@ impl<'a> Retry<'a> {
     /// Reports the last failure with the stop, because that failure is why the time ran out.
     fn stopped(&mut self, stop: Stop) -> Option<Failure> {
         let (last, _) = self.last.take()?;
-        Some(Failure { message: format!("{stop}: {}", last.message), ..last.reclassified(Fault::Stopped(stop)) })
+        Some(Failure { message: format!("{stop}: {}", last.message), ..last.reclassified(Reason::Stopped(stop)) })
     }
 }
 
@@ -136,12 +138,12 @@ mod tests {
     use super::*;
     use crate::run::Deadlines;
 
-    /// Fails with `fault` until the policy gives up. Returns the seconds that took, and the last failure.
-    async fn give_up(fault: Fault) -> (u64, Failure) {
+    /// Fails with `reason` until the policy gives up. Returns the seconds that took, and the last failure.
+    async fn give_up(reason: Reason) -> (u64, Failure) {
         let run = Run::new(Deadlines::default(), drop);
         let mut retry = Retry::new(&run, "a test".to_owned());
         loop {
-            if let Err(failure) = retry.pause(Failure::new(fault.clone(), "the cause")).await {
+            if let Err(failure) = retry.pause(Failure::new(reason.clone(), "the cause")).await {
                 return (retry.elapsed().as_secs(), failure);
             }
         }
@@ -149,9 +151,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_fault_is_retried_for_its_own_time_and_keeps_its_cause() {
-        for (fault, seconds) in [(Fault::Invalid, 0), (Fault::Denied, 3), (Fault::Missing, 30), (Fault::Transient, 300)]
+        for (reason, seconds) in
+            [(Reason::Invalid, 0), (Reason::Denied, 3), (Reason::Missing, 30), (Reason::Transient, 300)]
         {
-            let (elapsed, failure) = give_up(fault).await;
+            let (elapsed, failure) = give_up(reason).await;
             assert_eq!(elapsed, seconds);
             assert!(failure.message.contains("the cause"), "{}", failure.message);
         }
@@ -162,7 +165,7 @@ mod tests {
         let run = Run::new(Deadlines::default(), drop);
         for (asked, expected) in [(5, 5), (3600, 32)] {
             let mut retry = Retry::new(&run, "a test".to_owned());
-            retry.pause(Failure::new(Fault::Throttled(Some(Duration::from_secs(asked))), "busy")).await.unwrap();
+            retry.pause(Failure::new(Reason::Throttled(Some(Duration::from_secs(asked))), "busy")).await.unwrap();
             assert_eq!(retry.elapsed().as_secs(), expected);
         }
     }
@@ -172,7 +175,7 @@ mod tests {
         let token = tokio_util::sync::CancellationToken::new();
         let run = Run::with_cancellation(Deadlines::default(), &token, drop);
         token.cancel();
-        let failure = Retry::new(&run, "a test".to_owned()).pause(Failure::new(Fault::Transient, "down")).await;
-        assert_eq!(failure.unwrap_err().fault, Fault::Stopped(Stop::Cancelled));
+        let failure = Retry::new(&run, "a test".to_owned()).pause(Failure::new(Reason::Transient, "down")).await;
+        assert_eq!(failure.unwrap_err().reason, Reason::Stopped(Stop::Cancelled));
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::io::StreamReader;
 
 use super::handle::Cluster;
 use crate::client::transport::broken;
-use crate::client::{Detail, Failure, Fault, Request, Resource, Selection};
+use crate::client::{Detail, Failure, Reason, Request, Resource, Selection};
 use crate::json::Json;
 
 /// The server ends each watch after this long, so that a dead connection can be told from a quiet one.
@@ -61,7 +61,7 @@ impl Cluster {
                 Ok(None) => return Ok(()),
                 // On a narrow link, a long line may still be arriving.
                 Err(_) if lines.read_buffer().len() > buffered => {}
-                Err(_) => return Err(Failure::new(Fault::Silent, "a watch went silent")),
+                Err(_) => return Err(Failure::new(Reason::Silent, "a watch went silent")),
             }
             buffered = lines.read_buffer().len();
         }
@@ -69,7 +69,8 @@ impl Cluster {
 }
 
 fn parse(line: &[u8], version: &mut String) -> Result<Option<Change>, Failure> {
-    let mut event: serde_json::Map<String, Value> = serde_json::from_slice(line).map_err(|_| Failure::garbled())?;
+    let mut event: serde_json::Map<String, Value> =
+        serde_json::from_slice(line).map_err(|_| Failure::invalid_response())?;
     let object = event.remove("object").unwrap_or_default();
     let reached = object["metadata"]["resourceVersion"].text().to_owned();
     let change = match event.get("type").and_then(Value::as_str) {
@@ -77,7 +78,7 @@ fn parse(line: &[u8], version: &mut String) -> Result<Option<Change>, Failure> {
         Some("DELETED") => Some(Change::Deleted(object)),
         Some("BOOKMARK") => None,
         // Usually 410 Gone. Whatever it is, a new list mends it.
-        _ => return Err(Failure::new(Fault::Expired, "the server ended a watch")),
+        _ => return Err(Failure::new(Reason::Expired, "the server ended a watch")),
     };
     *version = reached;
     Ok(change)

@@ -17,19 +17,20 @@ use crate::manifest::to_yaml;
 const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 
 /// An object without what the server keeps for itself.
-pub(crate) fn essence(resource: &Resource, object: &Value) -> Value {
+pub(crate) fn without_server_fields(resource: &Resource, object: &Value) -> Value {
     let has_own_status = !resource.has_status && !is_built_in(&resource.kind.group);
     let members = object.entries().filter(|(key, _)| *key != "status" || has_own_status);
-    let mut essence: Value = members.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let mut content: Value = members.map(|(key, value)| (key.clone(), value.clone())).collect();
     for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"] {
-        essence.take_metadata(key);
+        content.take_metadata(key);
     }
-    essence
+    content
 }
 
 /// None stands for an object that does not exist.
 pub(crate) fn unified(resource: &Resource, id: &ObjectId, before: Option<&Value>, after: Option<&Value>) -> String {
-    let [mut before, mut after] = [before, after].map(|side| side.map(|object| essence(resource, object)));
+    let [mut before, mut after] =
+        [before, after].map(|side| side.map(|object| without_server_fields(resource, object)));
     mask::mask(id, before.as_mut(), after.as_mut());
     let path =
         id.namespace.as_ref().map_or_else(|| id.reference(), |namespace| format!("{namespace}/{}", id.reference()));

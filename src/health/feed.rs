@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::digest::{self, Extent};
 use super::filing::{subject_of_event, workload_of};
-use crate::client::{Detail, Failure, Fault, Resource, Selection};
+use crate::client::{Detail, Failure, Reason, Resource, Selection};
 use crate::cluster::{Change, Cluster, Retry};
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -91,7 +91,7 @@ impl State {
     }
 
     pub(super) fn is_denied(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.failure().fault == Fault::Denied)
+        self.trouble.as_ref().is_some_and(|trouble| trouble.failure().reason == Reason::Denied)
     }
 
     fn insert(&mut self, place: ObjectId, item: Value) {
@@ -132,8 +132,8 @@ impl Feed {
                 }
                 Err(failure) => {
                     // A wait may outlast a webhook or an aggregated API that is down; a single read does not.
-                    let failure = if reading == Reading::Follow { failure } else { failure.impatient() };
-                    if !matches!(failure.fault, Fault::Stopped(_)) {
+                    let failure = if reading == Reading::Follow { failure } else { failure.without_retry() };
+                    if !matches!(failure.reason, Reason::Stopped(_)) {
                         lock(&self.state).trouble = Some(Trouble::Retrying(failure.clone()));
                         changed.send_replace(());
                     }
@@ -141,7 +141,7 @@ impl Feed {
                 }
             };
             if let Err(failure) = result {
-                if !matches!(failure.fault, Fault::Stopped(_)) {
+                if !matches!(failure.reason, Reason::Stopped(_)) {
                     lock(&self.state).trouble = Some(Trouble::GivenUp(failure));
                 }
                 changed.send_replace(());
@@ -190,13 +190,13 @@ impl Feed {
                 .until_stopped(watch)
                 .await
                 .unwrap_or_else(|stop| Err(stop.into()))
-                .map_err(|failure| failure.fault)
+                .map_err(|failure| failure.reason)
             {
                 Ok(()) if started.elapsed() >= POLL => may_resume = true,
                 // Resuming the watch shows objects that were created and deleted meanwhile. A new list would not.
-                Ok(()) | Err(Fault::Transient) if may_resume || version != from => may_resume = false,
+                Ok(()) | Err(Reason::Transient) if may_resume || version != from => may_resume = false,
                 // Some proxies hold a stream back for ever.
-                Err(Fault::Denied | Fault::Silent) => return false,
+                Err(Reason::Denied | Reason::Silent) => return false,
                 _ => return true,
             }
         }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use crate::client::{Fault, Request, Resource};
+use crate::client::{Reason, Request, Resource};
 use crate::cluster::Cluster;
 use crate::id::ObjectId;
 use crate::kinds::POD;
@@ -91,7 +91,7 @@ async fn fetch(cluster: &Cluster, source: &LogSource, lines: usize) -> Option<Fe
             let text = String::from_utf8_lossy(&reply.body);
             Ok(format!("{}\n(the rest is too long to show)", text.rsplit_once('\n').unwrap_or_default().0))
         }
-        Ok(Err(failure)) if matches!(failure.fault, Fault::Stopped(_)) => return None,
+        Ok(Err(failure)) if matches!(failure.reason, Reason::Stopped(_)) => return None,
         Ok(Err(failure)) => Err(failure.message),
         Err(_) => Err("the kubelet did not answer".to_owned()),
     })

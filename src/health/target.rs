@@ -14,7 +14,7 @@ use super::rules::has_ended;
 use super::settle::{Purpose, settle};
 use super::subject::Subject;
 use super::until::Until;
-use crate::client::{Failure, Fault, Resource, Selection};
+use crate::client::{Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::id::ObjectId;
@@ -98,8 +98,8 @@ pub async fn wait_with(
 
 async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resource>, Failure> {
     // A kind that does not come may be a typo, so it cannot pass for a deletion.
-    let patiently = |failure: Failure| match failure.fault {
-        Fault::Missing if *until != Until::Deleted => failure.reclassified(Fault::Transient),
+    let patiently = |failure: Failure| match failure.reason {
+        Reason::Missing if *until != Until::Deleted => failure.reclassified(Reason::Transient),
         _ => failure,
     };
     cluster

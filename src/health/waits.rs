@@ -12,7 +12,7 @@ use super::settle::{Purpose, settle};
 use super::subject::Subject;
 use super::until::Until;
 use super::written::Written;
-use crate::client::{Failure, Fault, Resource};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::ObjectId;
@@ -56,7 +56,7 @@ pub(crate) async fn await_dependencies(
 ) -> Result<(), Problem> {
     let cluster = &observer.cluster;
     let find = async |id: &ObjectId| {
-        let fault = if is_built_in(&id.kind.group) { Fault::Rejected } else { Fault::Missing };
+        let fault = if is_built_in(&id.kind.group) { Reason::Rejected } else { Reason::Missing };
         let unknown = || {
             Failure::new(fault.clone(), format!("the server has no kind {}", id.kind))
                 .remedy("check config.kubernetes.io/depends-on")

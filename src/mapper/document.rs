@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::run::Run;
 
 /// However many objects wait for a kind, its group is fetched at most this often.
@@ -53,7 +53,7 @@ impl<T: Clone> Document<T> {
         }
         let fetched = Box::pin(fetch).await;
         // A deadline or cancellation is not cached, because other runs share the cache.
-        if !fetched.as_ref().is_err_and(|failure| matches!(failure.fault, Fault::Stopped(_))) {
+        if !fetched.as_ref().is_err_and(|failure| matches!(failure.reason, Reason::Stopped(_))) {
             *slot = Some((Instant::now(), fetched.clone()));
         }
         fetched

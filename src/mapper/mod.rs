@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, 
 
 use self::document::{Document, Lifetime};
 use crate::client::resource::api_path;
-use crate::client::{Failure, Fault, Reply, Resource};
+use crate::client::{Failure, Reason, Reply, Resource};
 use crate::id::{GroupKind, split_api_version};
 use crate::kinds::{is_built_in, is_closed_group};
 use crate::run::Run;
@@ -111,7 +111,7 @@ impl<'a, D: Discovery> Mapper<'a, D> {
                 return Ok(resource.clone());
             }
         }
-        Err(Failure::new(Fault::Missing, format!("the server has no kind {name:?}"))
+        Err(Failure::new(Reason::Missing, format!("the server has no kind {name:?}"))
             .remedy("check its spelling, or install its CRD"))
     }
 
@@ -145,7 +145,7 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         let fetches = versions.iter().map(|api_version| async move {
             let built_in = is_built_in(split_api_version(api_version).0);
             match self.resources(api_version, |_| built_in).await {
-                Err(failure) if failure.fault == Fault::Backend(None) && !built_in => Ok(Resources::default()),
+                Err(failure) if failure.reason == Reason::Backend(None) && !built_in => Ok(Resources::default()),
                 result => result,
             }
         });
@@ -167,7 +167,9 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         let fetch = async {
             match self.server.read(api_path(group, version)).await {
                 Ok(reply) => Ok(parse(group, version, &reply.parse::<APIResourceList>()?.resources)),
-                Err(failure) if matches!(failure.fault, Fault::NotServed | Fault::NotFound) => Ok(Resources::default()),
+                Err(failure) if matches!(failure.reason, Reason::NotServed | Reason::NotFound) => {
+                    Ok(Resources::default())
+                }
                 Err(failure) => Err(failure),
             }
         };
@@ -220,5 +222,5 @@ fn unknown_kind(kind: &GroupKind, version: &str, closed: bool, known: &[Arc<Reso
         None if closed => "check the apiVersion and kind; this version of Kubernetes may not have them".to_owned(),
         None => "add its CRD to the input, or raise --missing-timeout if an operator installs it".to_owned(),
     };
-    Failure::new(if closed { Fault::Rejected } else { Fault::Missing }, message).remedy(remedy)
+    Failure::new(if closed { Reason::Rejected } else { Reason::Missing }, message).remedy(remedy)
 }

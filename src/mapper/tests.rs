@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::client::{Failure, Fault, Reply};
+use crate::client::{Failure, Reason, Reply};
 use crate::id::GroupKind;
 use crate::mapper::{Cache, Discovery, Mapper};
 use crate::run::{Deadlines, Run};
@@ -23,7 +23,7 @@ impl Discovery for Server {
         let body = match path.strip_prefix("/apis/").map(|name| self.groups.get(name)) {
             None if path == "/apis" => json!({ "groups": self.groups.keys().map(listed).collect::<Vec<_>>() }),
             Some(Some(resources)) if !resources.is_null() => json!({ "groupVersion": "", "resources": resources }),
-            _ => return Err(Failure::new(Fault::NotServed, "404")),
+            _ => return Err(Failure::new(Reason::NotServed, "404")),
         };
         Ok(Reply { status: StatusCode::OK, body: body.to_string().into() })
     }
@@ -80,10 +80,10 @@ async fn only_a_kind_that_a_crd_could_add_is_worth_waiting_for() {
     let (server, cache, run) = (server(), Cache::default(), run());
     let mapper = Mapper::new(&server, &cache, &run);
     let typo = mapper.resolve(&GroupKind::new("apps", "Deploymnt"), "v1").await.unwrap_err();
-    assert_eq!(typo.fault, Fault::Rejected);
+    assert_eq!(typo.reason, Reason::Rejected);
     assert!(typo.message.contains("did you mean Deployment"));
     let custom = mapper.resolve(&GroupKind::new("example.com", "Widget"), "v1").await.unwrap_err();
-    assert_eq!(custom.fault, Fault::Missing);
+    assert_eq!(custom.reason, Reason::Missing);
 }
 
 #[tokio::test(start_paused = true)]

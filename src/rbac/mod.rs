@@ -56,7 +56,7 @@ pub async fn rbac(
         let added = async {
             let resource = cluster
                 .retrying(&step.id, || async {
-                    resolve::resource(cluster, &plan, step).await.map_err(Failure::impatient)
+                    resolve::resource(cluster, &plan, step).await.map_err(Failure::without_retry)
                 })
                 .await?;
             needs.write(step, &resource);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::grants::{Grants, Plural};
 use crate::apply::ApplyOptions;
-use crate::client::{Failure, Fault, Resource};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
@@ -103,7 +103,7 @@ impl Needs<'_> {
         let resource = self.resource(&id.kind).await?;
         let found = self.cluster.retrying(id, || self.cluster.get(&resource, id)).await?;
         found.ok_or_else(|| {
-            Failure::new(Fault::NotFound, format!("{id} does not exist, so the kind of its parameters is not known"))
+            Failure::new(Reason::NotFound, format!("{id} does not exist, so the kind of its parameters is not known"))
                 .remedy("add the policy to the input, or install it first")
         })
     }
@@ -142,10 +142,10 @@ impl Needs<'_> {
         }
         let found = self
             .cluster
-            .retrying(kind, || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::impatient) })
+            .retrying(kind, || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::without_retry) })
             .await?;
         found.ok_or_else(|| {
-            Failure::new(Fault::NotFound, format!("the server has no kind {kind}")).remedy("install its CRD first")
+            Failure::new(Reason::NotFound, format!("the server has no kind {kind}")).remedy("install its CRD first")
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::needs::{APPLY, Needs, plural};
 use crate::applyset::{ApplySet, ApplySetOptions, Container, Extent, ProtectedKind, SetName, member_ids};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::CRD;
@@ -60,7 +60,7 @@ impl Needs<'_> {
         allowed: &[ProtectedKind],
     ) -> Result<(), Failure> {
         let resource = match self.resource(kind).await {
-            Err(failure) if failure.fault == Fault::NotFound => return Ok(()),
+            Err(failure) if failure.reason == Reason::NotFound => return Ok(()),
             resource => resource?,
         };
         let is_pruned = ProtectedKind::withholding(kind, allowed).is_none();

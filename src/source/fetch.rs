@@ -11,7 +11,7 @@ use url::{Host, Url};
 use super::file::ByteCount;
 use crate::checksum;
 use crate::client::web::MOST_REDIRECTS;
-use crate::client::{Failure, Fault, web};
+use crate::client::{Failure, Reason, web};
 use crate::cluster::Retry;
 use crate::error::{Problem, Source};
 use crate::run::Run;
@@ -92,9 +92,9 @@ impl Download {
         }
         let mut body = response.into_body();
         while let Some(frame) = timeout(LONGEST_SILENCE, body.frame()).await.map_err(|_| silent())? {
-            let frame = frame.map_err(|_| Failure::new(Fault::Transient, "the download broke off"))?;
+            let frame = frame.map_err(|_| Failure::new(Reason::Transient, "the download broke off"))?;
             if let Some(piece) = frame.data_ref() {
-                count.append(bytes, piece).map_err(|problem| Failure::new(Fault::Rejected, problem.cause))?;
+                count.append(bytes, piece).map_err(|problem| Failure::new(Reason::Rejected, problem.cause))?;
             }
         }
         Ok(())
@@ -106,12 +106,12 @@ impl Download {
             let response = timeout(LONGEST_SILENCE, web::get(&url)).await.map_err(|_| silent())??;
             let Some(target) = web::redirect(&url, &response) else { return Ok(response) };
             if !self.may_visit(&target) {
-                let failure = Failure::new(Fault::Rejected, "it redirects to plain HTTP, which needs a checksum");
+                let failure = Failure::new(Reason::Rejected, "it redirects to plain HTTP, which needs a checksum");
                 return Err(failure.remedy("add #sha256=HEX"));
             }
             url = target;
         }
-        Err(Failure::new(Fault::Rejected, format!("it redirects more than {MOST_REDIRECTS} times")))
+        Err(Failure::new(Reason::Rejected, format!("it redirects more than {MOST_REDIRECTS} times")))
     }
 
     fn verify(&self, bytes: &[u8]) -> Result<(), Problem> {
@@ -141,11 +141,11 @@ fn is_loopback(url: &Url) -> bool {
 fn refusal(status: StatusCode) -> Failure {
     let message = format!("the server answered {status}");
     if status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) {
-        return Failure::new(Fault::Transient, message);
+        return Failure::new(Reason::Transient, message);
     }
-    Failure::new(Fault::Rejected, message).remedy("check the URL, and any credentials that it needs")
+    Failure::new(Reason::Rejected, message).remedy("check the URL, and any credentials that it needs")
 }
 
 fn silent() -> Failure {
-    Failure::new(Fault::Transient, format!("the server sent nothing for {LONGEST_SILENCE:?}"))
+    Failure::new(Reason::Transient, format!("the server sent nothing for {LONGEST_SILENCE:?}"))
 }

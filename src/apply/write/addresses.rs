@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::desired::Desired;
 use super::target::Target;
 use super::writer::Way;
-use crate::client::{Failure, Fault, Selection};
+use crate::client::{Failure, Reason, Selection};
 use crate::json::Json;
 use crate::kinds::SERVICE;
 
@@ -66,9 +66,9 @@ pub(super) async fn check_free(target: &Target<'_>, live: &Value) -> Result<(), 
     }
     // A real creation allocates the addresses, then fails over the name that the old object has, and frees them.
     match target.write(target.create(&without_held(&target.desired, live))).await {
-        Err(failure) if failure.fault == Fault::AlreadyExists => Ok(()),
+        Err(failure) if failure.reason == Reason::AlreadyExists => Ok(()),
         Err(failure) => Err(failure),
-        Ok(_) => Err(Failure::new(Fault::Outdated, "someone else deleted it meanwhile")),
+        Ok(_) => Err(Failure::new(Reason::Outdated, "someone else deleted it meanwhile")),
     }
 }
 
@@ -81,9 +81,9 @@ async fn check_holders(target: &Target<'_>, wanted: &BTreeSet<Address>) -> Resul
         }
     };
     match (target.writer.cluster.list(&target.resource, &Selection::default(), note_holder).await, holder) {
-        (Err(failure), _) if failure.fault != Fault::Denied => Err(failure),
+        (Err(failure), _) if failure.reason != Reason::Denied => Err(failure),
         (_, None) => Ok(()),
-        (_, Some((service, address))) => Err(Failure::new(Fault::Rejected, format!("{service} holds {address}"))
+        (_, Some((service, address))) => Err(Failure::new(Reason::Rejected, format!("{service} holds {address}"))
             .remedy("choose another, or delete that Service first")),
     }
 }

@@ -10,7 +10,7 @@ use super::writer::{Way, Writer};
 use super::{admitted, compare, perform, preflight, prepare, preview, recreate};
 use crate::apply::options::Validation;
 use crate::client::failure::Refusal;
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::diff;
 use crate::error::Problem;
 use crate::health::Written;
@@ -84,20 +84,20 @@ impl<'a> Attempts<'a> {
 
     async fn after_failure(&mut self, mut target: Target<'_>, failure: Failure) -> Failure {
         let may_give_way = target.desired.on_conflict == OnConflict::Yield
-            || failure.details.rivals.iter().any(|rival| rival.subresource.as_deref() == Some("scale"));
-        match failure.fault {
+            || failure.details.managers.iter().any(|rival| rival.subresource.as_deref() == Some("scale"));
+        match failure.reason {
             // The other manager may have written since the object was read.
-            Fault::Conflict if may_give_way && !self.has_reread => {
+            Reason::Conflict if may_give_way && !self.has_reread => {
                 (self.prior, self.has_reread) = (Prior::Unread, true);
-                failure.reclassified(Fault::Outdated)
+                failure.reclassified(Reason::Outdated)
             }
-            Fault::Conflict if self.writer.with_diffs => {
+            Reason::Conflict if self.writer.with_diffs => {
                 target.desired.on_conflict = OnConflict::Force;
                 let forced = converge(&mut target, &self.prior).await;
                 self.conflict_diff = forced.ok().and_then(|change| self.applied(&target, change).diff);
                 failure
             }
-            Fault::Denied
+            Reason::Denied
                 if self.writer.with_diffs
                     && self.writer.way == Way::Preview
                     && !matches!(self.prior, Prior::Unreadable) =>
@@ -106,15 +106,15 @@ impl<'a> Attempts<'a> {
                     "a diff asks the server for a dry run of each write; with --read-only it needs only get and list",
                 )
             }
-            Fault::Outdated | Fault::Terminating => {
+            Reason::Outdated | Reason::Terminating => {
                 self.prior = Prior::Unread;
                 failure
             }
-            Fault::NotFound => {
+            Reason::NotFound => {
                 self.prior = Prior::Unread;
-                failure.reclassified(Fault::Outdated)
+                failure.reclassified(Reason::Outdated)
             }
-            Fault::Throttled(_) => failure,
+            Reason::Throttled(_) => failure,
             // Someone else may create the object before the next attempt.
             _ if matches!(self.prior, Prior::Absent) && self.trail.sent() < Sent::MayHaveLanded => {
                 self.prior = Prior::Unread;

@@ -6,7 +6,7 @@ use super::desired::Role;
 use super::prior::Prior;
 use super::target::Sent;
 use crate::client::{Failure, Reply, Resource};
-use crate::diff::essence;
+use crate::diff::without_server_fields;
 use crate::report::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,8 @@ impl Change {
             (Effect::Updated, Prior::Absent) if sent >= Sent::MayHaveLanded => Outcome::Created,
             // The content is compared, since the server also raises the resourceVersion for a controller's status.
             (Effect::Updated, Prior::Present(live))
-                if sent < Sent::Changed && essence(resource, live) == essence(resource, &self.after) =>
+                if sent < Sent::Changed
+                    && without_server_fields(resource, live) == without_server_fields(resource, &self.after) =>
             {
                 Outcome::Unchanged
             }

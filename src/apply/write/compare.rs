@@ -6,7 +6,7 @@ use super::merge;
 use super::path::Path;
 use super::prior::Prior;
 use super::target::Target;
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::ownership::adoption::{Adoption, last_applied};
 use crate::ownership::field_set;
 
@@ -14,7 +14,7 @@ pub(super) fn carry_out(target: &Target<'_>, prior: &Prior, action: Action) -> R
     let in_the_way = match action {
         Action::Nothing => return Ok(Change::none()),
         Action::Refuse(failure)
-            if failure.fault == Fault::Missing && target.writer.progress.is_in_new_container(target.step) =>
+            if failure.reason == Reason::Missing && target.writer.progress.is_in_new_container(target.step) =>
         {
             return Ok(Change { effect: Effect::Updated, ..predicted(target, prior, &[]) });
         }

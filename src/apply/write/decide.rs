@@ -6,8 +6,8 @@ use super::desired::{Desired, Role};
 use super::path::Path;
 use super::prior::Prior;
 use super::{leftovers, unchanged};
-use crate::client::failure::{Refusal, Rival};
-use crate::client::{Failure, Fault};
+use crate::client::failure::{ConflictingManager, Refusal};
+use crate::client::{Failure, Reason};
 use crate::health::blockers;
 use crate::json::Json;
 use crate::kinds::{SERVICE, holds_data};
@@ -43,7 +43,7 @@ pub(super) fn decide(desired: &Desired, prior: &Prior) -> Action {
         (Prior::Present(live), _) => decide_update(desired, live),
         (Prior::Unreadable, Role::Patch) => Action::Refuse(unreadable("patched")),
         (_, Role::Patch) => Action::Refuse(
-            Failure::new(Fault::Missing, "it does not exist, and a patch never creates its object")
+            Failure::new(Reason::Missing, "it does not exist, and a patch never creates its object")
                 .remedy("check its name and namespace, or raise --missing-timeout if something else makes it later"),
         ),
         (_, Role::CreateOnly) => Action::Create,
@@ -55,7 +55,7 @@ pub(super) fn decide(desired: &Desired, prior: &Prior) -> Action {
 fn decide_update(desired: &Desired, live: &Value) -> Action {
     if stays_headless(desired, live) {
         let cause = "spec.clusterIP: field is immutable, so the Service would stay headless";
-        return Action::Refuse(Failure::new(Fault::Immutable, cause));
+        return Action::Refuse(Failure::new(Reason::Immutable, cause));
     }
     let derived = leftovers::derived(desired, live);
     if !derived.is_empty() {
@@ -73,16 +73,16 @@ fn decide_update(desired: &Desired, live: &Value) -> Action {
 
 /// Whether a refusal of an apply may be due to something in the live object that a repair removes.
 pub(super) fn calls_for_repair(refusal: &Failure) -> bool {
-    refusal.fault == Fault::StaleVersion
-        || refusal.fault == Fault::Invalid && refusal.details.paths(Refusal::NotAllowed).next().is_some()
+    refusal.reason == Reason::StaleVersion
+        || refusal.reason == Reason::Invalid && refusal.details.paths(Refusal::NotAllowed).next().is_some()
 }
 
 /// Whether a refusal of an update may be about the change, and not about the manifest.
 pub(super) fn may_be_about_the_change(refusal: &Failure) -> bool {
     let fields = &refusal.details.fields;
     let is_candidate = |reason| matches!(reason, Refusal::Immutable | Refusal::NotAllowed);
-    refusal.fault == Fault::Immutable
-        || refusal.fault == Fault::Invalid
+    refusal.reason == Reason::Immutable
+        || refusal.reason == Reason::Invalid
             && !fields.is_empty()
             && fields.iter().all(|field| is_candidate(field.reason))
 }
@@ -117,7 +117,10 @@ pub(super) fn refuse_conflicts(desired: &Desired, live: &Value) -> Result<(), Fa
     }
     Err(Failure::conflict(found.iter().map(|conflict| {
         let Entry { manager, subresource, .. } = conflict.rival;
-        (conflict.field(), Rival { manager: manager.to_owned(), subresource: subresource.map(str::to_owned) })
+        (
+            conflict.field(),
+            ConflictingManager { manager: manager.to_owned(), subresource: subresource.map(str::to_owned) },
+        )
     })))
 }
 
@@ -146,11 +149,11 @@ fn stays_headless(desired: &Desired, live: &Value) -> bool {
 }
 
 pub(super) fn terminating(object: &Value) -> Failure {
-    Failure::new(Fault::Terminating, blockers(object)).remedy("let the deletion finish, then apply again")
+    Failure::new(Reason::Terminating, blockers(object)).remedy("let the deletion finish, then apply again")
 }
 
 pub(super) fn unreadable(purpose: &str) -> Failure {
-    Failure::new(Fault::Denied, format!("it cannot be read, so it cannot be {purpose}")).remedy("allow 'get' on it")
+    Failure::new(Reason::Denied, format!("it cannot be read, so it cannot be {purpose}")).remedy("allow 'get' on it")
 }
 
 #[cfg(test)]
@@ -162,7 +165,7 @@ mod tests {
 
     fn name(action: &Action) -> String {
         match action {
-            Action::Refuse(failure) => format!("Refuse({:?})", failure.fault),
+            Action::Refuse(failure) => format!("Refuse({:?})", failure.reason),
             Action::Repair(_) => "Repair".to_owned(),
             other => format!("{other:?}"),
         }
@@ -217,7 +220,7 @@ mod tests {
     fn an_object_is_recreated_only_on_request_and_if_nothing_is_lost() {
         let ours = |content| Desired::live(content, &[("us", "Apply", json!({ "f:spec": { "f:template": {} } }))]);
         let action = |desired: &Desired, live: &Value| {
-            name(&decide_replacement(desired, live, Failure::new(Fault::Immutable, "")))
+            name(&decide_replacement(desired, live, Failure::new(Reason::Immutable, "")))
         };
         let job = Desired { may_recreate: true, ..Desired::of(JOB, json!({})) };
         assert_eq!(action(&job, &ours(json!({}))), "Recreate");

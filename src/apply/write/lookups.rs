@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::client::{Failure, Fault, Resource, Selection};
+use crate::client::{Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
@@ -41,7 +41,7 @@ impl<T> Known<T> {
     fn of(result: Result<T, Failure>) -> Result<Self, Failure> {
         match result {
             Ok(value) => Ok(Self::As(value)),
-            Err(failure) if failure.fault == Fault::Denied => Ok(Self::Hidden),
+            Err(failure) if failure.reason == Reason::Denied => Ok(Self::Hidden),
             Err(failure) => Err(failure),
         }
     }
@@ -76,7 +76,7 @@ impl<'a> Lookups<'a> {
         let check = async {
             match self.get(&Resource::stable(NAMESPACE, "namespaces"), None, name).await? {
                 Known::As(Some(namespace)) if namespace.is_terminating() => {
-                    Err(Failure::new(Fault::Terminating, format!("namespace {name:?} is being deleted"))
+                    Err(Failure::new(Reason::Terminating, format!("namespace {name:?} is being deleted"))
                         .remedy("wait until it is gone, and create it again"))
                 }
                 _ => Ok(()),

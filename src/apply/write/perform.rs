@@ -9,7 +9,7 @@ use super::path::Path;
 use super::prior::Prior;
 use super::target::{Sent, Target};
 use super::{recreate, rewrite};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::error::Problem;
 use crate::json::Json;
 
@@ -73,14 +73,14 @@ async fn create(target: &Target<'_>, prior: &Prior) -> Result<Change, Failure> {
 pub(super) fn after_refused_creation(target: &Target<'_>, prior: &Prior, failure: Failure) -> Result<Change, Failure> {
     let is_unreadable = matches!(prior, Prior::Unreadable) && target.desired.role == Role::CreateOnly;
     let is_generated = target.step.manifest.directives.generated;
-    match failure.fault {
-        Fault::AlreadyExists if is_generated && target.trail.sent() < Sent::MayHaveLanded => {
+    match failure.reason {
+        Reason::AlreadyExists if is_generated && target.trail.sent() < Sent::MayHaveLanded => {
             Err(failure.remedy("the generated name was taken; run it again"))
         }
-        Fault::AlreadyExists if is_unreadable => Ok(Change::none()),
-        Fault::AlreadyExists if !matches!(prior, Prior::Unreadable) => Err(failure.reclassified(Fault::Outdated)),
+        Reason::AlreadyExists if is_unreadable => Ok(Change::none()),
+        Reason::AlreadyExists if !matches!(prior, Prior::Unreadable) => Err(failure.reclassified(Reason::Outdated)),
         // A namespace that we may neither read nor create may well exist. Its objects will show whether it does.
-        Fault::Denied if is_unreadable && target.step.implied => Ok(Change::none()),
+        Reason::Denied if is_unreadable && target.step.implied => Ok(Change::none()),
         _ => Err(failure),
     }
 }

@@ -4,8 +4,8 @@ use super::lookups::Known;
 use super::schema::{self, Depth};
 use super::target::Target;
 use super::writer::Way;
-use crate::client::failure::Subject;
-use crate::client::{Failure, Fault, Patience, Resource};
+use crate::client::failure::Blamed;
+use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::id::is_valid_name;
 use crate::kinds::{SECRET, SERVICE_ACCOUNT, is_built_in, token_account};
 use crate::report::Outcome;
@@ -36,7 +36,8 @@ async fn check_custom_resource(target: &Target<'_>) -> Result<(), Failure> {
         Known::Hidden if writer.way != Way::Compare => {
             match target.dry_run(target.create(body).without_warnings()).await {
                 Err(failure)
-                    if failure.fault == Fault::Malformed || failure.fault.patience() == Patience::UntilDeadline =>
+                    if failure.reason == Reason::Malformed
+                        || failure.reason.retry_policy() == RetryPolicy::UntilDeadline =>
                 {
                     Err(failure)
                 }
@@ -62,10 +63,10 @@ async fn check_token_account(target: &Target<'_>) -> Result<(), Failure> {
         return Ok(());
     };
     let mut failure = Failure::new(
-        Fault::Missing,
+        Reason::Missing,
         format!("its service account {name:?} does not exist, so it would be deleted at once"),
     )
     .remedy("add the ServiceAccount to the input");
-    failure.details.subject = Some(Subject { kind: "ServiceAccount", name: name.to_owned() });
+    failure.details.blamed = Some(Blamed { kind: "ServiceAccount", name: name.to_owned() });
     Err(failure)
 }

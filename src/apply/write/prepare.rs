@@ -10,7 +10,7 @@ use super::lookups::Known;
 use super::prior::Prior;
 use super::target::{Target, Trail, listed};
 use super::writer::{Way, Writer};
-use crate::client::{Failure, Fault, Secrets};
+use crate::client::{Failure, Reason, Secrets};
 use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::NAMESPACE;
@@ -67,7 +67,7 @@ pub(super) async fn check_standing(target: &Target<'_>, prior: &Prior) -> Result
     let live = match prior {
         Prior::Present(live) => live,
         Prior::Unreadable if set.is_some() => {
-            return Err(Failure::new(Fault::Denied, "it cannot be read, so it may belong to another set")
+            return Err(Failure::new(Reason::Denied, "it cannot be read, so it may belong to another set")
                 .remedy("allow 'get' on it"));
         }
         Prior::Unreadable if writer.with_diffs && target.desired.role == Role::Whole => {
@@ -146,7 +146,7 @@ async fn reveal_ownership(target: &Target<'_>, prior: &mut Prior) -> Result<(), 
             live.set_metadata("managedFields", reply.object()?["metadata"]["managedFields"].take())
         }
         // The write itself will meet this refusal, or mend its cause.
-        (Err(failure), _) if failure.fault.patience() != crate::client::Patience::None => return Err(failure),
+        (Err(failure), _) if failure.reason.retry_policy() != crate::client::RetryPolicy::Never => return Err(failure),
         _ => {}
     }
     Ok(())

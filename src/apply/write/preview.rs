@@ -10,7 +10,7 @@ use super::perform::after_refused_creation;
 use super::prior::Prior;
 use super::target::Target;
 use super::{compare, recreate, rewrite};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::json::Json;
 use crate::report::Outcome;
 
@@ -50,7 +50,7 @@ pub(super) async fn carry_out(target: &Target<'_>, prior: &Prior, action: Action
 const NEW_SCHEMA: &str = "its CRD changes, so only the new schema without its rules was checked";
 
 fn is_about_the_schema(failure: &Failure) -> bool {
-    matches!(failure.fault, Fault::Malformed | Fault::Invalid | Fault::NotServed)
+    matches!(failure.reason, Reason::Malformed | Reason::Invalid | Reason::NotServed)
 }
 
 async fn ask_the_server(target: &Target<'_>, prior: &Prior, action: Action) -> Result<Change, Failure> {
@@ -92,16 +92,16 @@ async fn try_in_another_namespace(target: &Target<'_>) -> Result<String, Failure
         body.set_metadata("namespace", namespace.into());
         let failure = match target.dry_run(target.create(&body).without_warnings()).await {
             // The server checks the name last, so AlreadyExists means that the manifest is valid.
-            Err(failure) if failure.fault != Fault::AlreadyExists => failure,
+            Err(failure) if failure.reason != Reason::AlreadyExists => failure,
             _ => return Ok("validated without the policies and quotas of its new namespace".to_owned()),
         };
         // A LimitRange adds its defaults to a pod or a claim before the server validates it.
         let is_about_limits = failure.details.fields.iter().all(|field| field.path.contains(".resources"))
             && crate::kinds::pod_template(&target.desired.id.kind) == Some("");
-        let is_the_manifests = match failure.fault {
-            Fault::Invalid => !is_about_limits,
-            Fault::Rejected => !failure.details.fields.is_empty(),
-            Fault::Denied | Fault::Missing | Fault::OverQuota | Fault::Terminating | Fault::Backend(_) => false,
+        let is_the_manifests = match failure.reason {
+            Reason::Invalid => !is_about_limits,
+            Reason::Rejected => !failure.details.fields.is_empty(),
+            Reason::Denied | Reason::Missing | Reason::OverQuota | Reason::Terminating | Reason::Backend(_) => false,
             _ => true,
         };
         if is_the_manifests {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::client::{Failure, Fault, Resource};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::id::ObjectId;
 
@@ -29,9 +29,9 @@ impl Prior {
             // A denied read is repeated, because the denial may have come from a server that was restarting.
             Self::Unread | Self::Unreadable => match cluster.get(resource, id).await {
                 Ok(live) => live.map_or(Self::Absent, Self::Present),
-                Err(failure) if failure.fault == Fault::Denied => Self::Unreadable,
+                Err(failure) if failure.reason == Reason::Denied => Self::Unreadable,
                 // The kind is not served. The write will fail too, with a more useful error.
-                Err(failure) if failure.fault == Fault::NotServed => Self::Absent,
+                Err(failure) if failure.reason == Reason::NotServed => Self::Absent,
                 Err(failure) => return Err(failure),
             },
             known => known,

@@ -7,7 +7,7 @@ use super::desired::Role;
 use super::rewrite;
 use super::target::{Sent, Target, listed};
 use crate::applyset::dependents_of;
-use crate::client::{Failure, Fault, Patience, Request};
+use crate::client::{Failure, Reason, Request, RetryPolicy};
 use crate::error::Problem;
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -16,7 +16,7 @@ use crate::ownership::managed_fields::entries;
 /// A refusal is about an immutable field, however it is worded, if the same manifest could be created. Returns it as
 /// such, or fails with what else is wrong.
 pub(super) async fn confirm_immutable(target: &Target<'_>, live: &Value, refusal: Failure) -> Result<Failure, Failure> {
-    if refusal.fault == Fault::Immutable {
+    if refusal.reason == Reason::Immutable {
         return Ok(refusal);
     }
     if target.desired.role == Role::Patch {
@@ -24,14 +24,14 @@ pub(super) async fn confirm_immutable(target: &Target<'_>, live: &Value, refusal
     }
     match trial_creation(target, live).await {
         Ok(()) => {}
-        Err(failure) if failure.fault.patience() == Patience::UntilDeadline => return Err(failure),
+        Err(failure) if failure.reason.retry_policy() == RetryPolicy::UntilDeadline => return Err(failure),
         Err(_) => return Err(refusal),
     }
     // The refusal may have come from a schema that the server has replaced since.
     match rewrite::rehearse(target, live, &[]).await {
-        Ok(_) => Err(refusal.reclassified(Fault::Outdated)),
-        Err(again) if matches!(again.fault, Fault::Invalid | Fault::Immutable) => {
-            Ok(refusal.reclassified(Fault::Immutable))
+        Ok(_) => Err(refusal.reclassified(Reason::Outdated)),
+        Err(again) if matches!(again.reason, Reason::Invalid | Reason::Immutable) => {
+            Ok(refusal.reclassified(Reason::Immutable))
         }
         Err(other) => Err(other),
     }
@@ -53,7 +53,7 @@ pub(super) async fn check(target: &Target<'_>, live: &Value) -> Result<(), Failu
 async fn trial_creation(target: &Target<'_>, live: &Value) -> Result<(), Failure> {
     match target.dry_run(target.create(&addresses::without_held(&target.desired, live))).await {
         // The server checks the name last, so AlreadyExists means that the manifest is valid.
-        Err(failure) if failure.fault != Fault::AlreadyExists => Err(failure),
+        Err(failure) if failure.reason != Reason::AlreadyExists => Err(failure),
         _ => Ok(()),
     }
 }
@@ -63,15 +63,15 @@ pub(super) async fn delete(target: &Target<'_>, live: &Value) -> Failure {
     // The checks took time. A new status does not matter, but a keep mark or another tool's takeover does.
     let now = match target.writer.cluster.get(&target.resource, &target.desired.id).await {
         Ok(Some(now)) if standing(&now) == standing(live) => now,
-        Ok(_) => return Failure::new(Fault::Outdated, "it changed while its replacement was being checked"),
+        Ok(_) => return Failure::new(Reason::Outdated, "it changed while its replacement was being checked"),
         Err(failure) => return failure,
     };
     let version = now["metadata"]["resourceVersion"].text();
     match target.write(Request::delete_version(&target.resource, &target.desired.id, now.uid(), version)).await {
-        Err(failure) if !failure.is_ambiguous() && !matches!(failure.fault, Fault::Stopped(_)) => failure,
+        Err(failure) if !failure.is_ambiguous() && !matches!(failure.reason, Reason::Stopped(_)) => failure,
         _ => {
             target.trail.raise(Sent::Deleted);
-            Failure::new(Fault::Outdated, "it is not created yet")
+            Failure::new(Reason::Outdated, "it is not created yet")
         }
     }
 }

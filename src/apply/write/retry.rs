@@ -9,7 +9,7 @@ use super::prior::Prior;
 use super::result::{Applied, Failed};
 use super::target::{Sent, Trail};
 use super::writer::{Way, Writer};
-use crate::client::{Failure, Fault, Patience, Resource};
+use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::cluster::Retry;
 use crate::plan::{Step, Tier};
 use crate::report::Outcome;
@@ -25,7 +25,7 @@ impl Writer<'_> {
         &self,
         step: &Step,
         prior: Prior,
-        mut before_retry: impl FnMut(&Fault, Duration),
+        mut before_retry: impl FnMut(&Reason, Duration),
     ) -> Result<Applied, Failed> {
         let trail = Trail::default();
         let mut attempts = Attempts::new(self, step, &trail, prior);
@@ -35,17 +35,17 @@ impl Writer<'_> {
             let failure = match Box::pin(attempts.attempt()).await {
                 Ok(applied) => return Ok(applied),
                 // Having deleted the object, we wait for it to go for as long as the run lasts.
-                Err(failure) if failure.fault == Fault::Terminating && trail.sent() == Sent::Deleted => {
-                    failure.reclassified(Fault::Outdated)
+                Err(failure) if failure.reason == Reason::Terminating && trail.sent() == Sent::Deleted => {
+                    failure.reclassified(Reason::Outdated)
                 }
                 Err(failure) => self.in_context(step, failure).await,
             };
             drop(turn);
-            if !matches!(failure.fault, Fault::Stopped(_) | Fault::Halted) {
+            if !matches!(failure.reason, Reason::Stopped(_) | Reason::Halted) {
                 trail.raise(Sent::Attempted);
             }
-            if failure.fault.patience() != Patience::None {
-                before_retry(&failure.fault, retry.elapsed());
+            if failure.reason.retry_policy() != RetryPolicy::Never {
+                before_retry(&failure.reason, retry.elapsed());
             }
             retry.extend_missing(self.progress.last_write());
             let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);
@@ -56,7 +56,7 @@ impl Writer<'_> {
                 () = self.halt.cancelled(), if trail.sent() != Sent::Deleted => break abandoned,
             }
         };
-        self.was_denied.fetch_or(failure.fault == Fault::Denied, Ordering::Relaxed);
+        self.was_denied.fetch_or(failure.reason == Reason::Denied, Ordering::Relaxed);
         let outcome = if trail.sent() == Sent::Nothing { Outcome::Skipped } else { Outcome::Failed };
         let failure = if trail.sent() == Sent::Deleted { gone(failure) } else { failure };
         Err(Failed { outcome, failure, diff: attempts.conflict_diff })
@@ -65,24 +65,26 @@ impl Writer<'_> {
     /// What this run has done changes what a failure means.
     async fn in_context(&self, step: &Step, failure: Failure) -> Failure {
         if self.way != Way::Write {
-            return failure.impatient();
+            return failure.without_retry();
         }
         let crd = self.progress.definition_of(step);
         let has_new_schema = crd.is_some_and(|crd| crd.outcome == Outcome::Configured && crd.at.elapsed() < OLD_SCHEMA);
         let subject = self.written_subject_of(step, &failure);
         let is_cache_behind = subject.is_some_and(|done| done.at.elapsed() < ADMISSION_CACHE);
-        let fault = match failure.fault {
+        let fault = match failure.reason {
             // An earlier denial already waited for RBAC to load. In file order, further waits would add up.
-            Fault::Denied if step.tier == Tier::Files && self.was_denied.load(Ordering::Relaxed) => Fault::Rejected,
+            Reason::Denied if step.tier == Tier::Files && self.was_denied.load(Ordering::Relaxed) => Reason::Rejected,
             // One of several servers has not heard of the CRD yet.
-            Fault::NotServed
+            Reason::NotServed
                 if crd.is_some_and(|crd| crd.outcome != Outcome::Unchanged || self.schema(step).is_some()) =>
             {
-                Fault::Transient
+                Reason::Transient
             }
-            Fault::Malformed | Fault::Invalid if has_new_schema => Fault::Unsettled,
-            Fault::Missing | Fault::OverQuota if is_cache_behind => Fault::Transient,
-            Fault::OverQuota if subject.is_some() && self.is_quota_catching_up(step, &failure).await => Fault::Missing,
+            Reason::Malformed | Reason::Invalid if has_new_schema => Reason::Unsettled,
+            Reason::Missing | Reason::OverQuota if is_cache_behind => Reason::Transient,
+            Reason::OverQuota if subject.is_some() && self.is_quota_catching_up(step, &failure).await => {
+                Reason::Missing
+            }
             _ => return failure,
         };
         failure.reclassified(fault)
@@ -90,7 +92,7 @@ impl Writer<'_> {
 
     /// Admission goes by a quota's status, which its controller writes some time after the spec has changed.
     async fn is_quota_catching_up(&self, step: &Step, failure: &Failure) -> bool {
-        let Some(subject) = &failure.details.subject else { return false };
+        let Some(subject) = &failure.details.blamed else { return false };
         let quotas = Resource::stable(("", "ResourceQuota"), "resourcequotas");
         let quota = self.lookups.get(&quotas, step.id.namespace.as_deref(), &subject.name).await;
         matches!(quota, Ok(Known::As(Some(quota))) if quota["spec"]["hard"] != quota["status"]["hard"])

@@ -11,9 +11,9 @@ use super::desired::Desired;
 use super::path::Path;
 use super::target::{Sent, Target, listed};
 use super::{leftovers, merge};
-use crate::client::failure::{Refusal, Rival};
-use crate::client::{Failure, Fault};
-use crate::diff::essence;
+use crate::client::failure::{ConflictingManager, Refusal};
+use crate::client::{Failure, Reason};
+use crate::diff::without_server_fields;
 use crate::error::Problem;
 use crate::id::split_api_version;
 use crate::json::Json;
@@ -44,8 +44,8 @@ pub(super) async fn rehearse(target: &Target<'_>, live: &Value, in_the_way: &[Pa
     let applied = match trial_apply(target, live).await {
         Ok(applied) => Some(applied),
         // Conflicts are checked before validation, so there are none. The rewrite may remove the refused field.
-        Err(failure) if matches!(failure.fault, Fault::Invalid | Fault::Immutable | Fault::Rejected) => None,
-        Err(failure) if failure.fault == Fault::StaleVersion || is_untracked(target, live, &failure) => {
+        Err(failure) if matches!(failure.reason, Reason::Invalid | Reason::Immutable | Reason::Rejected) => None,
+        Err(failure) if failure.reason == Reason::StaleVersion || is_untracked(target, live, &failure) => {
             refuse_conflicts(desired, live)?;
             mend_versions(target, &mut ownership.entries).await?;
             None
@@ -63,7 +63,7 @@ pub(super) async fn rehearse(target: &Target<'_>, live: &Value, in_the_way: &[Pa
 
     let mut notices = Vec::new();
     let after = match trial_patch(target, live, &merged).await {
-        Err(refusal) if refusal.fault == Fault::Invalid => {
+        Err(refusal) if refusal.reason == Reason::Invalid => {
             let (blocking, after) = find_leftovers(target, live, &merged, refusal).await?;
             for path in &blocking {
                 notices.extend(check_removal(target, live, &merged, path)?);
@@ -90,7 +90,7 @@ impl Rehearsal {
         let desired = &target.desired;
         let patched =
             target.write(target.merge_patch(live, merge::patch_between(live, &self.merged))).await?.object()?;
-        if essence(&target.resource, live) != essence(&target.resource, &patched) {
+        if without_server_fields(&target.resource, live) != without_server_fields(&target.resource, &patched) {
             target.trail.raise(Sent::Changed);
         }
         self.tell(target);
@@ -120,10 +120,11 @@ async fn trial_apply(target: &Target<'_>, live: &Value) -> Result<Value, Failure
     let without_repeats = split_repeated_ports(&desired.id.kind, &desired.body).map(|(body, _)| body);
     let body = without_repeats.as_ref().unwrap_or(&desired.body);
     let adoptable = desired.applier().adoptable(live);
-    let is_adoptable =
-        |rival: &Rival| rival.subresource.is_none() && adoptable.iter().any(|entry| entry.manager == rival.manager);
+    let is_adoptable = |rival: &ConflictingManager| {
+        rival.subresource.is_none() && adoptable.iter().any(|entry| entry.manager == rival.manager)
+    };
     match target.dry_run(target.apply_of(body, desired.on_conflict == OnConflict::Force)).await {
-        Err(failure) if failure.fault == Fault::Conflict && failure.details.rivals.iter().all(is_adoptable) => {
+        Err(failure) if failure.reason == Reason::Conflict && failure.details.managers.iter().all(is_adoptable) => {
             target.dry_run(target.apply_of(body, true)).await?.object()
         }
         reply => reply?.object(),
@@ -137,7 +138,7 @@ async fn trial_patch(target: &Target<'_>, live: &Value, merged: &Value) -> Resul
 
 /// Before Kubernetes 1.29, the server cannot apply to an object that lists one port twice.
 fn is_untracked(target: &Target<'_>, live: &Value, failure: &Failure) -> bool {
-    failure.fault == Fault::Malformed && split_repeated_ports(&target.desired.id.kind, live).is_some()
+    failure.reason == Reason::Malformed && split_repeated_ports(&target.desired.id.kind, live).is_some()
 }
 
 /// Gives the manifest's version to each entry whose own version is no longer served.
@@ -167,7 +168,7 @@ async fn find_leftovers(
 ) -> Result<(Vec<Path>, Value), Failure> {
     let accepted_without = async |paths: &[Path]| match trial_patch(target, live, &without(merged, paths)).await {
         Ok(after) => Ok(Some(after)),
-        Err(failure) if matches!(failure.fault, Fault::Invalid | Fault::Immutable | Fault::Rejected) => Ok(None),
+        Err(failure) if matches!(failure.reason, Reason::Invalid | Reason::Immutable | Reason::Rejected) => Ok(None),
         Err(failure) => Err(failure),
     };
     let guesses = leftovers::suspects(merged, &target.desired.body, refusal.details.paths(Refusal::NotAllowed));
@@ -206,7 +207,7 @@ fn check_removal(target: &Target<'_>, live: &Value, merged: &Value, path: &Path)
     let chooser = owners.iter().find(|manager| manager.starts_with("kubectl") || is_applier(manager));
     if let Some(&manager) = chooser.filter(|_| desired.on_conflict != OnConflict::Force) {
         let cause = format!("conflict: {path} is owned by {manager:?}, and the manifest is not valid beside it");
-        return Err(Failure::new(Fault::Conflict, cause)
+        return Err(Failure::new(Reason::Conflict, cause)
             .remedy("pass --force-conflicts to remove that field, or undo the change"));
     }
     let notice = |manager| {

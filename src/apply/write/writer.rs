@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
 
     /// What this run did to the object that a failure blames, such as a missing class or an exceeded quota.
     pub(super) fn written_subject_of(&self, step: &Step, failure: &Failure) -> Option<&Done> {
-        let subject = failure.details.subject.as_ref()?;
+        let subject = failure.details.blamed.as_ref()?;
         let is_subject = |id: &ObjectId| {
             id.name == subject.name
                 && id.kind.kind.ends_with(subject.kind)

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::record::{Extent, Record};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::cluster::Retry;
 use crate::error::Error;
 use crate::id::ObjectId;
@@ -92,8 +92,8 @@ impl<S: Store> Lease<S> {
                 let state = Mutex::new(State { record: record.clone(), renewed: None });
                 let holder = Arc::new(Holder { store: store.clone(), name: name.clone(), state });
                 match holder.write(Some(&record.extent.union(extent)), Intent::Hold).await {
-                    Err(failure) if failure.fault == Fault::Conflict => was_contended = true,
-                    Err(failure) if failure.fault != Fault::Unsettled => return Err(store.blame(failure)),
+                    Err(failure) if failure.reason == Reason::Conflict => was_contended = true,
+                    Err(failure) if failure.reason != Reason::Unsettled => return Err(store.blame(failure)),
                     // The run goes on when a dead webhook blocks the write, because the input may repair that webhook.
                     // The record already covers the input, and nothing is deleted before a later write succeeds.
                     _ => {
@@ -121,7 +121,7 @@ impl<S: Store> Lease<S> {
             self.holder.write(None, Intent::Hold).await?;
         }
         let cause = format!("writes to the set's parent take over {FRESH_FOR:?}, too long to keep other runs out");
-        Err(Failure::new(Fault::Rejected, cause).remedy("check etcd, and any webhook that sees the parent"))
+        Err(Failure::new(Reason::Rejected, cause).remedy("check etcd, and any webhook that sees the parent"))
     }
 
     /// Gives the set up. With an extent, it also records that no member is outside that extent.
@@ -138,7 +138,7 @@ async fn wait_for_other_run(store: &impl Store, started: Instant) -> Result<(), 
         store.run().waiting(reason, || format!("waiting for {}: {reason}", store.id()));
     }
     let slept = store.run().until_stopped(sleep(POLL_EVERY)).await;
-    slept.map_err(|stop| store.blame(Failure::new(Fault::Stopped(stop), format!("{stop}: {reason}"))))
+    slept.map_err(|stop| store.blame(Failure::new(Reason::Stopped(stop), format!("{stop}: {reason}"))))
 }
 
 impl<S: Store> Holder<S> {
@@ -146,7 +146,7 @@ impl<S: Store> Holder<S> {
         while self.store.run().until_stopped(sleep(RENEW_EVERY)).await.is_ok() {
             // A stalled or throttled request is abandoned in time for the next renewal to keep the lease.
             let renewal = timeout(FRESH_FOR, self.write(None, Intent::Hold)).await;
-            if matches!(renewal, Ok(Err(failure)) if failure.fault == Fault::Conflict) {
+            if matches!(renewal, Ok(Err(failure)) if failure.reason == Reason::Conflict) {
                 return;
             }
         }
@@ -169,19 +169,19 @@ impl<S: Store> Holder<S> {
                 }
                 Err(failure) => failure,
             };
-            if matches!(failure.fault, Fault::Outdated | Fault::NotFound) {
+            if matches!(failure.reason, Reason::Outdated | Reason::NotFound) {
                 match self.store.fetch().await?.filter(|now| now.uid == state.record.uid) {
                     Some(now) if self.is_harmless_change(&state.record, &now) => state.record = now,
                     Some(now) if intent == Intent::Release && now.holder.is_none() && now.extent == extent => {
                         return Ok(());
                     }
                     _ => {
-                        let failure = Failure::new(Fault::Conflict, "another run has taken the set over");
+                        let failure = Failure::new(Reason::Conflict, "another run has taken the set over");
                         return Err(failure.remedy("run it again, alone"));
                     }
                 }
             }
-            retry.pause(if widens { failure } else { failure.impatient() }).await?;
+            retry.pause(if widens { failure } else { failure.without_retry() }).await?;
         }
     }
 

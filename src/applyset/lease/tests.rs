@@ -65,11 +65,11 @@ impl Store for Mock {
         let delay = self.server.lock().unwrap().write_takes;
         sleep(delay).await;
         if self.record().version != version {
-            return Err(Failure::new(Fault::Outdated, "outdated"));
+            return Err(Failure::new(Reason::Outdated, "outdated"));
         }
         self.edit(|record| (record.extent, record.holder) = (extent.clone(), holder.map(str::to_owned)));
         let is_lost = std::mem::take(&mut self.server.lock().unwrap().loses_next_reply);
-        if is_lost { Err(Failure::new(Fault::Transient, "reset")) } else { Ok(self.record()) }
+        if is_lost { Err(Failure::new(Reason::Transient, "reset")) } else { Ok(self.record()) }
     }
 }
 
@@ -113,8 +113,8 @@ async fn a_holder_that_was_replaced_can_neither_delete_nor_shrink() {
     let lease = store.acquire().await;
     store.edit(|record| record.holder = Some("another 1".to_owned()));
     sleep(FRESH_FOR).await;
-    assert_eq!(lease.confirm().await.unwrap_err().fault, Fault::Conflict);
-    assert_eq!(lease.release(Some(&Extent::default())).await.unwrap_err().fault, Fault::Conflict);
+    assert_eq!(lease.confirm().await.unwrap_err().reason, Reason::Conflict);
+    assert_eq!(lease.release(Some(&Extent::default())).await.unwrap_err().reason, Reason::Conflict);
     assert_eq!(store.record().extent, extent());
 }
 
@@ -132,5 +132,5 @@ async fn a_lost_reply_or_an_unrelated_edit_does_not_lose_the_lease() {
 async fn nothing_may_be_deleted_while_renewals_are_too_slow() {
     let store = Mock::new();
     store.server.lock().unwrap().write_takes = FRESH_FOR * 2;
-    assert_eq!(store.acquire().await.confirm().await.unwrap_err().fault, Fault::Rejected);
+    assert_eq!(store.acquire().await.confirm().await.unwrap_err().reason, Reason::Rejected);
 }

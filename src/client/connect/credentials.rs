@@ -15,7 +15,7 @@ use super::exec::Plugin;
 use super::options::given;
 use super::settings::Settings;
 use super::tls::{ClientCertificate, read_pem};
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::error::Problem;
 use crate::sync::{lock, off_thread};
 
@@ -147,7 +147,7 @@ impl Credentials {
             output.token.as_deref().map(bearer).transpose()
         });
         let header = header
-            .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Fault::Rejected, problem.cause) });
+            .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) });
         Issued { header, at: Instant::now(), expires, accepted: false }
     }
 

@@ -15,7 +15,7 @@ use rustls_platform_verifier::Verifier;
 
 use super::options::given;
 use super::settings::Settings;
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::error::Problem;
 use crate::manifest::decode_base64;
 use crate::sync::lock;
@@ -254,7 +254,7 @@ pub(crate) fn tls_failure(error: &rustls::Error) -> Failure {
         }
         // On a machine that has just booted, the clock may yet be set.
         rustls::Error::InvalidCertificate(NotValidYet | NotValidYetContext { .. }) => {
-            return Failure::new(Fault::Unreachable, "the server's certificate is not valid yet")
+            return Failure::new(Reason::Unreachable, "the server's certificate is not valid yet")
                 .remedy("check the clock");
         }
         rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => (
@@ -266,11 +266,11 @@ pub(crate) fn tls_failure(error: &rustls::Error) -> Failure {
         }
         rustls::Error::InvalidCertificate(other) => (other.to_string(), "check the server's certificate"),
         _ => {
-            return Failure::new(Fault::Unreachable, format!("TLS failed: {error}"))
+            return Failure::new(Reason::Unreachable, format!("TLS failed: {error}"))
                 .remedy("check the address's scheme and port");
         }
     };
-    Failure::new(Fault::Untrusted, format!("the server's certificate is not trusted: {cause}")).remedy(remedy)
+    Failure::new(Reason::Untrusted, format!("the server's certificate is not trusted: {cause}")).remedy(remedy)
 }
 
 #[cfg(test)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use super::details::Subject;
-use super::fault::{Failure, Fault};
+use super::details::Blamed;
+use super::fault::{Failure, Reason};
 use super::status::Status;
 use super::{refusals, wording};
 use crate::client::Request;
@@ -40,41 +40,41 @@ pub(crate) fn classify(request: &Request, code: StatusCode, retry_after: Option<
     let message = status.message.trim().trim_start_matches("Internal error occurred: ");
     let words = wording::without_quotations(message);
     let has = |marker: &str| words.contains(marker);
-    let failure = |fault| Failure::new(fault, message);
+    let failure = |reason| Failure::new(reason, message);
     let has_field_causes = status.details.causes.iter().any(|cause| cause.reason.starts_with("FieldValue"));
 
     match code.as_u16() {
         // A webhook's author chooses the code, the causes and the rest of the words.
-        _ if words.starts_with("admission webhook \"\" denied the request") => failure(Fault::Rejected),
+        _ if words.starts_with("admission webhook \"\" denied the request") => failure(Reason::Rejected),
         409 if status.has_cause("FieldManagerConflict") => refusals::conflict(&status.details.causes),
         422 if has_field_causes => refusals::invalid(&status.details.causes),
         400 | 500 if MALFORMED.iter().any(|start| message.starts_with(start)) => refusals::malformed(message),
         400 if has("cannot be handled as a") || has("strict decoding error") => refusals::malformed(message),
-        _ if has(" denied request") => by_policy(&words, failure(Fault::Rejected)),
-        500 if status.reason == "InternalError" && UNUSABLE_PATCH.into_iter().any(has) => failure(Fault::Rejected)
+        _ if has(" denied request") => by_policy(&words, failure(Reason::Rejected)),
+        500 if status.reason == "InternalError" && UNUSABLE_PATCH.into_iter().any(has) => failure(Reason::Rejected)
             .remedy("a mutating webhook answered with a patch that cannot be used; mend that webhook"),
         _ if has("failed calling webhook") => {
             let name = between(message, "failed calling webhook \"", "\"").map(str::to_owned);
-            failure(Fault::Backend(name)).remedy("check the webhook's pods, Service and CA bundle")
+            failure(Reason::Backend(name)).remedy("check the webhook's pods, Service and CA bundle")
         }
-        _ if has("to an invalid group/version") => failure(Fault::StaleVersion)
+        _ if has("to an invalid group/version") => failure(Reason::StaleVersion)
             .remedy("give the entries of its managedFields an apiVersion that the CRD still has"),
         _ if has("conversion webhook for") => {
-            failure(Fault::Backend(None)).remedy("check the CRD's conversion webhook")
+            failure(Reason::Backend(None)).remedy("check the CRD's conversion webhook")
         }
         _ if has("request is too large") || has("message larger than max") => too_large(request),
-        500 if has("range is full") || has("failed to prune fields") => failure(Fault::Rejected),
+        500 if has("range is full") || has("failed to prune fields") => failure(Reason::Rejected),
         500 if message.starts_with("failed to create typed live object") => {
             let errors = wording::schema_errors(message).join("; ");
-            Failure::new(Fault::Malformed, format!("the stored object no longer fits its schema: {errors}"))
+            Failure::new(Reason::Malformed, format!("the stored object no longer fits its schema: {errors}"))
                 .remedy("mend the stored object, or delete it")
         }
         403 | 405 if status.has_cause("NamespaceTerminating") || has("definition is terminating") => {
-            failure(Fault::Terminating).remedy("wait until it is gone, and create it again")
+            failure(Reason::Terminating).remedy("wait until it is gone, and create it again")
         }
         403 => forbidden(message, &words),
-        404 => not_found(request, &status, failure(Fault::NotFound)),
-        409 if status.reason == "AlreadyExists" => failure(Fault::AlreadyExists),
+        404 => not_found(request, &status, failure(Reason::NotFound)),
+        409 if status.reason == "AlreadyExists" => failure(Reason::AlreadyExists),
         _ => by_code(request, code, retry_after, message),
     }
 }
@@ -82,24 +82,24 @@ pub(crate) fn classify(request: &Request, code: StatusCode, retry_after: Option<
 fn not_a_status(request: &Request, code: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Failure {
     let message = wording::foreign(code, body);
     if code == StatusCode::SERVICE_UNAVAILABLE && body.starts_with(b"service unavailable") {
-        return Failure::new(Fault::Backend(None), message).remedy("check the APIService of this group, and its pods");
+        return Failure::new(Reason::Backend(None), message).remedy("check the APIService of this group, and its pods");
     }
     by_code(request, code, retry_after, &message)
 }
 
 fn by_code(request: &Request, code: StatusCode, retry_after: Option<Duration>, message: &str) -> Failure {
-    let failure = |fault| Failure::new(fault, message);
+    let failure = |reason| Failure::new(reason, message);
     match code.as_u16() {
-        401 => Failure::new(Fault::Unauthorized, "the server refused the credentials")
+        401 => Failure::new(Reason::Unauthorized, "the server refused the credentials")
             .remedy("check that the token or certificate is for this cluster, and has not expired"),
         404 => not_served(request),
-        409 => failure(Fault::Outdated),
-        410 => failure(Fault::Expired),
+        409 => failure(Reason::Outdated),
+        410 => failure(Reason::Expired),
         413 => too_large(request),
-        422 => failure(Fault::Invalid),
-        429 => failure(Fault::Throttled(retry_after)).remedy("lower --concurrency"),
-        408 | 500.. => failure(Fault::Transient).remedy("check the health of the API server and etcd"),
-        _ => failure(Fault::Rejected),
+        422 => failure(Reason::Invalid),
+        429 => failure(Reason::Throttled(retry_after)).remedy("lower --concurrency"),
+        408 | 500.. => failure(Reason::Transient).remedy("check the health of the API server and etcd"),
+        _ => failure(Reason::Rejected),
     }
 }
 
@@ -109,9 +109,9 @@ fn by_policy(words: &str, denial: Failure) -> Failure {
     if !reason.starts_with("failed to configure") {
         denial
     } else if reason.contains("not yet synced") {
-        denial.reclassified(Fault::Transient)
+        denial.reclassified(Reason::Transient)
     } else if reason.contains("failed to find resource") || reason.contains("no params found") {
-        denial.reclassified(Fault::Missing).remedy("create the policy's parameters, or their CRD")
+        denial.reclassified(Reason::Missing).remedy("create the policy's parameters, or their CRD")
     } else {
         denial
     }
@@ -119,12 +119,12 @@ fn by_policy(words: &str, denial: Failure) -> Failure {
 
 fn forbidden(message: &str, words: &str) -> Failure {
     let has = |marker: &str| words.contains(marker);
-    let failure = |fault| Failure::new(fault, message);
-    let missing = |kind, name| about(failure(Fault::Missing), kind, name).remedy("add it to the input");
+    let failure = |reason| Failure::new(reason, message);
+    let missing = |kind, name| about(failure(Reason::Missing), kind, name).remedy("add it to the input");
     if has("status unknown for quota") || has("not yet ready to handle request") {
-        failure(Fault::Transient)
+        failure(Reason::Transient)
     } else if has("exceeded quota") {
-        about(failure(Fault::OverQuota), "ResourceQuota", between(message, "exceeded quota: ", ","))
+        about(failure(Reason::OverQuota), "ResourceQuota", between(message, "exceeded quota: ", ","))
             .remedy("raise the quota, or ask for less")
     } else if has("error looking up service account") {
         missing("ServiceAccount", between(message, "serviceaccount \"", "\""))
@@ -134,11 +134,11 @@ fn forbidden(message: &str, words: &str) -> Failure {
         missing("RuntimeClass", between(message, "RuntimeClass \"", "\""))
     } else if has("attempting to grant RBAC permissions") || has("User \"\" cannot ") {
         let mut denial =
-            failure(Fault::Denied).remedy("grant it; `bootapply rbac` prints the roles that an input needs");
+            failure(Reason::Denied).remedy("grant it; `bootapply rbac` prints the roles that an input needs");
         denial.details.is_about_impersonation = has("cannot impersonate");
         denial
     } else {
-        failure(Fault::Rejected)
+        failure(Reason::Rejected)
     }
 }
 
@@ -148,33 +148,33 @@ fn not_found(request: &Request, status: &Status, failure: Failure) -> Failure {
         (_, "") => not_served(request),
         _ if !creates => failure,
         ("namespaces", name) => {
-            about(Failure::new(Fault::Missing, format!("namespace {name:?} does not exist")), "Namespace", Some(name))
+            about(Failure::new(Reason::Missing, format!("namespace {name:?} does not exist")), "Namespace", Some(name))
                 .remedy("add the Namespace to the input, or pass --create-namespace")
         }
         // The server names the binding's resource, but the role's name.
         (kind, name) if kind.ends_with("rolebindings") => {
-            about(Failure::new(Fault::Missing, format!("the role {name:?} does not exist")), "Role", Some(name))
+            about(Failure::new(Reason::Missing, format!("the role {name:?} does not exist")), "Role", Some(name))
                 .remedy("add it to the input")
         }
-        _ => failure.reclassified(Fault::Missing),
+        _ => failure.reclassified(Reason::Missing),
     }
 }
 
 fn not_served(request: &Request) -> Failure {
-    Failure::new(Fault::NotServed, format!("the server does not serve {}", request.path))
+    Failure::new(Reason::NotServed, format!("the server does not serve {}", request.path))
 }
 
 fn too_large(request: &Request) -> Failure {
     let mebibytes = request.body.len() as f64 / f64::from(1 << 20);
     Failure::new(
-        Fault::Rejected,
+        Reason::Rejected,
         format!("the object is too large for the server: {mebibytes:.1} MiB ({} bytes)", request.body.len()),
     )
     .remedy("split it; etcd usually takes about 1.5 MiB an object")
 }
 
 fn about(mut failure: Failure, kind: &'static str, name: Option<&str>) -> Failure {
-    failure.details.subject = name.map(|name| Subject { kind, name: name.to_owned() });
+    failure.details.blamed = name.map(|name| Blamed { kind, name: name.to_owned() });
     failure
 }
 
@@ -188,8 +188,8 @@ mod tests {
 
     use super::*;
 
-    fn fault(code: u16, body: &str) -> Fault {
-        classify(&Request::get("/x"), StatusCode::from_u16(code).unwrap(), None, body.as_bytes()).fault
+    fn reason(code: u16, body: &str) -> Reason {
+        classify(&Request::get("/x"), StatusCode::from_u16(code).unwrap(), None, body.as_bytes()).reason
     }
 
     fn status(message: &str) -> String {
@@ -198,19 +198,19 @@ mod tests {
 
     #[test]
     fn the_message_decides_where_the_code_cannot() {
-        assert_eq!(fault(500, &status("etcdserver: leader changed")), Fault::Transient);
-        assert_eq!(fault(500, &status("etcdserver: request is too large")), Fault::Rejected);
-        assert_eq!(fault(500, &status("admission webhook \"a\" denied the request: no")), Fault::Rejected);
-        assert_eq!(fault(500, &status("conversion webhook for a/v1, Kind=B failed")), Fault::Backend(None));
-        assert_eq!(fault(403, &status("status unknown for quota: q")), Fault::Transient);
-        assert_eq!(fault(403, &status("exceeded quota: q")), Fault::OverQuota);
-        assert_eq!(fault(403, &status("pod rejected: RuntimeClass \"x\" not found")), Fault::Missing);
+        assert_eq!(reason(500, &status("etcdserver: leader changed")), Reason::Transient);
+        assert_eq!(reason(500, &status("etcdserver: request is too large")), Reason::Rejected);
+        assert_eq!(reason(500, &status("admission webhook \"a\" denied the request: no")), Reason::Rejected);
+        assert_eq!(reason(500, &status("conversion webhook for a/v1, Kind=B failed")), Reason::Backend(None));
+        assert_eq!(reason(403, &status("status unknown for quota: q")), Reason::Transient);
+        assert_eq!(reason(403, &status("exceeded quota: q")), Reason::OverQuota);
+        assert_eq!(reason(403, &status("pod rejected: RuntimeClass \"x\" not found")), Reason::Missing);
     }
 
     #[test]
     fn a_404_from_elsewhere_does_not_mean_that_the_object_is_absent() {
-        assert_eq!(fault(404, "<html>Not Found</html>"), Fault::NotServed);
-        assert_eq!(fault(404, r#"{"error": "no route"}"#), Fault::NotServed);
+        assert_eq!(reason(404, "<html>Not Found</html>"), Reason::NotServed);
+        assert_eq!(reason(404, r#"{"error": "no route"}"#), Reason::NotServed);
     }
 
     #[test]
@@ -219,32 +219,32 @@ mod tests {
             json!({ "reason": "FieldValueInvalid", "field": "spec.a", "message": "Invalid value: \"x\": too short" });
         for words in ["failed calling webhook", "request is too large", "a denied request", "conversion webhook for"] {
             let invalid = json!({ "status": "Failure", "message": words, "details": { "causes": [cause] } });
-            assert_eq!(fault(422, &invalid.to_string()), Fault::Invalid);
+            assert_eq!(reason(422, &invalid.to_string()), Reason::Invalid);
             let typed =
                 format!("failed to create typed patch object (a/b; v1, Kind=A): .a: expected map, got &{{{words}}}");
-            assert_eq!(fault(500, &status(&typed)), Fault::Malformed);
+            assert_eq!(reason(500, &status(&typed)), Reason::Malformed);
             assert_eq!(
-                fault(403, &status(&format!("roles \"{words}\" is forbidden: User \"u\" cannot get"))),
-                Fault::Denied
+                reason(403, &status(&format!("roles \"{words}\" is forbidden: User \"u\" cannot get"))),
+                Reason::Denied
             );
         }
     }
 
     #[test]
     fn a_policy_is_retried_only_while_it_is_starting() {
-        let denial = |reason: &str| {
+        let denial = |cause: &str| {
             let preamble =
                 "configmaps \"c\" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request";
-            fault(422, &status(&format!("{preamble}: {reason}")))
+            reason(422, &status(&format!("{preamble}: {cause}")))
         };
         assert_eq!(
             denial("failed to configure binding: paramKind kind `A` not yet synced to use for admission"),
-            Fault::Transient
+            Reason::Transient
         );
         assert_eq!(
             denial("failed to configure policy: failed to find resource referenced by paramKind: 'A'"),
-            Fault::Missing
+            Reason::Missing
         );
-        assert_eq!(denial("the data is not yet synced"), Fault::Rejected);
+        assert_eq!(denial("the data is not yet synced"), Reason::Rejected);
     }
 }

@@ -5,9 +5,9 @@ pub(crate) struct Details {
     /// The fields that the server refused.
     pub fields: Vec<RefusedField>,
     /// The other managers in a conflict.
-    pub rivals: Vec<Rival>,
+    pub managers: Vec<ConflictingManager>,
     /// The object that does not exist, or the quota that is exceeded.
-    pub subject: Option<Subject>,
+    pub blamed: Option<Blamed>,
     /// The user may not impersonate whom the request names.
     pub is_about_impersonation: bool,
 }
@@ -32,13 +32,13 @@ pub(crate) enum Refusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Rival {
+pub(crate) struct ConflictingManager {
     pub manager: String,
     pub subresource: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Subject {
+pub(crate) struct Blamed {
     /// The end of its kind: `Role` stands for ClusterRole too.
     pub kind: &'static str,
     pub name: String,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::details::{Details, RefusedField, Rival};
+use super::details::{ConflictingManager, Details, RefusedField};
 use crate::client::Request;
 use crate::error::{Error, Problem};
 use crate::report::FailureKind;
@@ -15,7 +15,7 @@ const CONFLICT_REMEDY: &str = "drop the field from the manifest; or pass --on-co
     the annotation bootapply/on-conflict decides for one object";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
+pub(crate) enum Reason {
     /// No connection could be made.
     Unreachable,
     /// A broken connection, etcd, or a server in between. A write may have landed.
@@ -65,17 +65,17 @@ pub(crate) enum Fault {
 
 /// How long a fault is worth retrying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    None,
+pub(crate) enum RetryPolicy {
+    Never,
     /// For a few seconds: it is most likely final, but a server's caches cause it too.
-    Settling,
+    Briefly,
     /// For `--missing-timeout`.
-    Missing,
+    UntilMissingTimeout,
     UntilDeadline,
 }
 
-impl Fault {
-    pub(crate) fn patience(&self) -> Patience {
+impl Reason {
+    pub(crate) fn retry_policy(&self) -> RetryPolicy {
         match self {
             Self::Unreachable
             | Self::Transient
@@ -83,9 +83,9 @@ impl Fault {
             | Self::Throttled(_)
             | Self::Backend(_)
             | Self::Outdated
-            | Self::Expired => Patience::UntilDeadline,
-            Self::Missing | Self::NotServed | Self::Terminating => Patience::Missing,
-            Self::Denied | Self::Unauthorized | Self::Untrusted | Self::Unsettled => Patience::Settling,
+            | Self::Expired => RetryPolicy::UntilDeadline,
+            Self::Missing | Self::NotServed | Self::Terminating => RetryPolicy::UntilMissingTimeout,
+            Self::Denied | Self::Unauthorized | Self::Untrusted | Self::Unsettled => RetryPolicy::Briefly,
             Self::NotFound
             | Self::AlreadyExists
             | Self::Conflict
@@ -96,121 +96,121 @@ impl Fault {
             | Self::Immutable
             | Self::Rejected
             | Self::Halted
-            | Self::Stopped(_) => Patience::None,
+            | Self::Stopped(_) => RetryPolicy::Never,
         }
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    pub fault: Fault,
+    pub reason: Reason,
     pub message: String,
     pub remedy: Option<String>,
     pub details: Box<Details>,
 }
 
 impl Failure {
-    pub(crate) fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into(), remedy: None, details: Box::default() }
+    pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), remedy: None, details: Box::default() }
     }
 
     pub(crate) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
-    pub(crate) fn reclassified(self, fault: Fault) -> Self {
-        Self { fault, ..self }
+    pub(crate) fn reclassified(self, reason: Reason) -> Self {
+        Self { reason, ..self }
     }
 
     /// For work that only reads. Such work cannot make a missing thing appear, so it does not wait for one.
-    pub(crate) fn impatient(self) -> Self {
-        match self.fault {
-            Fault::Backend(_) => self.reclassified(Fault::Unsettled),
-            Fault::Missing | Fault::NotServed | Fault::Terminating => self.reclassified(Fault::Rejected),
+    pub(crate) fn without_retry(self) -> Self {
+        match self.reason {
+            Reason::Backend(_) => self.reclassified(Reason::Unsettled),
+            Reason::Missing | Reason::NotServed | Reason::Terminating => self.reclassified(Reason::Rejected),
             _ => self,
         }
     }
 
     /// Takes each field's path with the manager that owns the field.
-    pub(crate) fn conflict(fields: impl IntoIterator<Item = (String, Rival)>) -> Self {
+    pub(crate) fn conflict(fields: impl IntoIterator<Item = (String, ConflictingManager)>) -> Self {
         let (paths, rivals): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
         let owned = paths.iter().zip(&rivals).map(|(path, rival)| format!("{path} is owned by {:?}", rival.manager));
-        let mut failure = Self::new(Fault::Conflict, format!("conflict: {}", owned.collect::<Vec<_>>().join("; ")))
+        let mut failure = Self::new(Reason::Conflict, format!("conflict: {}", owned.collect::<Vec<_>>().join("; ")))
             .remedy(CONFLICT_REMEDY);
-        failure.details.rivals = rivals;
+        failure.details.managers = rivals;
         failure
     }
 
     pub(crate) fn malformed(errors: &[String], fields: Vec<RefusedField>) -> Self {
         let mut failure =
-            Self::new(Fault::Malformed, errors.join("; ")).remedy("check the field's spelling, indentation and type");
+            Self::new(Reason::Malformed, errors.join("; ")).remedy("check the field's spelling, indentation and type");
         failure.details.fields = fields;
         failure
     }
 
     pub(crate) fn halted() -> Self {
-        Self::new(Fault::Halted, "strict mode stopped the run at an earlier failure")
+        Self::new(Reason::Halted, "strict mode stopped the run at an earlier failure")
     }
 
-    pub(crate) fn garbled() -> Self {
-        Self::new(Fault::Transient, "the reply is not what an API server sends")
+    pub(crate) fn invalid_response() -> Self {
+        Self::new(Reason::Transient, "the reply is not what an API server sends")
             .remedy("check the server's address, and any proxy or load balancer in between")
     }
 
     pub(crate) fn unanswered(stop: Stop, request: &Request) -> Self {
         let doubt = if request.method == Method::GET { "" } else { "; the write may have landed" };
-        Self::new(Fault::Stopped(stop), format!("{stop} before the server answered{doubt}"))
+        Self::new(Reason::Stopped(stop), format!("{stop} before the server answered{doubt}"))
     }
 
     pub(crate) fn kind(&self) -> FailureKind {
-        match self.fault {
-            Fault::Conflict | Fault::AlreadyExists => FailureKind::Conflict,
-            Fault::Denied => FailureKind::Denied,
-            Fault::Unauthorized => FailureKind::Unauthorized,
-            Fault::Malformed | Fault::Invalid => FailureKind::Invalid,
-            Fault::Immutable => FailureKind::Immutable,
-            Fault::Missing | Fault::NotServed | Fault::NotFound => FailureKind::Missing,
-            Fault::Terminating => FailureKind::Terminating,
-            Fault::Stopped(Stop::Deadline(_)) => FailureKind::Timeout,
-            Fault::Stopped(Stop::Cancelled) | Fault::Halted => FailureKind::Interrupted,
-            Fault::Rejected | Fault::Unsettled | Fault::StaleVersion | Fault::OverQuota => FailureKind::Rejected,
-            Fault::Unreachable
-            | Fault::Transient
-            | Fault::Silent
-            | Fault::Throttled(_)
-            | Fault::Backend(_)
-            | Fault::Untrusted
-            | Fault::Outdated
-            | Fault::Expired => FailureKind::Unavailable,
+        match self.reason {
+            Reason::Conflict | Reason::AlreadyExists => FailureKind::Conflict,
+            Reason::Denied => FailureKind::Denied,
+            Reason::Unauthorized => FailureKind::Unauthorized,
+            Reason::Malformed | Reason::Invalid => FailureKind::Invalid,
+            Reason::Immutable => FailureKind::Immutable,
+            Reason::Missing | Reason::NotServed | Reason::NotFound => FailureKind::Missing,
+            Reason::Terminating => FailureKind::Terminating,
+            Reason::Stopped(Stop::Deadline(_)) => FailureKind::Timeout,
+            Reason::Stopped(Stop::Cancelled) | Reason::Halted => FailureKind::Interrupted,
+            Reason::Rejected | Reason::Unsettled | Reason::StaleVersion | Reason::OverQuota => FailureKind::Rejected,
+            Reason::Unreachable
+            | Reason::Transient
+            | Reason::Silent
+            | Reason::Throttled(_)
+            | Reason::Backend(_)
+            | Reason::Untrusted
+            | Reason::Outdated
+            | Reason::Expired => FailureKind::Unavailable,
         }
     }
 
     /// For a failure that ends the whole command.
     pub(crate) fn into_error(self) -> Error {
-        match self.fault {
-            Fault::Stopped(Stop::Cancelled) => Error::Interrupted,
-            Fault::Unauthorized => Error::Unreachable(self.into()),
+        match self.reason {
+            Reason::Stopped(Stop::Cancelled) => Error::Interrupted,
+            Reason::Unauthorized => Error::Unreachable(self.into()),
             _ => Error::Cluster(self.into()),
         }
     }
 
     /// Whether a write that failed so may have been carried out all the same.
     pub(crate) fn is_ambiguous(&self) -> bool {
-        matches!(self.fault, Fault::Transient | Fault::Silent)
+        matches!(self.reason, Reason::Transient | Reason::Silent)
     }
 }
 
 impl From<Stop> for Failure {
     fn from(stop: Stop) -> Self {
-        Self::new(Fault::Stopped(stop), stop.to_string())
+        Self::new(Reason::Stopped(stop), stop.to_string())
     }
 }
 
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
-        let by_default = match failure.fault {
-            Fault::Stopped(Stop::Deadline(_)) => Some("run it again, with a longer --timeout if the cluster is slow"),
-            Fault::Stopped(Stop::Cancelled) => Some("run it again to finish"),
+        let by_default = match failure.reason {
+            Reason::Stopped(Stop::Deadline(_)) => Some("run it again, with a longer --timeout if the cluster is slow"),
+            Reason::Stopped(Stop::Cancelled) => Some("run it again to finish"),
             _ => None,
         };
         Self { remedy: failure.remedy.or(by_default.map(str::to_owned)), ..Self::new(failure.message) }

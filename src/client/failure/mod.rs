@@ -8,5 +8,5 @@ mod status;
 mod wording;
 
 pub(crate) use self::classify::classify;
-pub(crate) use self::details::{Refusal, RefusedField, Rival, Subject};
-pub(crate) use self::fault::{Failure, Fault, Patience};
+pub(crate) use self::details::{Blamed, ConflictingManager, Refusal, RefusedField};
+pub(crate) use self::fault::{Failure, Reason, RetryPolicy};

@@ -1,7 +1,7 @@
 //! Reads the replies that refuse an object's content: conflicts, schema errors and invalid fields.
 
-use super::details::{Refusal, RefusedField, Rival};
-use super::fault::{Failure, Fault};
+use super::details::{ConflictingManager, Refusal, RefusedField};
+use super::fault::{Failure, Reason};
 use super::status::StatusCause;
 use super::wording;
 
@@ -25,7 +25,7 @@ const IMMUTABLE: [&str; 12] = [
 pub(super) fn conflict(causes: &[StatusCause]) -> Failure {
     let rival = |cause: &StatusCause| {
         let mut quoted = cause.message.split('"').skip(1).step_by(2).map(str::to_owned);
-        Rival { manager: quoted.next().unwrap_or_default(), subresource: quoted.next() }
+        ConflictingManager { manager: quoted.next().unwrap_or_default(), subresource: quoted.next() }
     };
     Failure::conflict(causes.iter().map(|cause| (cause.field.clone(), rival(cause))))
 }
@@ -52,14 +52,14 @@ pub(super) fn invalid(causes: &[StatusCause]) -> Failure {
     };
     let message = causes.iter().zip(&fields).map(describe).collect::<Vec<_>>().join("; ");
 
-    let (fault, remedy) = if let Some(remedy) = causes.iter().find_map(|cause| obstacle_in_the_cluster(cause)) {
-        (Fault::Rejected, remedy)
+    let (reason, remedy) = if let Some(remedy) = causes.iter().find_map(|cause| obstacle_in_the_cluster(cause)) {
+        (Reason::Rejected, remedy)
     } else if !fields.is_empty() && fields.iter().all(|field| field.reason == Refusal::Immutable) {
-        (Fault::Immutable, "undo the change, or delete the object and apply again")
+        (Reason::Immutable, "undo the change, or delete the object and apply again")
     } else {
-        (Fault::Invalid, "correct the manifest")
+        (Reason::Invalid, "correct the manifest")
     };
-    let mut failure = Failure::new(fault, message).remedy(remedy);
+    let mut failure = Failure::new(reason, message).remedy(remedy);
     failure.details.fields = fields;
     failure
 }
@@ -108,8 +108,8 @@ mod tests {
 
     #[test]
     fn a_value_that_speaks_of_immutability_is_not_an_immutable_field() {
-        assert_eq!(refused("spec.a", "Invalid value: \"is immutable\": must be a number").fault, Fault::Invalid);
-        assert_eq!(refused("spec.a", "Invalid value: 1: cannot be cleared once set").fault, Fault::Immutable);
+        assert_eq!(refused("spec.a", "Invalid value: \"is immutable\": must be a number").reason, Reason::Invalid);
+        assert_eq!(refused("spec.a", "Invalid value: 1: cannot be cleared once set").reason, Reason::Immutable);
     }
 
     #[test]
@@ -129,7 +129,7 @@ mod tests {
             cause("conflict with \"kubectl\" with subresource \"scale\" using apps/v1"),
         ]);
         let rivals: Vec<_> =
-            rivals.details.rivals.iter().map(|rival| (&*rival.manager, rival.subresource.as_deref())).collect();
+            rivals.details.managers.iter().map(|rival| (&*rival.manager, rival.subresource.as_deref())).collect();
         assert_eq!(rivals, [("helm", None), ("kubectl", Some("scale"))]);
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::client::{Failure, Fault};
+use crate::client::{Failure, Reason};
 use crate::json::Json;
 use crate::kinds::CONTAINER_LISTS;
 use crate::ports::port_key;
@@ -37,7 +37,7 @@ fn settle_env(env: &mut Vec<Value>, found: &mut Vec<String>) -> Result<(), Failu
             let Some(expanded) = expand(variable["value"].text(), name, earlier["value"].text()) else { continue };
             if earlier["valueFrom"].is_object() {
                 return Err(Failure::new(
-                    Fault::Rejected,
+                    Reason::Rejected,
                     format!("env {name} is defined twice, and both values are in use"),
                 )
                 .remedy("give the first another name"));
