@@ -47,9 +47,9 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
         return result(step.id.clone(), Outcome::Skipped).because(problem);
     }
     let mut blocked_by = None;
-    let before_retry = |reason: &Reason, elapsed| {
-        hold(hold_for(reason, elapsed));
-        if let Reason::Backend(webhook @ Some(name)) = reason
+    let before_retry = |failure: &Failure, elapsed| {
+        hold(hold_for(failure, elapsed));
+        if let Reason::Backend(webhook @ Some(name)) = &failure.reason
             && blocked_by != *webhook
         {
             signal(Signal::BlockedBy(name.clone()));
@@ -152,8 +152,8 @@ fn last_routing_change(context: &Context<'_>, step: &Step) -> Option<Instant> {
 }
 
 /// What a step holds back while it retries a fault.
-fn hold_for(reason: &Reason, elapsed: Duration) -> Hold {
-    match (reason, reason.retry_policy()) {
+fn hold_for(failure: &Failure, elapsed: Duration) -> Hold {
+    match (&failure.reason, failure.retry) {
         // These faults hit every object alike, so starting more steps would only add to the load.
         (Reason::Unreachable | Reason::Throttled(_), _) => Hold::Slot,
         // A later tier may hold the webhook's backend, or whatever is missing.

@@ -140,7 +140,7 @@ impl Finder<'_> {
             Some(flags) => format!("pass {flags} if that set is yours, or drop the object from the input"),
             None => "drop it from the input, or take it out of its set with 'bootapply release PATH'".to_owned(),
         };
-        Err(Failure::new(Reason::Rejected, format!("it belongs to another set, {other}")).remedy(remedy))
+        Err(Failure::new(Reason::OtherSet, format!("it belongs to another set, {other}")).remedy(remedy))
     }
 
     /// Fails if objects may exist although the kind is not served.

@@ -74,7 +74,7 @@ impl ApplySet {
             Some(flags) if other.is_named(&self.parent.name) => format!("if that is the set you mean, pass {flags}"),
             _ => "drop it from one of the inputs; to move it here, run 'bootapply release' on it first".to_owned(),
         };
-        Err(Failure::new(Reason::Rejected, format!("it belongs to another set, {other}")).remedy(remedy))
+        Err(Failure::new(Reason::OtherSet, format!("it belongs to another set, {other}")).remedy(remedy))
     }
 
     /// Ends the command with a failure of a request for the parent.

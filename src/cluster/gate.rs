@@ -27,13 +27,13 @@ impl Gate {
         Self { verdict: OnceCell::new(), lost: Mutex::default(), is_user_new }
     }
 
-    /// Makes a refusal transient while the server may be restarting.
+    /// Completes the classification of a reply: a refusal says nothing of the user while the server may be restarting.
     pub(super) fn interpret(&self, failure: Failure) -> Failure {
         let mut lost = lock(&self.lost);
         match failure.reason {
             Reason::Unreachable if self.verdict.initialized() => *lost = Some(Instant::now()),
             Reason::Denied | Reason::Unauthorized if lost.is_some_and(|at| at.elapsed() < RESTARTING) => {
-                return failure.reclassified(Reason::Transient);
+                return Failure { remedy: failure.remedy, ..Failure::new(Reason::Restarting, failure.message) };
             }
             _ => {}
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::handle::Cluster;
 use super::retry::Retry;
-use crate::client::{Failure, Reason, Request};
+use crate::client::{Failure, Reason, Request, RetryPolicy};
 use crate::error::{Error, Problem};
 use crate::run::Stop;
 
@@ -62,7 +62,9 @@ impl Cluster {
     async fn wait_for_role_binding(&self) {
         let mut retry = Retry::paced(self.run(), "the user's role binding".to_owned(), PROBE_INTERVAL);
         while let Err(failure) = self.send(Request::get(KUBE_SYSTEM)).await {
-            if failure.reason != Reason::Denied || retry.pause(failure.reclassified(Reason::Missing)).await.is_err() {
+            if failure.reason != Reason::Denied
+                || retry.pause(failure.retried(RetryPolicy::UntilMissingTimeout)).await.is_err()
+            {
                 return;
             }
         }
@@ -80,7 +82,7 @@ impl Cluster {
             // Every user may read discovery, once the server has loaded its roles.
             Err(failure) if failure.reason == Reason::Denied && !failure.details.is_about_impersonation => {
                 self.send(Request::get("/api")).await.map_err(|failure| match failure.reason {
-                    Reason::Denied => failure.reclassified(Reason::Missing),
+                    Reason::Denied => failure.retried(RetryPolicy::UntilMissingTimeout),
                     _ => failure,
                 })?;
                 // Those roles may have come between the two requests, with the server still not ready.

@@ -50,8 +50,7 @@ impl<'a> Retry<'a> {
 
     /// Counts a missing dependency's time from `since` at the earliest.
     pub(crate) fn extend_missing(&mut self, since: Instant) {
-        if let Some((_, first)) =
-            self.last.as_mut().filter(|(last, _)| last.reason.retry_policy() == RetryPolicy::UntilMissingTimeout)
+        if let Some((_, first)) = self.last.as_mut().filter(|(last, _)| last.retry == RetryPolicy::UntilMissingTimeout)
         {
             *first = since.max(*first);
         }
@@ -62,12 +61,9 @@ impl<'a> Retry<'a> {
         if let Reason::Stopped(stop) = failure.reason {
             return Err(self.stopped(stop).unwrap_or(failure));
         }
-        let policy = failure.reason.retry_policy();
-        let since = self
-            .last
-            .take()
-            .filter(|(last, _)| last.reason.retry_policy() == policy)
-            .map_or_else(Instant::now, |(_, since)| since);
+        let policy = failure.retry;
+        let since =
+            self.last.take().filter(|(last, _)| last.retry == policy).map_or_else(Instant::now, |(_, since)| since);
         let missing_timeout = self.run.missing_timeout();
         let left = match policy {
             RetryPolicy::Never => Duration::ZERO,
@@ -109,7 +105,12 @@ impl<'a> Retry<'a> {
     /// Reports the last failure with the stop, because that failure is why the time ran out.
     fn stopped(&mut self, stop: Stop) -> Option<Failure> {
         let (last, _) = self.last.take()?;
-        Some(Failure { message: format!("{stop}: {}", last.message), ..last.reclassified(Reason::Stopped(stop)) })
+        Some(Failure {
+            message: format!("{stop}: {}", last.message),
+            remedy: last.remedy,
+            details: last.details,
+            ..stop.into()
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
+use kube::core::WatchEvent;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -69,17 +70,17 @@ impl Cluster {
 }
 
 fn parse(line: &[u8], version: &mut String) -> Result<Option<Change>, Failure> {
-    let mut event: serde_json::Map<String, Value> =
-        serde_json::from_slice(line).map_err(|_| Failure::invalid_response())?;
-    let object = event.remove("object").unwrap_or_default();
-    let reached = object["metadata"]["resourceVersion"].text().to_owned();
-    let change = match event.get("type").and_then(Value::as_str) {
-        Some("ADDED" | "MODIFIED") => Some(Change::Present(object)),
-        Some("DELETED") => Some(Change::Deleted(object)),
-        Some("BOOKMARK") => None,
+    let (object, change): (_, fn(Value) -> Change) = match serde_json::from_slice::<WatchEvent<Value>>(line) {
+        Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, Change::Present),
+        Ok(WatchEvent::Deleted(object)) => (object, Change::Deleted),
+        Ok(WatchEvent::Bookmark(bookmark)) => {
+            *version = bookmark.metadata.resource_version;
+            return Ok(None);
+        }
         // Usually 410 Gone. Whatever it is, a new list mends it.
-        _ => return Err(Failure::new(Reason::Expired, "the server ended a watch")),
+        Ok(WatchEvent::Error(_)) => return Err(Failure::new(Reason::Expired, "the server ended a watch")),
+        Err(_) => return Err(Failure::invalid_response()),
     };
-    *version = reached;
-    Ok(change)
+    *version = object["metadata"]["resourceVersion"].text().to_owned();
+    Ok(Some(change(object)))
 }

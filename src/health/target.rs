@@ -14,7 +14,7 @@ use super::rules::has_ended;
 use super::settle::{Purpose, settle};
 use super::subject::Subject;
 use super::until::Until;
-use crate::client::{Failure, Reason, Resource, Selection};
+use crate::client::{Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::id::ObjectId;
@@ -99,7 +99,7 @@ pub async fn wait_with(
 async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resource>, Failure> {
     // A kind that does not come may be a typo, so it cannot pass for a deletion.
     let patiently = |failure: Failure| match failure.reason {
-        Reason::Missing if *until != Until::Deleted => failure.reclassified(Reason::Transient),
+        Reason::Missing if *until != Until::Deleted => failure.retried(RetryPolicy::UntilDeadline),
         _ => failure,
     };
     cluster

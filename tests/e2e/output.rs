@@ -90,3 +90,16 @@ fn a_timeout_says_once_how_to_exempt_an_object() {
     let ran = case.apply(&[deployment("a", ""), deployment("b", "")], "--wait --timeout 5s").exits(1);
     ran.says_once("exempt an object with the annotation bootapply/wait");
 }
+
+#[test]
+fn the_kind_of_a_failure_is_its_cause_whether_or_not_it_is_retried() {
+    let case = Case::shared();
+    let failure = |ran: Ran| ran.exits(1).events().iter().find_map(|event| event.get("failure").cloned()).unwrap();
+    case.apply(&[config_map("a", "")], "--applyset one").exits(0);
+    assert_eq!(failure(case.run("apply in.yaml --applyset two -o json")), "conflict");
+    assert_eq!(failure(case.run("delete in.yaml --applyset two --yes -o json")), "conflict");
+    assert_eq!(failure(case.run("apply in.yaml -n absent-$NS --dry-run -o json")), "missing");
+    assert_eq!(failure(case.apply(&[widget("w", "")], "--dry-run -o json")), "missing");
+    Webhook::installed(&case, "secrets");
+    assert_eq!(failure(case.apply(&[secret("s", "")], "--dry-run -o json")), "unavailable");
+}

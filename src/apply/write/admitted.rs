@@ -35,7 +35,7 @@ async fn trial_twin(target: &Target<'_>, live: &Value) -> Result<Option<Value>, 
     twin.set_metadata("name", format!("{stem}{:05}", fastrand::u32(..100_000)).into());
     match target.dry_run(target.create(&twin).without_warnings()).await {
         Ok(reply) => reply.object().map(Some),
-        Err(failure) if failure.reason.retry_policy() == RetryPolicy::UntilDeadline => Err(failure),
+        Err(failure) if failure.retry == RetryPolicy::UntilDeadline => Err(failure),
         Err(_) => Ok(None),
     }
 }

@@ -35,10 +35,7 @@ async fn check_custom_resource(target: &Target<'_>) -> Result<(), Failure> {
         // A creation refuses every unknown field.
         Known::Hidden if writer.way != Way::Compare => {
             match target.dry_run(target.create(body).without_warnings()).await {
-                Err(failure)
-                    if failure.reason == Reason::Malformed
-                        || failure.reason.retry_policy() == RetryPolicy::UntilDeadline =>
-                {
+                Err(failure) if failure.reason == Reason::Malformed || failure.retry == RetryPolicy::UntilDeadline => {
                     Err(failure)
                 }
                 _ => Ok(()),

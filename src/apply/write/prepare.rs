@@ -146,7 +146,7 @@ async fn reveal_ownership(target: &Target<'_>, prior: &mut Prior) -> Result<(), 
             live.set_metadata("managedFields", reply.object()?["metadata"]["managedFields"].take())
         }
         // The write itself will meet this refusal, or mend its cause.
-        (Err(failure), _) if failure.reason.retry_policy() != crate::client::RetryPolicy::Never => return Err(failure),
+        (Err(failure), _) if failure.retry != crate::client::RetryPolicy::Never => return Err(failure),
         _ => {}
     }
     Ok(())

@@ -24,7 +24,7 @@ pub(super) async fn confirm_immutable(target: &Target<'_>, live: &Value, refusal
     }
     match trial_creation(target, live).await {
         Ok(()) => {}
-        Err(failure) if failure.reason.retry_policy() == RetryPolicy::UntilDeadline => return Err(failure),
+        Err(failure) if failure.retry == RetryPolicy::UntilDeadline => return Err(failure),
         Err(_) => return Err(refusal),
     }
     // The refusal may have come from a schema that the server has replaced since.

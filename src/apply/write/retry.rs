@@ -25,7 +25,7 @@ impl Writer<'_> {
         &self,
         step: &Step,
         prior: Prior,
-        mut before_retry: impl FnMut(&Reason, Duration),
+        mut before_retry: impl FnMut(&Failure, Duration),
     ) -> Result<Applied, Failed> {
         let trail = Trail::default();
         let mut attempts = Attempts::new(self, step, &trail, prior);
@@ -44,8 +44,8 @@ impl Writer<'_> {
             if !matches!(failure.reason, Reason::Stopped(_) | Reason::Halted) {
                 trail.raise(Sent::Attempted);
             }
-            if failure.reason.retry_policy() != RetryPolicy::Never {
-                before_retry(&failure.reason, retry.elapsed());
+            if failure.retry != RetryPolicy::Never {
+                before_retry(&failure, retry.elapsed());
             }
             retry.extend_missing(self.progress.last_write());
             let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);

@@ -93,7 +93,7 @@ impl<S: Store> Lease<S> {
                 let holder = Arc::new(Holder { store: store.clone(), name: name.clone(), state });
                 match holder.write(Some(&record.extent.union(extent)), Intent::Hold).await {
                     Err(failure) if failure.reason == Reason::Conflict => was_contended = true,
-                    Err(failure) if failure.reason != Reason::Unsettled => return Err(store.blame(failure)),
+                    Err(failure) if !matches!(failure.reason, Reason::Backend(_)) => return Err(store.blame(failure)),
                     // The run goes on when a dead webhook blocks the write, because the input may repair that webhook.
                     // The record already covers the input, and nothing is deleted before a later write succeeds.
                     _ => {

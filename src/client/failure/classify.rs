@@ -6,11 +6,10 @@
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use kube::core::Status;
+use kube::core::response::StatusCause;
 
-use super::details::Blamed;
-use super::fault::{Failure, Reason};
-use super::status::Status;
-use super::{refusals, wording};
+use super::{Blamed, Failure, Reason, refusals, wording};
 use crate::client::Request;
 
 /// How the message starts when an apply does not fit the schema.
@@ -36,21 +35,25 @@ const UNUSABLE_PATCH: [&str; 11] = [
 ];
 
 pub(crate) fn classify(request: &Request, code: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Failure {
-    let Some(status) = Status::parse(body) else { return not_a_status(request, code, retry_after, body) };
+    // Any JSON object parses as a Status, such as a proxy's error page.
+    let status = serde_json::from_slice(body).ok().filter(Status::is_failure);
+    let Some(status) = status else { return not_a_status(request, code, retry_after, body) };
+    let causes: &[StatusCause] = status.details.as_ref().map_or(&[], |details| &details.causes);
+    let has_cause = |reason: &str| causes.iter().any(|cause| cause.reason == reason);
     let message = status.message.trim().trim_start_matches("Internal error occurred: ");
     let words = wording::without_quotations(message);
     let has = |marker: &str| words.contains(marker);
     let failure = |reason| Failure::new(reason, message);
-    let has_field_causes = status.details.causes.iter().any(|cause| cause.reason.starts_with("FieldValue"));
+    let has_field_causes = causes.iter().any(|cause| cause.reason.starts_with("FieldValue"));
 
     match code.as_u16() {
         // A webhook's author chooses the code, the causes and the rest of the words.
         _ if words.starts_with("admission webhook \"\" denied the request") => failure(Reason::Rejected),
-        409 if status.has_cause("FieldManagerConflict") => refusals::conflict(&status.details.causes),
-        422 if has_field_causes => refusals::invalid(&status.details.causes),
+        409 if has_cause("FieldManagerConflict") => refusals::conflict(causes),
+        422 if has_field_causes => refusals::invalid(causes),
         400 | 500 if MALFORMED.iter().any(|start| message.starts_with(start)) => refusals::malformed(message),
         400 if has("cannot be handled as a") || has("strict decoding error") => refusals::malformed(message),
-        _ if has(" denied request") => by_policy(&words, failure(Reason::Rejected)),
+        _ if has(" denied request") => by_policy(message, &words),
         500 if status.reason == "InternalError" && UNUSABLE_PATCH.into_iter().any(has) => failure(Reason::Rejected)
             .remedy("a mutating webhook answered with a patch that cannot be used; mend that webhook"),
         _ if has("failed calling webhook") => {
@@ -69,11 +72,11 @@ pub(crate) fn classify(request: &Request, code: StatusCode, retry_after: Option<
             Failure::new(Reason::Malformed, format!("the stored object no longer fits its schema: {errors}"))
                 .remedy("mend the stored object, or delete it")
         }
-        403 | 405 if status.has_cause("NamespaceTerminating") || has("definition is terminating") => {
+        403 | 405 if has_cause("NamespaceTerminating") || has("definition is terminating") => {
             failure(Reason::Terminating).remedy("wait until it is gone, and create it again")
         }
         403 => forbidden(message, &words),
-        404 => not_found(request, &status, failure(Reason::NotFound)),
+        404 => not_found(request, &status, message),
         409 if status.reason == "AlreadyExists" => failure(Reason::AlreadyExists),
         _ => by_code(request, code, retry_after, message),
     }
@@ -104,16 +107,15 @@ fn by_code(request: &Request, code: StatusCode, retry_after: Option<Duration>, m
 }
 
 /// An admission policy refuses every request while the server cannot load its parameters.
-fn by_policy(words: &str, denial: Failure) -> Failure {
-    let reason = words.split_once(" denied request: ").map_or("", |(_, reason)| reason);
-    if !reason.starts_with("failed to configure") {
-        denial
-    } else if reason.contains("not yet synced") {
-        denial.reclassified(Reason::Transient)
-    } else if reason.contains("failed to find resource") || reason.contains("no params found") {
-        denial.reclassified(Reason::Missing).remedy("create the policy's parameters, or their CRD")
+fn by_policy(message: &str, words: &str) -> Failure {
+    let cause = words.split_once(" denied request: ").map_or("", |(_, cause)| cause);
+    let is_unconfigured = cause.starts_with("failed to configure");
+    if is_unconfigured && cause.contains("not yet synced") {
+        Failure::new(Reason::Transient, message)
+    } else if is_unconfigured && (cause.contains("failed to find resource") || cause.contains("no params found")) {
+        Failure::new(Reason::Missing, message).remedy("create the policy's parameters, or their CRD")
     } else {
-        denial
+        Failure::new(Reason::Rejected, message)
     }
 }
 
@@ -142,11 +144,11 @@ fn forbidden(message: &str, words: &str) -> Failure {
     }
 }
 
-fn not_found(request: &Request, status: &Status, failure: Failure) -> Failure {
+fn not_found(request: &Request, status: &Status, message: &str) -> Failure {
     let creates = request.method == Method::POST || request.content_type.contains("apply");
-    match (status.details.kind.as_str(), status.details.name.as_str()) {
+    match status.details.as_ref().map_or(("", ""), |details| (&details.kind, &details.name)) {
         (_, "") => not_served(request),
-        _ if !creates => failure,
+        _ if !creates => Failure::new(Reason::NotFound, message),
         ("namespaces", name) => {
             about(Failure::new(Reason::Missing, format!("namespace {name:?} does not exist")), "Namespace", Some(name))
                 .remedy("add the Namespace to the input, or pass --create-namespace")
@@ -156,7 +158,7 @@ fn not_found(request: &Request, status: &Status, failure: Failure) -> Failure {
             about(Failure::new(Reason::Missing, format!("the role {name:?} does not exist")), "Role", Some(name))
                 .remedy("add it to the input")
         }
-        _ => failure.reclassified(Reason::Missing),
+        _ => Failure::new(Reason::Missing, message),
     }
 }
 

@@ -1,9 +1,8 @@
 //! Reads the replies that refuse an object's content: conflicts, schema errors and invalid fields.
 
-use super::details::{ConflictingManager, Refusal, RefusedField};
-use super::fault::{Failure, Reason};
-use super::status::StatusCause;
-use super::wording;
+use kube::core::response::StatusCause;
+
+use super::{ConflictingManager, Failure, Reason, Refusal, RefusedField, wording};
 
 /// How built-in kinds word a field that cannot change. A trial creation finds the refusals that are worded otherwise.
 const IMMUTABLE: [&str; 12] = [
@@ -123,7 +122,8 @@ mod tests {
 
     #[test]
     fn a_conflict_names_each_manager_and_its_subresource() {
-        let cause = |message: &str| StatusCause { message: message.into(), ..StatusCause::default() };
+        let cause =
+            |message: &str| StatusCause { message: message.into(), reason: String::new(), field: String::new() };
         let rivals = conflict(&[
             cause("conflict with \"helm\""),
             cause("conflict with \"kubectl\" with subresource \"scale\" using apps/v1"),

@@ -1,8 +1,7 @@
 //! Cuts the server's messages down to what a reader needs.
 
 use http::StatusCode;
-
-use super::status::StatusCause;
+use kube::core::response::StatusCause;
 
 /// A reply that is no Kubernetes Status. Only a short plain line is worth repeating.
 pub(super) fn foreign(code: StatusCode, body: &[u8]) -> String {
