@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 
 use super::context::Context;
@@ -23,7 +24,7 @@ const NAMING_QUEUE: Duration = Duration::from_secs(4);
 const BETWEEN_READS: Duration = Duration::from_millis(600);
 
 pub(super) fn resource() -> Resource {
-    Resource::stable(CRD, "customresourcedefinitions")
+    Resource::of::<CustomResourceDefinition>()
 }
 
 /// None unless the step is a whole, well-formed CRD.

@@ -6,6 +6,8 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -13,7 +15,7 @@ use super::context::{Context, PolicyProof};
 use crate::client::{Failure, Request, Resource};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::{ADMISSION, CONFIG_MAP};
+use crate::kinds::CONFIG_MAP;
 
 /// The name is fixed, so that the next probe replaces and deletes what an interrupted probe left behind.
 const NAME: &str = "bootapply-probe";
@@ -61,9 +63,8 @@ impl Probe<'_> {
 
     async fn write_and_await(&self, written: &mut Vec<(Resource, ObjectId, String)>) -> Result<bool, Failure> {
         let cluster = self.context.cluster;
-        for (kind, plural, spec) in self.objects() {
-            let (resource, id) =
-                (Resource::stable((ADMISSION, kind), plural), ObjectId::new((ADMISSION, kind), None, NAME));
+        for (resource, spec) in self.objects() {
+            let (id, kind) = (resource.kind.named(None, NAME), &resource.kind.kind);
             let body = json!({ "apiVersion": resource.api_version(), "kind": kind, "metadata": { "name": NAME }, "spec": spec });
             let reply = cluster.send(Request::apply(&resource, &id, &body, NAME, true).without_warnings()).await?;
             written.push((resource, id, reply.object()?.uid().to_owned()));
@@ -78,7 +79,7 @@ impl Probe<'_> {
         Ok(false)
     }
 
-    fn objects(&self) -> [(&'static str, &'static str, Value); 2] {
+    fn objects(&self) -> [(Resource, Value); 2] {
         let selector = json!({ "matchLabels": { LABEL: self.token } });
         let rule = json!({
             "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"],
@@ -91,8 +92,8 @@ impl Probe<'_> {
         });
         let binding = json!({ "policyName": NAME, "validationActions": ["Deny"], "matchResources": { "objectSelector": selector } });
         [
-            ("ValidatingAdmissionPolicy", "validatingadmissionpolicies", policy),
-            ("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", binding),
+            (Resource::of::<ValidatingAdmissionPolicy>(), policy),
+            (Resource::of::<ValidatingAdmissionPolicyBinding>(), binding),
         ]
     }
 
@@ -100,7 +101,7 @@ impl Probe<'_> {
         let id = ObjectId::new(CONFIG_MAP, Some("default"), NAME);
         let metadata = json!({ "name": NAME, "labels": { LABEL: self.token } });
         let body = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata });
-        let request = Request::create(&Resource::stable(CONFIG_MAP, "configmaps"), &id, &body, NAME);
+        let request = Request::create(&Resource::of::<ConfigMap>(), &id, &body, NAME);
         self.context.cluster.send(request.dry_run(true).without_warnings()).await.map(drop)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::batch::v1::Job;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -101,7 +102,7 @@ async fn await_turn(context: &Context<'_>, step: &Step, hold: impl Fn(Hold)) -> 
     }
     if step.id.is(JOB) {
         // A Job with a TTL of zero can come and go before a later watch starts.
-        context.observer.follow_early(&Arc::new(Resource::stable(JOB, "jobs")), &step.id).await;
+        context.observer.follow_early(&Arc::new(Resource::of::<Job>()), &step.id).await;
     }
     Ok(())
 }

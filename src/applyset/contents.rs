@@ -125,8 +125,7 @@ impl Search<'_> {
         let Some(version) = served.max_by_key(|version| version["storage"] == true) else {
             return Err(Failure::new(Reason::Rejected, "it serves no version"));
         };
-        let mut resource = Resource::stable(kind.pair(), crd["spec"]["names"]["plural"].text());
-        resource.version = version["name"].text().to_owned();
+        let resource = Resource::new(kind, version["name"].text(), crd["spec"]["names"]["plural"].text());
         let hold = |object: &Value| self.hold_on(&resource, object);
         find_in_list(self.cluster, &resource, None, hold).await
     }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use tokio::sync::Mutex;
 
 use crate::client::{Page, Request, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::ObjectId;
-use crate::kinds::{CONFIG_MAP, SECRET};
+use crate::kinds::SECRET;
 use crate::ownership::marks::SET_ID;
 
 /// A set that is known by the label of one of its members.
@@ -80,7 +81,7 @@ pub(super) async fn namesake(cluster: &Cluster, name: &str) -> Option<OtherSet> 
 
 /// The result only improves a message, so no request is retried.
 async fn first_parent(cluster: &Cluster, selection: Selection, nearby: Option<&str>) -> Option<ObjectId> {
-    for resource in [Resource::stable(CONFIG_MAP, "configmaps"), Resource::stable(SECRET, "secrets")] {
+    for resource in [Resource::of::<ConfigMap>(), Resource::of::<Secret>()] {
         for namespace in [None, Some(cluster.namespace())].into_iter().chain(nearby.map(Some)) {
             let selection = Selection { namespace: namespace.map(str::to_owned), ..selection.clone() };
             let Ok(reply) = cluster.send(Request::collection(&resource, &selection).metadata_list()).await else {

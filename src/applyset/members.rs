@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
 use super::contents::find_in_list;
@@ -15,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
-use crate::kinds::{CRD, is_built_in};
+use crate::kinds::is_built_in;
 use crate::ownership::marks::PART_OF;
 
 #[derive(Default)]
@@ -145,7 +146,7 @@ pub(super) async fn defined_kinds(
     cluster: &Cluster,
     kinds: &BTreeSet<GroupKind>,
 ) -> Result<HashSet<GroupKind>, Failure> {
-    let crds = Resource::stable(CRD, "customresourcedefinitions");
+    let crds = Resource::of::<CustomResourceDefinition>();
     let is_in_groups =
         |name: &str| name.split_once('.').is_some_and(|(_, group)| kinds.iter().any(|kind| kind.group == group));
     // Only the CRDs of these groups are read whole, because schemas are large.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
@@ -12,7 +13,6 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::{CONFIG_MAP, SECRET};
 use crate::ownership::marks::PART_OF;
 use crate::plan::{Plan, Step};
 
@@ -32,8 +32,8 @@ impl ApplySet {
             |remedy| Error::input(Problem::new(format!("{reference:?} cannot name an ApplySet")).remedy(remedy));
         let (kind, name) = reference.split_once('/').unwrap_or(("configmaps", reference));
         let resource = match kind.to_lowercase().as_str() {
-            "configmaps" | "configmap" | "cm" => Resource::stable(CONFIG_MAP, "configmaps"),
-            "secrets" | "secret" => Resource::stable(SECRET, "secrets"),
+            "configmaps" | "configmap" | "cm" => Resource::of::<ConfigMap>(),
+            "secrets" | "secret" => Resource::of::<Secret>(),
             _ => return Err(refuse("write NAME, configmaps/NAME or secrets/NAME")),
         };
         if !is_dns_subdomain(name) {

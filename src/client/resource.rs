@@ -31,13 +31,18 @@ impl Resource {
         }
     }
 
-    /// A kind that every server has, in version 1.
-    pub(crate) fn stable((group, kind): (&str, &str), plural: &str) -> Self {
-        let kind = GroupKind::new(group, kind);
+    /// A built-in kind, without asking discovery.
+    pub(crate) fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
+        let known = ApiResource::erase::<K>(&());
+        Self::new(GroupKind::new(&known.group, &known.kind), &known.version, &known.plural)
+    }
+
+    /// The kind is taken to be namespaced, unless it is a built-in one that is not.
+    pub(crate) fn new(kind: GroupKind, version: &str, plural: &str) -> Self {
         let namespaced = !crate::kinds::is_cluster_scoped(&kind);
         Self {
             kind,
-            version: "v1".into(),
+            version: version.into(),
             plural: plural.into(),
             namespaced,
             has_status: true,

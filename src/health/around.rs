@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -12,7 +14,6 @@ use super::rules::{Reporting, Surroundings};
 use crate::client::{Resource, Selection};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::{NODE, STORAGE_CLASS};
 use crate::sync::lock;
 
 /// How long a controller has to write a first status, where its CRD does not promise one.
@@ -30,8 +31,7 @@ pub(super) struct Around<'a> {
 
 impl Surroundings for Around<'_> {
     fn has_ready_node(&self) -> Option<bool> {
-        let nodes =
-            self.view.selection(&Arc::new(Resource::stable(NODE, "nodes")), Selection::default(), Extent::Digest);
+        let nodes = self.view.selection(&Arc::new(Resource::of::<Node>()), Selection::default(), Extent::Digest);
         let is_starting = |taint: &Value| {
             matches!(
                 taint["key"].text(),
@@ -52,11 +52,8 @@ impl Surroundings for Around<'_> {
     }
 
     fn binds_on_first_use(&self, class: &str) -> bool {
-        let classes = self.view.selection(
-            &Arc::new(Resource::stable(STORAGE_CLASS, "storageclasses")),
-            Selection::default(),
-            Extent::Digest,
-        );
+        let classes =
+            self.view.selection(&Arc::new(Resource::of::<StorageClass>()), Selection::default(), Extent::Digest);
         if classes.has_given_up() {
             // A user who is confined to a namespace can still see what the volume controller says.
             return !self.view.events_of(self.id, "reason=WaitForFirstConsumer").is_empty();

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -11,7 +12,6 @@ use tokio::time::{Instant, timeout};
 use crate::client::{Reason, Request, Resource};
 use crate::cluster::Cluster;
 use crate::id::ObjectId;
-use crate::kinds::POD;
 use crate::sync::lock;
 
 /// How old a copy may be before it is fetched again. Each fetch goes through the server to a kubelet.
@@ -78,7 +78,7 @@ impl Logs {
 
 /// None when the run has stopped.
 async fn fetch(cluster: &Cluster, source: &LogSource, lines: usize) -> Option<Fetched> {
-    let request = Request::get(format!("{}/log", Resource::stable(POD, "pods").object_path(&source.pod)))
+    let request = Request::get(format!("{}/log", Resource::of::<Pod>().object_path(&source.pod)))
         .with("container", &source.container)
         .with("previous", if source.previous { "true" } else { "" })
         .with("tailLines", &lines.to_string())

@@ -5,6 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -20,7 +22,7 @@ use super::rules::Reporting;
 use crate::client::{Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
-use crate::kinds::{CRD, POD, SECRET};
+use crate::kinds::{CRD, SECRET};
 use crate::manifest::{Definition, Manifest};
 use crate::plan::Plan;
 use crate::sync::lock;
@@ -213,7 +215,7 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn pods_of(&self, workload: &ObjectId) -> Vec<Arc<Value>> {
-        let pods = Arc::new(Resource::stable(POD, "pods"));
+        let pods = Arc::new(Resource::of::<Pod>());
         self.sight(
             &self.listed(&pods, workload, String::new(), (Filing::Workload, Extent::Digest), &self.observer.overall),
             Some(workload),
@@ -223,7 +225,7 @@ impl<'a> View<'a> {
 
     /// `fields` selects among all events.
     pub(super) fn events_of(&self, id: &ObjectId, fields: &str) -> Vec<Arc<Value>> {
-        let events = Arc::new(Resource::stable(("", "Event"), "events"));
+        let events = Arc::new(Resource::of::<Event>());
         self.sight(
             &self.listed(&events, id, fields.to_owned(), (Filing::Subject, Extent::Digest), &self.observer.overall),
             Some(id),
@@ -241,7 +243,7 @@ impl<'a> View<'a> {
             Some(manifest) => Definition::of(manifest),
             None => {
                 let id = ObjectId::new(CRD, None, &format!("{}.{}", resource.plural, resource.kind.group));
-                let crds = Arc::new(Resource::stable(CRD, "customresourcedefinitions"));
+                let crds = Arc::new(Resource::of::<CustomResourceDefinition>());
                 let sight = self.sight(
                     &self.observer.feed(&crds, Source::One(id.clone()), OWN_DIGEST, None, Reading::Once),
                     Some(&id),

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Pod;
+
 use super::digest::Extent;
 use super::judgement::{Judgement, Outlook, unread};
 use super::observer::View;
@@ -36,7 +38,7 @@ impl FromStr for RequiredPod {
 impl RequiredPod {
     pub(super) fn judge(&self, view: &View<'_>) -> Judgement {
         let id = ObjectId::new(POD, Some(&self.namespace), &format!("{}*", self.prefix));
-        let resource = Arc::new(Resource::stable(POD, "pods"));
+        let resource = Arc::new(Resource::of::<Pod>());
         let sight = view.selection(&resource, Selection::of(Some(&self.namespace)), Extent::Digest);
         if let Some(assessment) = unread(view, &sight) {
             return Judgement::new(id, assessment);

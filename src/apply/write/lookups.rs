@@ -4,6 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -11,7 +14,7 @@ use crate::client::{Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
-use crate::kinds::{AUTOSCALER, CRD, NAMESPACE, SYSTEM_NAMESPACES};
+use crate::kinds::{AUTOSCALER, SYSTEM_NAMESPACES};
 use crate::manifest::Definition;
 use crate::plan::Plan;
 use crate::sync::lock;
@@ -74,7 +77,7 @@ impl<'a> Lookups<'a> {
             return Ok(());
         }
         let check = async {
-            match self.get(&Resource::stable(NAMESPACE, "namespaces"), None, name).await? {
+            match self.get(&Resource::of::<Namespace>(), None, name).await? {
                 Known::As(Some(namespace)) if namespace.is_terminating() => {
                     Err(Failure::new(Reason::Terminating, format!("namespace {name:?} is being deleted"))
                         .remedy("wait until it is gone, and create it again"))
@@ -89,7 +92,7 @@ impl<'a> Lookups<'a> {
     pub(super) async fn pruning_schema(&self, resource: &Resource) -> Result<Known<Option<Arc<Value>>>, Failure> {
         let read = async {
             let name = format!("{}.{}", resource.plural, resource.kind.group);
-            Ok(match self.get(&Resource::stable(CRD, "customresourcedefinitions"), None, &name).await? {
+            Ok(match self.get(&Resource::of::<CustomResourceDefinition>(), None, &name).await? {
                 Known::As(crd) => {
                     let definition = crd.and_then(|crd| Definition::parse(crd.to_string().as_bytes()));
                     let pruning = definition.filter(Definition::prunes);
@@ -114,7 +117,7 @@ impl<'a> Lookups<'a> {
         let read = async {
             let mut targets = HashSet::new();
             let note = |autoscaler: Value| targets.extend([scale_target(&autoscaler, Some(namespace))]);
-            let resource = Resource::stable(AUTOSCALER, "horizontalpodautoscalers");
+            let resource = Resource::of::<HorizontalPodAutoscaler>();
             let listed = self.cluster.list(&resource, &Selection::of(Some(namespace)), note).await;
             Known::of(listed.map(|_| Arc::new(targets)))
         };

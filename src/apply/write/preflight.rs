@@ -1,5 +1,7 @@
 //! Refuses, before a write, what the server would accept and then not keep.
 
+use k8s_openapi::api::core::v1::ServiceAccount;
+
 use super::lookups::Known;
 use super::schema::{self, Depth};
 use super::target::Target;
@@ -55,7 +57,7 @@ async fn check_token_account(target: &Target<'_>) -> Result<(), Failure> {
     if is_in_input || would_come_with_namespace || !is_valid_name(name) {
         return Ok(());
     }
-    let accounts = Resource::stable(SERVICE_ACCOUNT, "serviceaccounts");
+    let accounts = Resource::of::<ServiceAccount>();
     let Known::As(None) = writer.lookups.get(&accounts, desired.id.namespace.as_deref(), name).await? else {
         return Ok(());
     };

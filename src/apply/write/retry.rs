@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ResourceQuota;
+
 use super::attempt::Attempts;
 use super::lookups::Known;
 use super::prior::Prior;
@@ -93,7 +95,7 @@ impl Writer<'_> {
     /// Admission goes by a quota's status, which its controller writes some time after the spec has changed.
     async fn is_quota_catching_up(&self, step: &Step, failure: &Failure) -> bool {
         let Some(subject) = &failure.details.blamed else { return false };
-        let quotas = Resource::stable(("", "ResourceQuota"), "resourcequotas");
+        let quotas = Resource::of::<ResourceQuota>();
         let quota = self.lookups.get(&quotas, step.id.namespace.as_deref(), &subject.name).await;
         matches!(quota, Ok(Known::As(Some(quota))) if quota["spec"]["hard"] != quota["status"]["hard"])
     }

@@ -17,7 +17,7 @@ fn member(kind: (&str, &str), path: &str, mut live: Value) -> Member {
     for (key, value) in [("namespace", namespace), ("name", name), ("uid", name)] {
         live["metadata"][key] = value.into();
     }
-    let resource = Arc::new(Resource::stable(kind, "unused"));
+    let resource = Arc::new(Resource::new(GroupKind::new(kind.0, kind.1), "v1", "unused"));
     Member { claim: Claim::Entry, ..Member::new(resource, live, &Claimant::new("bootapply")) }
 }
 
