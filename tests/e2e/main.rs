@@ -1,5 +1,6 @@
 //! The built binary against real control planes. One test binary keeps the build quick, and lets tests share clusters.
 
+mod admission;
 mod bundles;
 mod command_line;
 mod connection;

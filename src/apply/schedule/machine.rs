@@ -76,8 +76,8 @@ pub(in crate::apply) struct Schedule<'a> {
     short_of_slots: BTreeSet<usize>,
     concurrency: usize,
     slots_taken: usize,
-    /// The step that declares each webhook. It is built when a webhook first blocks a step.
-    webhooks: Option<HashMap<String, usize>>,
+    /// The steps that declare a webhook of each name. It is built when a webhook first blocks a step.
+    webhooks: Option<HashMap<String, Vec<usize>>>,
     due: VecDeque<Action>,
     is_stopped: bool,
 }
@@ -186,19 +186,15 @@ impl<'a> Schedule<'a> {
 
     /// A webhook that blocks a write is registered already. Holding its configuration back then protects nothing, and
     /// the input's version may be what mends it, so that step starts out of turn.
+    ///
+    /// The server names only the webhook, and several configurations may use one name, so all of those start.
     pub(in crate::apply) fn blocked_by(&mut self, webhook: &str) {
-        let steps = &self.plan.steps;
-        let webhooks = self.webhooks.get_or_insert_with(|| {
-            let independent = steps.iter().zip(0..).filter(|(step, _)| step.depends_on.is_empty());
-            let names = independent.map(|(step, index)| (webhook_names(step), index));
-            names.flat_map(|(names, index)| names.into_iter().map(move |name| (name, index))).collect()
-        });
-        if let Some(&step) = webhooks.get(webhook)
-            && matches!(self.steps[step], StepState::Waiting { .. })
-            && !self.is_stopped
-        {
-            self.start(step);
-            self.due.push_back(Action::Write { step });
+        let webhooks = self.webhooks.get_or_insert_with(|| steps_by_webhook(self.plan));
+        for step in webhooks.remove(webhook).unwrap_or_default() {
+            if matches!(self.steps[step], StepState::Waiting { .. }) && !self.is_stopped {
+                self.start(step);
+                self.due.push_back(Action::Write { step });
+            }
         }
     }
 
@@ -301,4 +297,15 @@ impl<'a> Schedule<'a> {
         self.slots_taken -= usize::from(old == StepState::Running(Hold::Slot));
         self.changed.insert(phase);
     }
+}
+
+/// A configuration with `depends-on` is left out, since it must never start early.
+fn steps_by_webhook(plan: &Plan) -> HashMap<String, Vec<usize>> {
+    let mut steps = HashMap::<_, Vec<_>>::new();
+    for (index, step) in plan.steps.iter().enumerate().filter(|(_, step)| step.depends_on.is_empty()) {
+        for name in webhook_names(step) {
+            steps.entry(name).or_default().push(index);
+        }
+    }
+    steps
 }
