@@ -12,7 +12,7 @@ use super::write::Writer;
 use crate::applyset::ApplySet;
 use crate::cluster::Cluster;
 use crate::error::Problem;
-use crate::health::{Observer, Subject};
+use crate::health::{Cache, Subject};
 use crate::id::ObjectId;
 use crate::kinds::{ADMISSION, CRD};
 use crate::manifest::Definition;
@@ -43,7 +43,7 @@ pub(super) struct Context<'a> {
     pub plan: &'a Plan,
     pub options: &'a ApplyOptions,
     pub writer: Writer<'a>,
-    pub observer: Observer,
+    pub cache: Cache,
     pub prefetched: Prefetched,
     /// An input without stages has one list.
     pub steps_by_stage: Vec<Vec<usize>>,
@@ -83,7 +83,7 @@ impl<'a> Context<'a> {
             plan,
             options,
             writer: Writer::new(cluster, plan, options, set, execution),
-            observer: Observer::new(cluster, Some(plan), observed.into_iter()),
+            cache: Cache::new(cluster, Some(plan), observed.into_iter()),
             prefetched: Prefetched::default(),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),

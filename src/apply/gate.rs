@@ -6,7 +6,7 @@ use super::context::{Context, Listing};
 use super::{admission, discovery};
 use crate::health;
 use crate::kinds::CRD;
-use crate::plan::Gate;
+use crate::plan::PhaseGate;
 use crate::report::{Health, ObjectHealth};
 
 pub(super) enum Passage {
@@ -22,15 +22,15 @@ pub(super) async fn pass(context: &Context<'_>, phase: usize) -> Passage {
     let plan = context.plan;
     let steps = &context.steps_by_stage[plan.phases[phase].stage];
     match plan.phases[phase].gate {
-        Gate::Hooks => {
+        PhaseGate::Hooks => {
             let is_hook = |&index: &usize| plan.steps[index].phase == phase && plan.awaits_as_hook(&plan.steps[index]);
             let hooks: Vec<usize> = steps.iter().copied().filter(is_hook).collect();
             await_ready(context, &hooks).await
         }
-        Gate::Stage => await_usable(context, steps).await,
+        PhaseGate::Stage => await_usable(context, steps).await,
         // The wait at the end of the run covers these objects too, but cannot tell each stage's time.
-        Gate::Last if context.options.wait && !plan.stages.is_empty() => await_ready(context, steps).await,
-        Gate::Last | Gate::Writes => Passage::NotAwaited,
+        PhaseGate::Last if context.options.wait && !plan.stages.is_empty() => await_ready(context, steps).await,
+        PhaseGate::Last | PhaseGate::Writes => Passage::NotAwaited,
     }
 }
 
@@ -61,7 +61,7 @@ async fn await_usable(context: &Context<'_>, steps: &[usize]) -> Passage {
 
 async fn await_ready(context: &Context<'_>, steps: &[usize]) -> Passage {
     let subjects = steps.iter().filter_map(|&index| context.subject(index)).collect();
-    let wait = health::await_ready(&context.observer, subjects, &[], &context.options.waiting);
+    let wait = health::await_ready(&context.cache, subjects, &[], &context.options.waiting);
     match context.writer.halt.run_until_cancelled(wait).await {
         None => Passage::NotAwaited,
         Some(health) if health.iter().all(|entry| entry.health.passes()) => Passage::Ready(health),

@@ -97,7 +97,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     } else if options.required_pods.is_empty() {
         return;
     }
-    let health = health::await_ready(&context.observer, subjects, &options.required_pods, &options.waiting).await;
+    let health = health::await_ready(&context.cache, subjects, &options.required_pods, &options.waiting).await;
     report.health.extend(health);
 }
 

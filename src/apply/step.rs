@@ -102,7 +102,7 @@ async fn await_turn(context: &Context<'_>, step: &Step, hold: impl Fn(Hold)) -> 
     }
     if step.id.is(JOB) {
         // A Job with a TTL of zero can come and go before a later watch starts.
-        context.observer.follow_early(&Arc::new(Resource::of::<Job>()), &step.id).await;
+        context.cache.follow_early(&Arc::new(Resource::of::<Job>()), &step.id).await;
     }
     Ok(())
 }
@@ -126,7 +126,7 @@ async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Pr
     }
 
     let subjects = awaited.into_iter().filter_map(|need| context.subject(need)).collect();
-    health::await_dependencies(&context.observer, subjects, &outside).await?;
+    health::await_dependencies(&context.cache, subjects, &outside).await?;
     admission::await_loaded(context, &guards).await;
     admission::await_ca_bundles(context, &guards).await.map_err(|(guard, failure)| Failure {
         message: format!("it depends on {}: {}", steps[guard].id, failure.message),

@@ -9,7 +9,7 @@ use crate::report::{StageOutcome, StageResult};
 use crate::run::Run;
 
 #[derive(Clone)]
-enum State {
+enum StageState {
     Waiting,
     /// `outcome` is how the stage ends if nothing fails.
     Running {
@@ -23,24 +23,24 @@ pub(super) struct Timeline<'a> {
     plan: &'a Plan,
     run: &'a Run,
     /// Empty for an input without stages, which gets no stage events.
-    stages: Vec<State>,
+    stages: Vec<StageState>,
 }
 
 impl<'a> Timeline<'a> {
     pub(super) fn new(plan: &'a Plan, run: &'a Run) -> Self {
-        Self { plan, run, stages: vec![State::Waiting; plan.stages.len()] }
+        Self { plan, run, stages: vec![StageState::Waiting; plan.stages.len()] }
     }
 
     pub(super) fn begin(&mut self, phase: usize) {
         let stage = self.plan.phases[phase].stage;
-        if let Some(state @ State::Waiting) = self.stages.get_mut(stage) {
-            *state = State::Running { since: Instant::now(), outcome: StageOutcome::Applied };
+        if let Some(state @ StageState::Waiting) = self.stages.get_mut(stage) {
+            *state = StageState::Running { since: Instant::now(), outcome: StageOutcome::Applied };
             self.run.emit(Event::StageStarted { name: self.plan.stages[stage].name.clone() });
         }
     }
 
     pub(super) fn note_ready(&mut self, phase: usize) {
-        if let Some(State::Running { outcome, .. }) = self.stages.get_mut(self.plan.phases[phase].stage)
+        if let Some(StageState::Running { outcome, .. }) = self.stages.get_mut(self.plan.phases[phase].stage)
             && self.plan.last_phase_of_stage(phase) == phase
         {
             *outcome = StageOutcome::Ready;
@@ -50,19 +50,19 @@ impl<'a> Timeline<'a> {
     pub(super) fn end(&mut self, phase: usize, end: PhaseEnd) {
         let stage = self.plan.phases[phase].stage;
         let (outcome, duration) = match (self.stages.get(stage), end) {
-            (None | Some(State::Ended(_)), _) => return,
+            (None | Some(StageState::Ended(_)), _) => return,
             (_, PhaseEnd::Passed) if self.plan.last_phase_of_stage(phase) != phase => return,
-            (Some(State::Waiting), _) => (StageOutcome::Skipped, Default::default()),
-            (Some(State::Running { since, outcome }), PhaseEnd::Passed) => (*outcome, since.elapsed()),
-            (Some(State::Running { since, .. }), _) => (StageOutcome::Failed, since.elapsed()),
+            (Some(StageState::Waiting), _) => (StageOutcome::Skipped, Default::default()),
+            (Some(StageState::Running { since, outcome }), PhaseEnd::Passed) => (*outcome, since.elapsed()),
+            (Some(StageState::Running { since, .. }), _) => (StageOutcome::Failed, since.elapsed()),
         };
         let result = StageResult { name: self.plan.stages[stage].name.clone(), outcome, duration };
         self.run.emit(Event::Stage(result.clone()));
-        self.stages[stage] = State::Ended(result);
+        self.stages[stage] = StageState::Ended(result);
     }
 
     pub(super) fn into_results(self) -> Vec<StageResult> {
-        let result = |state| if let State::Ended(result) = state { Some(result) } else { None };
+        let result = |state| if let StageState::Ended(result) = state { Some(result) } else { None };
         self.stages.into_iter().filter_map(result).collect()
     }
 }

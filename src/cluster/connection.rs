@@ -33,7 +33,7 @@ pub(super) struct Shared {
     pub concurrency: usize,
     pub requests: Semaphore,
     pub watches: Arc<Semaphore>,
-    pub discovery: mapper::Cache,
+    pub discovery: mapper::DiscoveryCache,
 }
 
 impl Shared {
@@ -48,7 +48,7 @@ impl Shared {
             concurrency,
             requests: Semaphore::new(concurrency),
             watches: Arc::new(Semaphore::new(MOST_WATCHES)),
-            discovery: mapper::Cache::default(),
+            discovery: mapper::DiscoveryCache::default(),
         }
     }
 }

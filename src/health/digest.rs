@@ -13,9 +13,9 @@ const SUMMARY: &str = "podSummary";
 /// Masking shorter env values, such as `true` or `80`, would garble every message.
 const SHORTEST_MASKED: usize = 5;
 
-/// How much of each object a feed keeps.
+/// How much of each object a reflector keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Extent {
+pub(super) enum Projection {
     /// The server is asked for metadata only.
     Metadata,
     /// Without pod specs and data.
@@ -24,19 +24,19 @@ pub(super) enum Extent {
     Whole,
 }
 
-pub(super) fn reduce(kind: &GroupKind, object: &mut Value, extent: Extent) {
+pub(super) fn reduce(kind: &GroupKind, object: &mut Value, projection: Projection) {
     object.take_metadata("managedFields");
     object.remove_annotation(kinds::LAST_APPLIED);
     let template = hash_template(object);
     if let Some(spec) = kinds::pod_spec(kind).and_then(|pointer| object.pointer_mut(&pointer)) {
         let mut summary = summarise(spec);
         summary["template"] = template.into();
-        if extent != Extent::Whole {
+        if projection != Projection::Whole {
             *spec = Value::Null;
         }
         object.set_metadata(SUMMARY, summary);
     }
-    if let Some(members) = object.as_object_mut().filter(|_| extent != Extent::Whole) {
+    if let Some(members) = object.as_object_mut().filter(|_| projection != Projection::Whole) {
         members.retain(|key, _| !matches!(key.as_str(), "data" | "binaryData"));
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::cache::View;
 use super::diagnose::{self, Diagnosis, Severity};
 use super::history::History;
 use super::judgement::Judgement;
 use super::logs::LogSource;
-use super::observer::View;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{self, POD};
@@ -34,11 +34,11 @@ pub(super) fn explain(view: &View<'_>, live: &Arc<Value>, judgement: &mut Judgem
         return;
     }
     // A container without a probe is ready between its crashes, and the wait may end in such a moment.
-    let has_restarted = lock(&view.observer.histories).get(id).is_some_and(History::has_restarted);
+    let has_restarted = lock(&view.cache.histories).get(id).is_some_and(History::has_restarted);
     let mut pods = pods_of(view, id, live);
     pods.retain(|pod| diagnose::is_unready(pod) || has_restarted && diagnose::has_crashed(pod));
     let warnings = |pod: Option<&Value>| view.events_of(pod.map(pod_id).as_ref().unwrap_or(id), "type=Warning");
-    let diagnoses = diagnose::diagnose(live, &pods, warnings, &view.observer.quoter);
+    let diagnoses = diagnose::diagnose(live, &pods, warnings, &view.cache.quoter);
 
     let mut output = Vec::new();
     let mut shown = HashSet::new();
@@ -72,9 +72,9 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
         return vec![Finding { pod: None, pods: 0, cause }];
     };
 
-    let observer = view.observer;
+    let cache = view.cache;
     let quoted = |label: &str, text: &str| -> Vec<String> {
-        observer.quoter.last_lines(text, pod, count).iter().map(|line| format!("{name} {label}| {line}")).collect()
+        cache.quoter.last_lines(text, pod, count).iter().map(|line| format!("{name} {label}| {line}")).collect()
     };
     let ended = Some(&container["state"]["terminated"]).filter(|ended| ended.is_object()).unwrap_or(last_run);
     let mut lines = quoted("termination message", ended["message"].text());
@@ -85,11 +85,11 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
         previous,
         restarts: container["restartCount"].count(),
     };
-    match observer.logs.tail(&observer.cluster, &source, count, &observer.changed) {
+    match cache.logs.tail(&cache.cluster, &source, count, &cache.changed) {
         Some(Ok(text)) if text.trim().is_empty() => lines.push(format!("the log of container {name} is empty")),
         Some(Ok(text)) => lines.extend(quoted("log", &text)),
         Some(Err(why)) => {
-            lines.push(format!("the log of container {name} cannot be read: {}", observer.quoter.quote(&why, pod)));
+            lines.push(format!("the log of container {name} cannot be read: {}", cache.quoter.quote(&why, pod)));
         }
         None => view.is_incomplete.set(true),
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::digest::template_hash;
-use super::rules::Assessment;
+use super::rules::Status;
 use super::written::Written;
 use crate::json::Json;
 use crate::report::Health;
@@ -52,10 +52,10 @@ impl History {
     /// `pods` is not called for a workload that passes when first seen, so that a re-run reads no pods.
     pub(super) fn hold(
         &mut self,
-        assessment: Assessment,
+        assessment: Status,
         ready_for: Duration,
         pods: impl FnOnce() -> Vec<Arc<Value>>,
-    ) -> Assessment {
+    ) -> Status {
         if !assessment.health.passes() {
             self.record = self.record.max(Record::WasUnready);
         }

@@ -1,8 +1,8 @@
 //! The verdict on one object in one round.
 
-use super::feed::Trouble;
-use super::observer::{Sight, View};
-use super::rules::Assessment;
+use super::cache::{Snapshot, View};
+use super::reflector::WatchError;
+use super::rules::Status;
 use crate::id::ObjectId;
 use crate::report::{Health, ObjectHealth};
 
@@ -23,7 +23,7 @@ pub(super) enum Outlook {
 }
 
 impl Judgement {
-    pub(super) fn new(object: ObjectId, Assessment { health, detail }: Assessment) -> Self {
+    pub(super) fn new(object: ObjectId, Status { health, detail }: Status) -> Self {
         let entry = ObjectHealth { object, source: None, health, detail, findings: Vec::new() };
         let outlook = if health == Health::Failed { Outlook::Final } else { Outlook::Open };
         Self { entry, outlook, causes: Vec::new() }
@@ -34,14 +34,14 @@ impl Judgement {
     }
 }
 
-/// What to say when a feed has nothing to show. An object that cannot be read never passes a wait.
-pub(super) fn unread(view: &View<'_>, sight: &Sight) -> Option<Assessment> {
-    let health = match sight.trouble {
-        None | Some(Trouble::Retrying(_)) if sight.read_at.is_some() => return None,
-        _ if !view.observer.follows() => Health::Unknown,
-        Some(Trouble::GivenUp(_)) => Health::Failed,
+/// What to say when a reflector has nothing to show. An object that cannot be read never passes a wait.
+pub(super) fn unread(view: &View<'_>, snapshot: &Snapshot) -> Option<Status> {
+    let health = match snapshot.trouble {
+        None | Some(WatchError::Retrying(_)) if snapshot.read_at.is_some() => return None,
+        _ if !view.cache.follows() => Health::Unknown,
+        Some(WatchError::GivenUp(_)) => Health::Failed,
         _ => Health::Progressing,
     };
-    let cause = sight.trouble.as_ref().map(|trouble| format!("it cannot be read: {}", trouble.failure().message));
+    let cause = snapshot.trouble.as_ref().map(|trouble| format!("it cannot be read: {}", trouble.failure().message));
     Some(health.because(cause.unwrap_or_else(|| "it has not been read yet".to_owned())))
 }

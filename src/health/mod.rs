@@ -1,30 +1,30 @@
-//! Whether objects work: pure rules, feeds that follow the cluster, and waits made of the two.
+//! Whether objects work: pure rules, reflectors that follow the cluster, and waits made of the two.
 
-mod around;
+mod cache;
 mod diagnose;
 mod digest;
 mod explain;
-mod feed;
+mod facts;
 mod filing;
 mod history;
 mod judgement;
 mod logs;
 mod metrics;
-mod observer;
 mod options;
 mod quote;
+mod reflector;
 mod required;
 mod rules;
-mod settle;
 mod status;
 mod subject;
 mod target;
 mod until;
+mod wait;
 mod waits;
 mod written;
 
+pub(crate) use self::cache::Cache;
 pub(crate) use self::metrics::warn_without_metrics;
-pub(crate) use self::observer::Observer;
 pub use self::options::WaitOptions;
 pub use self::required::RequiredPod;
 pub(crate) use self::rules::blockers;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::digest::Extent;
+use super::cache::View;
+use super::digest::Projection;
 use super::judgement::{Judgement, Outlook, unread};
-use super::observer::View;
 use super::subject::Subject;
 use super::until::Until;
 use crate::client::{Resource, Selection};
@@ -39,11 +39,12 @@ impl RequiredPod {
     pub(super) fn judge(&self, view: &View<'_>) -> Judgement {
         let id = ObjectId::new(POD, Some(&self.namespace), &format!("{}*", self.prefix));
         let resource = Arc::new(Resource::of::<Pod>());
-        let sight = view.selection(&resource, Selection::of(Some(&self.namespace)), Extent::Digest);
-        if let Some(assessment) = unread(view, &sight) {
+        let snapshot = view.selection(&resource, Selection::of(Some(&self.namespace)), Projection::Digest);
+        if let Some(assessment) = unread(view, &snapshot) {
             return Judgement::new(id, assessment);
         }
-        let candidates = sight.items.iter().filter(|pod| pod.name().starts_with(&self.prefix) && !pod.is_terminating());
+        let candidates =
+            snapshot.items.iter().filter(|pod| pod.name().starts_with(&self.prefix) && !pod.is_terminating());
         let Some(pod) =
             candidates.max_by_key(|pod| (pod["status"]["phase"] == "Running", pod["status"]["phase"] == "Pending"))
         else {

@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 
+use super::cache::Cache;
 use super::judgement::{Judgement, Outlook};
-use super::observer::Observer;
 use super::options::WaitOptions;
-use super::settle::{Purpose, settle};
 use super::subject::Subject;
+use super::wait::{Purpose, wait_until};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::manifest::Input;
@@ -37,8 +37,8 @@ pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions
         Err(failure) => Err(Health::Unknown.because(format!("it cannot be read: {}", failure.message))),
     };
     let subjects = join_all(plan.steps.iter().map(subject)).await;
-    let observer = Observer::new(cluster, Some(&plan), plan.steps.iter().map(|step| &step.id)).looking_once();
-    let health = settle(&observer, Purpose::Readiness, options, |view| {
+    let cache = Cache::new(cluster, Some(&plan), plan.steps.iter().map(|step| &step.id)).looking_once();
+    let health = wait_until(&cache, Purpose::Readiness, options, |view| {
         let judge = |(step, subject): (&Step, &Result<Subject, _>)| {
             let mut judgement = match subject {
                 Ok(subject) => subject.judge(view),

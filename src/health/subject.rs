@@ -1,4 +1,4 @@
-//! Judges one object by what the observer sees of it and around it.
+//! Judges one object by what the cache sees of it and around it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,14 +7,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::around::Around;
-use super::digest::Extent;
+use super::cache::{Snapshot, View};
+use super::digest::Projection;
 use super::explain::{explain, pods_of};
-use super::feed::Trouble;
+use super::facts::ClusterFacts;
 use super::judgement::{Judgement, Outlook, unread};
-use super::observer::{Sight, View};
 use super::quote::without_env;
-use super::rules::{self, Assessment};
+use super::reflector::WatchError;
+use super::rules::{self, Status};
 use super::until::Until;
 use super::written::Written;
 use crate::client::Resource;
@@ -106,31 +106,32 @@ impl Subject {
     }
 
     /// How much of the object must be read. Metadata spares the memory that others' Secrets in the same list would take.
-    pub(super) fn extent(&self) -> Extent {
+    pub(super) fn projection(&self) -> Projection {
         match (&self.until, self.failed_when()) {
-            (Until::JsonPath(_), _) | (_, Some(Criterion::JsonPath(_))) => Extent::Whole,
+            (Until::JsonPath(_), _) | (_, Some(Criterion::JsonPath(_))) => Projection::Whole,
             // A namespace's spec and status say what holds up its deletion, and a Job's status how it ended.
-            _ if self.id.is(NAMESPACE) || self.id.is(JOB) => Extent::Digest,
-            (Until::Exists | Until::Deleted, _) => Extent::Metadata,
-            (Until::Ready, None) if !rules::has_rule(&self.id.kind) => Extent::Metadata,
-            _ => Extent::Digest,
+            _ if self.id.is(NAMESPACE) || self.id.is(JOB) => Projection::Digest,
+            (Until::Exists | Until::Deleted, _) => Projection::Metadata,
+            (Until::Ready, None) if !rules::has_rule(&self.id.kind) => Projection::Metadata,
+            _ => Projection::Digest,
         }
     }
 
     pub(super) fn judge(&self, view: &View<'_>) -> Judgement {
-        let sight = view.object(&self.resource, &self.id, self.extent());
+        let snapshot = view.object(&self.resource, &self.id, self.projection());
         let plain = |assessment| Judgement::new(self.id.clone(), assessment);
-        let mut judgement = match (unread(view, &sight), sight.items.iter().find(|live| self.is_ours(live))) {
+        let mut judgement = match (unread(view, &snapshot), snapshot.items.iter().find(|live| self.is_ours(live))) {
             (Some(assessment), _) => plain(assessment),
-            _ if self.is_behind(&sight) => plain(Health::Progressing.because("the write is not seen yet")),
+            _ if self.is_behind(&snapshot) => plain(Health::Progressing.because("the write is not seen yet")),
             // Another object may have taken the name since.
-            (_, live) if self.until == Until::Deleted && (live.is_none() || !sight.departed.is_empty()) => {
+            (_, live) if self.until == Until::Deleted && (live.is_none() || !snapshot.departed.is_empty()) => {
                 plain(Health::Ready.because("deleted"))
             }
             (_, Some(live)) => self.judge_present(view, live),
-            (_, None) => self.judge_absent(view, &sight),
+            (_, None) => self.judge_absent(view, &snapshot),
         };
-        if let (Some(Trouble::Retrying(failure)), Some(_), false) = (&sight.trouble, sight.read_at, judgement.passes())
+        if let (Some(WatchError::Retrying(failure)), Some(_), false) =
+            (&snapshot.trouble, snapshot.read_at, judgement.passes())
         {
             judgement.entry.detail += &format!("; it cannot be read now: {}", failure.message);
         }
@@ -139,9 +140,9 @@ impl Subject {
 
     /// A verdict only if the object that this run applied is known to be deleted.
     pub(super) fn judge_deletion(&self, view: &View<'_>) -> Option<Judgement> {
-        let sight = view.object(&self.resource, &self.id, Extent::Metadata);
-        sight.read_at?;
-        let detail = match sight.items.iter().find(|live| self.is_ours(live)) {
+        let snapshot = view.object(&self.resource, &self.id, Projection::Metadata);
+        snapshot.read_at?;
+        let detail = match snapshot.items.iter().find(|live| self.is_ours(live)) {
             Some(live) if !live.is_terminating() => return None,
             Some(live) => rules::blockers(live),
             None => "it was deleted after it was applied".to_owned(),
@@ -159,24 +160,24 @@ impl Subject {
         self.written.as_ref().is_none_or(|written| written.uid == object.uid())
     }
 
-    fn is_behind(&self, sight: &Sight) -> bool {
-        let Some(written) = self.written.as_ref().filter(|written| sight.read_at < Some(written.at)) else {
+    fn is_behind(&self, snapshot: &Snapshot) -> bool {
+        let Some(written) = self.written.as_ref().filter(|written| snapshot.read_at < Some(written.at)) else {
             return false;
         };
-        let seen = sight.items.iter().chain(&sight.departed).find(|object| object.uid() == written.uid);
+        let seen = snapshot.items.iter().chain(&snapshot.departed).find(|object| object.uid() == written.uid);
         seen.is_none_or(|object| {
-            object["metadata"]["generation"].count() < written.generation && !sight.items.is_empty()
+            object["metadata"]["generation"].count() < written.generation && !snapshot.items.is_empty()
         })
     }
 
     pub(super) fn judge_present(&self, view: &View<'_>, live: &Arc<Value>) -> Judgement {
         let mut assessment = self.assess(view, live);
         let is_awaited = !matches!(self.until, Until::Exists | Until::Deleted);
-        if is_awaited && view.observer.follows() && self.is_long_running(live) {
+        if is_awaited && view.cache.follows() && self.is_long_running(live) {
             assessment = self.with_history(view, live, assessment);
         }
         // Only a controller's message can hold a Secret's value, and masking would garble counts.
-        let quoter = &view.observer.quoter;
+        let quoter = &view.cache.quoter;
         let is_free_text = !kinds::is_built_in(&self.id.kind.group);
         let detail =
             if is_free_text { quoter.quote(&assessment.detail, live) } else { without_env(&assessment.detail, live) };
@@ -197,14 +198,14 @@ impl Subject {
     }
 
     /// Holds back a workload that has not been ready for long enough, and warns when its template was replaced.
-    fn with_history(&self, view: &View<'_>, live: &Arc<Value>, assessment: Assessment) -> Assessment {
-        let mut histories = lock(&view.observer.histories);
+    fn with_history(&self, view: &View<'_>, live: &Arc<Value>, assessment: Status) -> Status {
+        let mut histories = lock(&view.cache.histories);
         let history = histories.entry(self.id.clone()).or_default();
         if self.written.as_ref().is_some_and(|written| history.is_template_replaced(written, live)) {
             let problem = Problem::new(format!("someone else changed the pod template of {} during the wait", self.id))
                 .remedy("the verdict is about their version; see who with kubectl get --show-managed-fields");
             let source = self.manifest.as_ref().map(|manifest| manifest.source.clone());
-            view.observer.cluster.run().warn(Problem { source, ..problem });
+            view.cache.cluster.run().warn(Problem { source, ..problem });
         }
         history.hold(assessment, view.options.ready_for, || pods_of(view, &self.id, live))
     }
@@ -220,12 +221,12 @@ impl Subject {
         Some(age.max(self.since.elapsed()))
     }
 
-    fn assess(&self, view: &View<'_>, live: &Value) -> Assessment {
+    fn assess(&self, view: &View<'_>, live: &Value) -> Status {
         if let Some(failure) = self.failed_when().and_then(|criterion| rules::declared_failure(live, criterion)) {
             return failure;
         }
-        let around = Around { view, id: &self.id, resource: &self.resource, age: self.age(live) };
-        let by_rule = || rules::assess(&self.id.kind, live, &around);
+        let facts = ClusterFacts { view, id: &self.id, resource: &self.resource, age: self.age(live) };
+        let by_rule = || rules::assess(&self.id.kind, live, &facts);
         let is_deleted = self.written.is_some() && live.is_terminating() && !rules::has_ended(live);
         let asked = match &self.until {
             Until::Ready => return by_rule(),
@@ -258,8 +259,8 @@ impl Subject {
         }
     }
 
-    fn judge_absent(&self, view: &View<'_>, sight: &Sight) -> Judgement {
-        let last_job = sight.departed.iter().find(|job| self.id.is(JOB) && self.is_ours(job));
+    fn judge_absent(&self, view: &View<'_>, snapshot: &Snapshot) -> Judgement {
+        let last_job = snapshot.departed.iter().find(|job| self.id.is(JOB) && self.is_ours(job));
         let has_ttl =
             |manifest: &Arc<Manifest>| self.id.is(JOB) && manifest.body()["spec"]["ttlSecondsAfterFinished"].is_i64();
         let assessment =
@@ -279,7 +280,7 @@ impl Subject {
     }
 
     /// The Job controller's events outlive a Job by an hour or so.
-    fn assess_vanished_job(&self, view: &View<'_>) -> Assessment {
+    fn assess_vanished_job(&self, view: &View<'_>) -> Status {
         let events = view.events_of(&self.id, "involvedObject.kind=Job");
         let is_ours = |event: &&Arc<Value>| {
             self.written.as_ref().is_none_or(|written| event["involvedObject"]["uid"] == *written.uid)
@@ -298,7 +299,7 @@ impl Subject {
         match events.iter().filter(is_ours).filter(is_end).max_by_key(|event| event.name()) {
             Some(end) if end["reason"] == "Completed" => Health::Ready.because("complete, and since removed"),
             Some(end) => Health::Failed.because(format!("{}, and since removed", end["reason"].text())),
-            None if !view.observer.follows() => {
+            None if !view.cache.follows() => {
                 Health::Unknown.because("it does not exist: never applied, or removed by its TTL")
             }
             None if view.is_incomplete.get() || self.since.elapsed() < LAST_EVENT => {

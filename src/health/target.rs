@@ -6,14 +6,14 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
+use super::cache::{Cache, View};
 use super::filing::workload_of;
 use super::judgement::{Judgement, unread};
-use super::observer::{Observer, View};
 use super::options::WaitOptions;
 use super::rules::has_ended;
-use super::settle::{Purpose, settle};
 use super::subject::Subject;
 use super::until::Until;
+use super::wait::{Purpose, wait_until};
 use crate::client::{Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -87,12 +87,12 @@ pub async fn wait_with(
             }
         }
     }
-    let observer = Observer::new(cluster, None, named.iter().map(|subject| &subject.id));
+    let cache = Cache::new(cluster, None, named.iter().map(|subject| &subject.id));
     let judge = |view: &View<'_>| {
         let groups = selected.iter().flat_map(|(group, labels)| judge_selected(view, group, labels, until));
         named.iter().map(|subject| subject.judge(view)).chain(groups).collect()
     };
-    let health = settle(&observer, Purpose::Readiness, options, judge).await;
+    let health = wait_until(&cache, Purpose::Readiness, options, judge).await;
     Ok(cluster.run().close(Report { health, ..Report::default() }))
 }
 
@@ -109,7 +109,7 @@ async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resour
 
 fn judge_selected(view: &View<'_>, group: &Subject, labels: &str, until: &Until) -> Vec<Judgement> {
     let selection = Selection { labels: labels.to_owned(), ..Selection::of(group.id.namespace.as_deref()) };
-    let sight = view.selection(&group.resource, selection, group.extent());
+    let snapshot = view.selection(&group.resource, selection, group.projection());
     // Pods that their workload has replaced linger, and will never be ready again. A Job counts by its end.
     let awaits_failure = matches!(until, Until::Phase(phase) if phase.eq_ignore_ascii_case("Failed"));
     let is_replaced = |item: &Value| {
@@ -117,15 +117,15 @@ fn judge_selected(view: &View<'_>, group: &Subject, labels: &str, until: &Until)
         group.id.is(POD) && is_dead || item.is_terminating() && !has_ended(item)
     };
     let has_no_successor =
-        |job: &&Arc<Value>| sight.items.iter().all(|item| group.resource.id_of(item) != group.resource.id_of(job));
+        |job: &&Arc<Value>| snapshot.items.iter().all(|item| group.resource.id_of(item) != group.resource.id_of(job));
     let members: Vec<_> = match until {
-        Until::Deleted => sight.items.iter().collect(),
+        Until::Deleted => snapshot.items.iter().collect(),
         _ => {
-            let ended = sight.departed.iter().filter(|job| has_ended(job)).filter(has_no_successor);
-            sight.items.iter().filter(|item| !is_replaced(item)).chain(ended).collect()
+            let ended = snapshot.departed.iter().filter(|job| has_ended(job)).filter(has_no_successor);
+            snapshot.items.iter().filter(|item| !is_replaced(item)).chain(ended).collect()
         }
     };
-    let as_whole = match unread(view, &sight) {
+    let as_whole = match unread(view, &snapshot) {
         Some(assessment) => assessment,
         None if !members.is_empty() => {
             return members

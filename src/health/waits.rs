@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering;
 
 use futures_util::future::try_join_all;
 
-use super::observer::Observer;
+use super::cache::Cache;
 use super::options::WaitOptions;
 use super::required::RequiredPod;
-use super::settle::{Purpose, settle};
 use super::subject::Subject;
 use super::until::Until;
+use super::wait::{Purpose, wait_until};
 use super::written::Written;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
@@ -22,27 +22,27 @@ use crate::report::{Health, ObjectHealth};
 /// Waits until the objects of a stage or run are ready, or one has failed for good.
 /// An object that is ready by existing is in the result only if someone deleted it meanwhile.
 pub(crate) async fn await_ready(
-    observer: &Observer,
+    cache: &Cache,
     subjects: Vec<Subject>,
     pods: &[RequiredPod],
     options: &WaitOptions,
 ) -> Vec<ObjectHealth> {
     let (mut unwatched, watched): (Vec<_>, Vec<_>) = subjects.into_iter().partition(Subject::is_done_when_applied);
-    let mut health = settle(observer, Purpose::Readiness, options, |view| {
+    let mut health = wait_until(cache, Purpose::Readiness, options, |view| {
         watched.iter().map(|subject| subject.judge(view)).chain(pods.iter().map(|pod| pod.judge(view))).collect()
     })
     .await;
-    if observer.has_waited.load(Ordering::Relaxed) && health.iter().all(|entry| entry.health.passes()) {
+    if cache.has_waited.load(Ordering::Relaxed) && health.iter().all(|entry| entry.health.passes()) {
         unwatched.retain(|subject| !subject.is_exempt());
-        health.extend(find_deleted(&observer.cluster, &unwatched).await);
+        health.extend(find_deleted(&cache.cluster, &unwatched).await);
     }
     health
 }
 
 /// One read of metadata at the end costs less than a watch on every kind, and needs no permission but `get`.
 async fn find_deleted(cluster: &Cluster, subjects: &[Subject]) -> Vec<ObjectHealth> {
-    let observer = Observer::new(cluster, None, subjects.iter().map(|subject| &subject.id)).looking_once();
-    settle(&observer, Purpose::Readiness, &WaitOptions::default(), |view| {
+    let cache = Cache::new(cluster, None, subjects.iter().map(|subject| &subject.id)).looking_once();
+    wait_until(&cache, Purpose::Readiness, &WaitOptions::default(), |view| {
         subjects.iter().filter_map(|subject| subject.judge_deletion(view)).collect()
     })
     .await
@@ -50,11 +50,11 @@ async fn find_deleted(cluster: &Cluster, subjects: &[Subject]) -> Vec<ObjectHeal
 
 /// `outside` are the dependencies that the input does not hold.
 pub(crate) async fn await_dependencies(
-    observer: &Observer,
+    cache: &Cache,
     mut subjects: Vec<Subject>,
     outside: &[&ObjectId],
 ) -> Result<(), Problem> {
-    let cluster = &observer.cluster;
+    let cluster = &cache.cluster;
     let find = async |id: &ObjectId| {
         let fault = if is_built_in(&id.kind.group) { Reason::Rejected } else { Reason::Missing };
         let unknown = || {
@@ -73,7 +73,7 @@ pub(crate) async fn await_dependencies(
     };
     subjects.retain(|subject| !subject.is_done_when_applied());
     subjects.extend(try_join_all(outside.iter().map(|id| find(id))).await?);
-    let health = settle(observer, Purpose::Dependency, &WaitOptions::default(), |view| {
+    let health = wait_until(cache, Purpose::Dependency, &WaitOptions::default(), |view| {
         subjects.iter().map(|subject| subject.judge(view)).collect()
     })
     .await;
@@ -95,10 +95,10 @@ pub(crate) async fn await_gone(
     cluster: &Cluster,
     deleted: Vec<(ObjectId, Arc<Resource>, Written)>,
 ) -> Vec<ObjectHealth> {
-    let observer = Observer::new(cluster, None, deleted.iter().map(|(id, ..)| id));
+    let cache = Cache::new(cluster, None, deleted.iter().map(|(id, ..)| id));
     let subject = |(id, resource, last)| Subject::of(id, resource, None).until(Until::Deleted).written_as(last);
     let subjects: Vec<_> = deleted.into_iter().map(subject).collect();
-    let health = settle(&observer, Purpose::Deletion, &WaitOptions::default(), |view| {
+    let health = wait_until(&cache, Purpose::Deletion, &WaitOptions::default(), |view| {
         subjects.iter().map(|subject| subject.judge(view)).collect()
     })
     .await;

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::digest::hash_template;
 use crate::json::Json;
 
-/// A feed that shows anything older than this is behind.
+/// A reflector that shows anything older than this is behind.
 #[derive(Clone, Debug)]
 pub(crate) struct Written {
     pub uid: String,

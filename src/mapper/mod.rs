@@ -35,7 +35,7 @@ type Resources = Arc<Served>;
 type Versions = Arc<[String]>;
 
 #[derive(Default)]
-pub(crate) struct Cache {
+pub(crate) struct DiscoveryCache {
     resources: Mutex<HashMap<String, Arc<Document<Resources>>>>,
     versions: Document<Versions>,
 }
@@ -47,12 +47,12 @@ pub(crate) trait Discovery: Sync {
 
 pub(crate) struct Mapper<'a, D> {
     server: &'a D,
-    cache: &'a Cache,
+    cache: &'a DiscoveryCache,
     run: &'a Run,
 }
 
 impl<'a, D: Discovery> Mapper<'a, D> {
-    pub(crate) fn new(server: &'a D, cache: &'a Cache, run: &'a Run) -> Self {
+    pub(crate) fn new(server: &'a D, cache: &'a DiscoveryCache, run: &'a Run) -> Self {
         Self { server, cache, run }
     }
 

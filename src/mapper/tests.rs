@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Failure, Reason, Reply};
 use crate::id::GroupKind;
-use crate::mapper::{Cache, Discovery, Mapper};
+use crate::mapper::{Discovery, DiscoveryCache, Mapper};
 use crate::run::{Deadlines, Run};
 
 /// The resources of each `group/version`. Null stands for one that `/apis` lists and that answers 404.
@@ -52,7 +52,7 @@ fn run() -> Run {
 
 #[tokio::test]
 async fn a_kind_maps_to_the_resource_that_can_be_patched_in_any_group() {
-    let (server, cache, run) = (server(), Cache::default(), run());
+    let (server, cache, run) = (server(), DiscoveryCache::default(), run());
     let mapper = Mapper::new(&server, &cache, &run);
     for (group, kind, plural) in [
         ("template.openshift.io", "Template", "templates"),
@@ -68,7 +68,7 @@ async fn a_kind_maps_to_the_resource_that_can_be_patched_in_any_group() {
 
 #[tokio::test]
 async fn a_listed_group_that_answers_404_is_unseen_and_an_unlisted_one_is_gone() {
-    let (server, cache, run) = (server(), Cache::default(), run());
+    let (server, cache, run) = (server(), DiscoveryCache::default(), run());
     let mapper = Mapper::new(&server, &cache, &run);
     assert!(mapper.is_unseen("hidden.example.com").await.unwrap());
     assert!(!mapper.is_unseen("gone.example.com").await.unwrap());
@@ -77,7 +77,7 @@ async fn a_listed_group_that_answers_404_is_unseen_and_an_unlisted_one_is_gone()
 
 #[tokio::test]
 async fn only_a_kind_that_a_crd_could_add_is_worth_waiting_for() {
-    let (server, cache, run) = (server(), Cache::default(), run());
+    let (server, cache, run) = (server(), DiscoveryCache::default(), run());
     let mapper = Mapper::new(&server, &cache, &run);
     let typo = mapper.resolve(&GroupKind::new("apps", "Deploymnt"), "v1").await.unwrap_err();
     assert_eq!(typo.reason, Reason::Rejected);
@@ -88,7 +88,7 @@ async fn only_a_kind_that_a_crd_could_add_is_worth_waiting_for() {
 
 #[tokio::test(start_paused = true)]
 async fn a_later_run_fetches_only_custom_groups_again() {
-    let (server, cache) = (server(), Cache::default());
+    let (server, cache) = (server(), DiscoveryCache::default());
     let kinds = [GroupKind::new("apps", "Deployment"), GroupKind::new("template.openshift.io", "Template")];
     for _ in 0..2 {
         let run = run();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::options::PlanOptions;
-use super::phase::{self, Gate, Phase};
+use super::phase::{self, Phase, PhaseGate};
 use super::place::Placer;
 use super::step::Step;
 use super::{built_in, links, namespaces, sort};
@@ -107,11 +107,11 @@ impl Plan {
 
     /// Whether the readiness of a step's object is awaited even without `--wait`, because other phases follow.
     pub(crate) fn awaits(&self, step: &Step) -> bool {
-        self.phases[self.last_phase_of_stage(step.phase)].gate == Gate::Stage || self.awaits_as_hook(step)
+        self.phases[self.last_phase_of_stage(step.phase)].gate == PhaseGate::Stage || self.awaits_as_hook(step)
     }
 
     pub(crate) fn awaits_as_hook(&self, step: &Step) -> bool {
-        self.phases[step.phase].gate == Gate::Hooks && (step.id.is(JOB) || step.id.is(POD))
+        self.phases[step.phase].gate == PhaseGate::Hooks && (step.id.is(JOB) || step.id.is(POD))
     }
 
     /// The name of each object's stage. Empty for an input without stages.

@@ -27,9 +27,9 @@ fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usiz
         for &need in step.depends_on.iter().filter_map(|id| positions.get(id)) {
             needs.push((need, Link::Declared));
         }
-        for &need in containers(step, crd_names).iter().filter_map(|id| positions.get(id)) {
-            if is_container_for(&steps[need], step) {
-                needs.push((need, Link::Container));
+        for &need in prerequisites(step, crd_names).iter().filter_map(|id| positions.get(id)) {
+            if must_precede(&steps[need], step) {
+                needs.push((need, Link::NamespaceOrCrd));
             }
         }
         for &need in references::of(step).iter().filter_map(|id| positions.get(id)) {
@@ -45,23 +45,23 @@ fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usiz
     all_needs
 }
 
-fn containers(step: &Step, crd_names: &HashMap<GroupKind, String>) -> Vec<ObjectId> {
+fn prerequisites(step: &Step, crd_names: &HashMap<GroupKind, String>) -> Vec<ObjectId> {
     let kind = &step.id.kind;
-    let mut containers = Vec::new();
-    containers.extend(step.id.namespace.as_deref().map(|name| ObjectId::new(NAMESPACE, None, name)));
+    let mut found = Vec::new();
+    found.extend(step.id.namespace.as_deref().map(|name| ObjectId::new(NAMESPACE, None, name)));
     if let Some(name) = crd_names.get(kind) {
-        containers.push(ObjectId::new(CRD, None, name));
+        found.push(ObjectId::new(CRD, None, name));
     } else if !kinds::is_built_in(&kind.group) {
-        containers.push(ObjectId::new(API_SERVICE, None, &format!("{}.{}", step.manifest.version, kind.group)));
+        found.push(ObjectId::new(API_SERVICE, None, &format!("{}.{}", step.manifest.version, kind.group)));
     }
-    containers
+    found
 }
 
 /// A later stage may label a system namespace, which exists from the start and so holds nothing back.
-fn is_container_for(container: &Step, step: &Step) -> bool {
-    let is_system_namespace = container.id.is(NAMESPACE) && kinds::SYSTEM_NAMESPACES.contains(&&*container.id.name);
-    let is_only_labelled_later = is_system_namespace && container.stage > step.stage;
-    !container.manifest.directives.patch && !is_only_labelled_later
+fn must_precede(need: &Step, step: &Step) -> bool {
+    let is_system_namespace = need.id.is(NAMESPACE) && kinds::SYSTEM_NAMESPACES.contains(&&*need.id.name);
+    let is_only_labelled_later = is_system_namespace && need.stage > step.stage;
+    !need.manifest.directives.patch && !is_only_labelled_later
 }
 
 fn keep_strongest(needs: &mut Vec<(usize, Link)>) {

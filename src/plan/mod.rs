@@ -17,7 +17,7 @@ mod tier;
 
 pub use self::graph::Plan;
 pub use self::options::{Order, PlanOptions};
-pub(crate) use self::phase::Gate;
+pub(crate) use self::phase::PhaseGate;
 pub(crate) use self::references::{claims, webhook_names};
 pub(crate) use self::step::Link;
 pub use self::step::Step;

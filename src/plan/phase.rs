@@ -10,7 +10,7 @@ use crate::manifest::{Hook, HookTiming, Stage};
 
 /// What must hold, besides the writes of a phase, before the phases after it start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gate {
+pub(crate) enum PhaseGate {
     /// The writes are enough.
     Writes,
     /// The phase's Jobs and Pods have finished, as Helm asks of hooks.
@@ -27,14 +27,14 @@ pub(crate) struct Phase {
     pub stage: usize,
     /// Always earlier phases.
     pub after: Vec<usize>,
-    pub gate: Gate,
+    pub gate: PhaseGate,
 }
 
 /// The parts of a stage, in the order in which Helm installs them. Hooks carry their weight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Part {
     /// The Namespaces and CRDs of a stage that has pre-install hooks.
-    Containers,
+    NamespacesAndCrds,
     PreInstall(i64),
     Main,
     PostInstall(i64),
@@ -59,10 +59,10 @@ pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
         for part in stage_parts {
             let is_last = stage_parts.last() == Some(part);
             let gate = match part {
-                _ if is_last && is_awaited => Gate::Stage,
-                _ if is_last && !needed.contains(&stage) => Gate::Last,
-                Part::PreInstall(_) | Part::PostInstall(_) if !is_last => Gate::Hooks,
-                _ => Gate::Writes,
+                _ if is_last && is_awaited => PhaseGate::Stage,
+                _ if is_last && !needed.contains(&stage) => PhaseGate::Last,
+                Part::PreInstall(_) | Part::PostInstall(_) if !is_last => PhaseGate::Hooks,
+                _ => PhaseGate::Writes,
             };
             positions.insert((stage, *part), phases.len());
             let after = std::mem::replace(&mut after, vec![phases.len()]);
@@ -81,7 +81,7 @@ fn parts_of(steps: &[Step]) -> Vec<Part> {
     let with_pre_install = steps.iter().zip(&parts).filter(|(_, part)| matches!(part, Part::PreInstall(_)));
     let with_pre_install: BTreeSet<usize> = with_pre_install.map(|(step, _)| step.stage).collect();
     for (step, part) in steps.iter().zip(&mut parts).filter(|(step, _)| step.tier <= Tier::Definitions) {
-        *part = if with_pre_install.contains(&step.stage) { Part::Containers } else { Part::Main };
+        *part = if with_pre_install.contains(&step.stage) { Part::NamespacesAndCrds } else { Part::Main };
     }
     pull_needs_forward(steps, &mut parts);
     parts

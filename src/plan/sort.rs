@@ -138,7 +138,7 @@ fn edge_to_cut(cycle: &[Edge], steps: &[Step], stages: &[Stage], problems: &mut 
         problems.push(step.locate(Problem::new(cause).remedy(remedy)));
         return edge;
     }
-    let edge = with(Link::Declared).or(with(Link::Container)).unwrap_or(cycle[0]);
+    let edge = with(Link::Declared).or(with(Link::NamespaceOrCrd)).unwrap_or(cycle[0]);
     let mut names: Vec<_> = cycle.iter().filter_map(|edge| Some(steps.get(edge.from)?.id.to_string())).collect();
     names.extend(names.first().cloned());
     let problem = Problem::new(format!("dependency cycle: {}", names.join(" -> ")))

@@ -13,7 +13,7 @@ pub(crate) enum Link {
     /// `depends-on`: the other step's object must be ready.
     Declared,
     /// The step's Namespace, CRD or APIService, without which its object cannot exist.
-    Container,
+    NamespaceOrCrd,
     /// An object that the step's manifest names. A reference gives way to every other ordering.
     Reference,
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Gate, Order, Plan, PlanOptions, Tier};
+use super::{Order, PhaseGate, Plan, PlanOptions, Tier};
 use crate::error::Error;
 use crate::id::{ObjectId, split_api_version};
 use crate::kinds::{ADMISSION, CONFIG_MAP};
@@ -152,7 +152,7 @@ fn a_reference_in_a_cycle_gives_way_and_a_declared_cycle_is_refused() {
 }
 
 #[test]
-fn a_patch_is_neither_a_container_nor_a_definition() {
+fn a_patch_is_neither_a_namespace_nor_a_definition() {
     let patch = |mut manifest: Manifest| {
         manifest.directives.patch = true;
         manifest
@@ -168,7 +168,10 @@ fn stages_come_before_tiers_and_only_needed_stages_are_awaited() {
     input.stages[1].wait = false;
     let plan = plan(&input);
     assert_eq!(names(&plan), ["a", "b", "c"]);
-    assert_eq!(plan.phases.iter().map(|phase| phase.gate).collect::<Vec<_>>(), [Gate::Stage, Gate::Writes, Gate::Last]);
+    assert_eq!(
+        plan.phases.iter().map(|phase| phase.gate).collect::<Vec<_>>(),
+        [PhaseGate::Stage, PhaseGate::Writes, PhaseGate::Last]
+    );
     assert_eq!(plan.steps.iter().map(|step| plan.awaits(step)).collect::<Vec<_>>(), [true, false, false]);
 }
 
@@ -218,7 +221,7 @@ fn hooks_go_by_weight_around_the_rest_and_take_what_they_need_along() {
     let plan = plan(&staged(vec![(vec![], manifests)]));
     assert_eq!(names(&plan), ["widgets.a.test", "first", "second-settings", "second", "plain", "last"]);
     let gates: Vec<_> = plan.phases.iter().map(|phase| phase.gate).collect();
-    assert_eq!(gates, [Gate::Writes, Gate::Hooks, Gate::Hooks, Gate::Writes, Gate::Last]);
+    assert_eq!(gates, [PhaseGate::Writes, PhaseGate::Hooks, PhaseGate::Hooks, PhaseGate::Writes, PhaseGate::Last]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ enum PhaseState {
     Ended,
 }
 
-struct Phase {
+struct PhaseProgress {
     state: PhaseState,
     tiers: Tiers,
     steps: Vec<usize>,
@@ -69,7 +69,7 @@ pub(in crate::apply) struct Schedule<'a> {
     plan: &'a Plan,
     steps: Vec<StepState>,
     dependents: Vec<Vec<usize>>,
-    phases: Vec<Phase>,
+    phases: Vec<PhaseProgress>,
     /// The phases that may be able to go on. No other phase is looked at, so a step costs the same in any plan.
     changed: BTreeSet<usize>,
     /// The phases whose next step lacks only a slot.
@@ -84,11 +84,18 @@ pub(in crate::apply) struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     pub(in crate::apply) fn new(plan: &'a Plan, concurrency: usize) -> Self {
-        let mut phases: Vec<Phase> = Vec::with_capacity(plan.phases.len());
+        let mut phases: Vec<PhaseProgress> = Vec::with_capacity(plan.phases.len());
         for (index, phase) in plan.phases.iter().enumerate() {
             phase.after.iter().for_each(|&earlier| phases[earlier].followers.push(index));
             let (state, tiers) = (PhaseState::Waiting { unmet_needs: phase.after.len() }, Tiers::default());
-            phases.push(Phase { state, tiers, steps: Vec::new(), succeeded: 0, lost: 0, followers: Vec::new() });
+            phases.push(PhaseProgress {
+                state,
+                tiers,
+                steps: Vec::new(),
+                succeeded: 0,
+                lost: 0,
+                followers: Vec::new(),
+            });
         }
         let mut dependents = vec![Vec::new(); plan.steps.len()];
         for (index, step) in plan.steps.iter().enumerate() {

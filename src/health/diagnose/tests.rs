@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::health::digest::{Extent, reduce};
+use crate::health::digest::{Projection, reduce};
 use crate::id::GroupKind;
 
 fn pod(index: usize, mut container: Value, mut status: Value) -> Arc<Value> {
@@ -10,7 +10,7 @@ fn pod(index: usize, mut container: Value, mut status: Value) -> Arc<Value> {
         "kind": "Pod", "metadata": { "name": format!("web-{index:03}") },
         "spec": { "containers": [container] }, "status": { "containerStatuses": [status] },
     });
-    reduce(&GroupKind::parse("Pod"), &mut pod, Extent::Digest);
+    reduce(&GroupKind::parse("Pod"), &mut pod, Projection::Digest);
     Arc::new(pod)
 }
 

@@ -6,19 +6,19 @@ use crate::manifest::Definition;
 use crate::report::Health;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::health) struct Assessment {
+pub(in crate::health) struct Status {
     pub health: Health,
     pub detail: String,
 }
 
 impl Health {
-    pub(in crate::health) fn because(self, detail: impl Into<String>) -> Assessment {
-        Assessment { health: self, detail: detail.into() }
+    pub(in crate::health) fn because(self, detail: impl Into<String>) -> Status {
+        Status { health: self, detail: detail.into() }
     }
 }
 
 /// Facts about other objects. Each is asked for only when it decides the answer.
-pub(in crate::health) trait Surroundings {
+pub(in crate::health) trait Facts {
     /// None when that cannot be told.
     fn has_ready_node(&self) -> Option<bool>;
     /// Whether claims of this class are bound only once a pod uses them.

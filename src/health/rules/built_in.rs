@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assessment::{Assessment, Surroundings};
+use super::assessment::{Facts, Status};
 use super::conditions::{by_condition, by_phase, describe, is_true};
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
@@ -23,33 +23,33 @@ pub(crate) fn blockers(object: &Value) -> String {
     text
 }
 
-pub(super) fn claim(claim: &Value, surroundings: &dyn Surroundings) -> Assessment {
+pub(super) fn claim(claim: &Value, facts: &dyn Facts) -> Status {
     let is_unused = claim.annotation("volume.kubernetes.io/selected-node").is_none()
         && claim["spec"]["volumeName"].text().is_empty();
     match (claim["status"]["phase"].text(), claim["spec"]["storageClassName"].text()) {
         ("Lost", _) => Health::Failed.because("its volume is lost"),
-        ("Pending", class) if is_unused && !class.is_empty() && surroundings.binds_on_first_use(class) => {
+        ("Pending", class) if is_unused && !class.is_empty() && facts.binds_on_first_use(class) => {
             Health::Ready.because("it waits for its first consumer")
         }
         _ => by_phase(claim, "Bound"),
     }
 }
 
-pub(super) fn service(service: &Value) -> Assessment {
+pub(super) fn service(service: &Value) -> Status {
     if service["spec"]["type"] == "LoadBalancer" && service["status"]["loadBalancer"]["ingress"].items().is_empty() {
         return Health::Progressing.because("its load balancer has no address yet");
     }
     Health::Ready.because("exists")
 }
 
-pub(super) fn definition(crd: &Value) -> Assessment {
+pub(super) fn definition(crd: &Value) -> Status {
     match crd.condition("NamesAccepted") {
         names if names["status"] == "False" => Health::Failed.because(describe(names)),
         _ => by_condition(crd, &Condition::is_true("Established")),
     }
 }
 
-pub(super) fn autoscaler(autoscaler: &Value) -> Assessment {
+pub(super) fn autoscaler(autoscaler: &Value) -> Status {
     // Version 1 has no conditions of its own.
     let annotated = autoscaler.annotation("autoscaling.alpha.kubernetes.io/conditions");
     let annotated = annotated.and_then(|json| serde_json::from_str::<Value>(json).ok());

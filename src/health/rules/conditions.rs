@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assessment::Assessment;
+use super::assessment::Status;
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
@@ -51,16 +51,16 @@ pub(super) fn is_stale(status: &Value, object: &Value) -> bool {
     observed.is_some_and(|observed| observed < object["metadata"]["generation"].count())
 }
 
-pub(super) fn lagging(object: &Value) -> Option<Assessment> {
+pub(super) fn lagging(object: &Value) -> Option<Status> {
     is_stale(&object["status"], object).then(unobserved)
 }
 
-pub(super) fn unobserved() -> Assessment {
+pub(super) fn unobserved() -> Status {
     Health::Progressing.because(UNOBSERVED)
 }
 
 /// A controller that fails often leaves `observedGeneration` behind, so its complaint is shown too.
-pub(super) fn unobserved_with(complaint: &str) -> Assessment {
+pub(super) fn unobserved_with(complaint: &str) -> Status {
     Health::Progressing.because(format!("{UNOBSERVED}; {complaint}"))
 }
 
@@ -75,7 +75,7 @@ pub(super) fn join(parts: &[&str]) -> String {
     parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
-pub(in crate::health) fn by_condition(object: &Value, wanted: &Condition) -> Assessment {
+pub(in crate::health) fn by_condition(object: &Value, wanted: &Condition) -> Status {
     let found = find(object, &wanted.name);
     if found.is_null() {
         return Health::Progressing.because(format!("it has no {} condition yet", wanted.name));
@@ -89,7 +89,7 @@ pub(in crate::health) fn by_condition(object: &Value, wanted: &Condition) -> Ass
     }
 }
 
-pub(in crate::health) fn by_phase(object: &Value, wanted: &str) -> Assessment {
+pub(in crate::health) fn by_phase(object: &Value, wanted: &str) -> Status {
     match object["status"]["phase"].text() {
         "" => Health::Progressing.because("it has no phase yet"),
         phase if phase.eq_ignore_ascii_case(wanted) => Health::Ready.because(phase),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assessment::Assessment;
+use super::assessment::Status;
 use super::conditions::{by_condition, describe, find, holds, is_stale, is_true, join, latest, status_of, unobserved};
 use super::words::{self, Meaning};
 use crate::json::Json;
@@ -30,7 +30,7 @@ struct Sign {
 }
 
 /// None when the status says nothing that is understood.
-pub(super) fn assess(kind: &str, object: &Value) -> Option<Assessment> {
+pub(super) fn assess(kind: &str, object: &Value) -> Option<Status> {
     let stalled = find(object, "Stalled");
     if holds(stalled) && !is_stale(stalled, object) {
         return Some(Health::Failed.because(describe(stalled)));
@@ -193,7 +193,7 @@ fn of_flags(status: &Value) -> Vec<Sign> {
 }
 
 /// All that a status says, for the reader to judge.
-pub(super) fn recite(status: &Value) -> String {
+pub(super) fn summarize_status(status: &Value) -> String {
     let states = states(status).into_iter().map(|(field, state)| format!("{field} {state}"));
     let conditions = latest(status).into_iter().filter(|condition| !status_of(condition).is_empty()).map(describe);
     let message = Some(message(status).to_owned()).filter(|message| !message.is_empty());

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::assessment::Assessment;
+use super::assessment::Status;
 use super::conditions::{by_condition, describe, find, is_stale, lagging};
 use crate::manifest::readiness::{Criterion, JsonPathTest};
 use crate::report::Health;
 
 /// Ready when the path selects something, and all that it selects has the value.
-pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> Assessment {
+pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> Status {
     let selected = test.select(object);
     match selected.iter().find(|found| !test.accepts(found)) {
         None if selected.is_empty() => Health::Progressing.because(format!("{test} selects nothing yet")),
@@ -19,7 +19,7 @@ pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> As
 }
 
 /// A failure, if the criterion holds for the current spec. One selected value is enough.
-pub(in crate::health) fn declared_failure(object: &Value, criterion: &Criterion) -> Option<Assessment> {
+pub(in crate::health) fn declared_failure(object: &Value, criterion: &Criterion) -> Option<Status> {
     let state = match criterion {
         Criterion::Condition(condition) => {
             let is_met = by_condition(object, condition).health == Health::Ready;

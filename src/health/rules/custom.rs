@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::assessment::{Assessment, Reporting, Surroundings};
+use super::assessment::{Facts, Reporting, Status};
 use super::conditions::{is_stale, join, latest, unobserved, unobserved_with};
 use super::{conventions, operators};
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::report::Health;
 
-pub(super) fn assess(kind: &GroupKind, object: &Value, surroundings: &dyn Surroundings) -> Assessment {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Status {
     if operators::is_configuration(kind, object) {
         return Health::Ready.because("exists");
     }
@@ -18,17 +18,15 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, surroundings: &dyn Surrou
     let understood = operators::assess(kind, object).or_else(|| conventions::assess(&kind.kind, object));
     let assessment = match understood {
         Some(assessment) if !is_lagging => assessment,
-        None if !is_lagging => {
-            by_schema(object, surroundings.reporting(), suspension.is_none() && surroundings.is_young())
-        }
+        None if !is_lagging => by_schema(object, facts.reporting(), suspension.is_none() && facts.is_young()),
         Some(assessment) if assessment.health == Health::Ready => unobserved(),
-        _ => match conventions::recite(&object["status"]) {
+        _ => match conventions::summarize_status(&object["status"]) {
             said if said.is_empty() => unobserved(),
             said => unobserved_with(&said),
         },
     };
     // Most controllers acknowledge the change that suspends an object. Flux's do not.
-    let may_catch_up = is_lagging && surroundings.is_young() && !operators::is_flux(kind);
+    let may_catch_up = is_lagging && facts.is_young() && !operators::is_flux(kind);
     match suspension {
         Some(setting) if assessment.health == Health::Progressing && !may_catch_up => Health::Failed.because(format!(
             "it is suspended or paused by {setting}, so it cannot become ready: {}",
@@ -39,10 +37,10 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, surroundings: &dyn Surrou
 }
 
 /// For a status that settles nothing. While the object `is_young`, its controller may still write a better one.
-fn by_schema(object: &Value, reporting: Reporting, is_young: bool) -> Assessment {
+fn by_schema(object: &Value, reporting: Reporting, is_young: bool) -> Status {
     let status = &object["status"];
     let conditions = latest(status);
-    let said = conventions::recite(status);
+    let said = conventions::summarize_status(status);
     let promises_conditions = reporting == Reporting::Conditions || status["conditions"].is_array();
     let has_state = !conventions::states(status).is_empty();
     // By kstatus's convention, a controller that has nothing to complain of is done.

@@ -1,13 +1,13 @@
 use serde_json::{Value, json};
 
 use super::tests::Given;
-use super::{Assessment, Reporting, assess};
+use super::{Reporting, Status, assess};
 use crate::id::GroupKind;
 use crate::report::Health::{self, Failed, Progressing, Ready, Unknown};
 
 const WIDGET: &str = "Widget.example.com";
 
-fn assessed(kind: &str, spec: &Value, status: &Value) -> Assessment {
+fn assessed(kind: &str, spec: &Value, status: &Value) -> Status {
     let object = json!({ "metadata": { "generation": 2 }, "spec": spec, "status": status });
     assess(&GroupKind::parse(kind), &object, &Given(None, Reporting::Unspecified))
 }

@@ -1,4 +1,4 @@
-//! From an object to its health. No I/O: what a rule must know of other objects, it asks [`Surroundings`].
+//! From an object to its health. No I/O: what a rule must know of other objects, it asks [`Facts`].
 
 mod assessment;
 mod built_in;
@@ -12,7 +12,7 @@ mod workloads;
 
 use serde_json::Value;
 
-pub(super) use self::assessment::{Assessment, Reporting, Surroundings};
+pub(super) use self::assessment::{Facts, Reporting, Status};
 pub(crate) use self::built_in::blockers;
 use self::conditions::lagging;
 pub(super) use self::conditions::{by_condition, by_phase, describe};
@@ -24,7 +24,7 @@ use crate::kinds::{self, is_built_in};
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
 
-type Rule = fn(&Value, &dyn Surroundings) -> Assessment;
+type Rule = fn(&Value, &dyn Facts) -> Status;
 
 /// None for a custom kind, and for a kind that is ready by existing.
 fn built_in_rule(kind: &GroupKind) -> Option<Rule> {
@@ -50,13 +50,13 @@ pub(super) fn has_rule(kind: &GroupKind) -> bool {
     !is_built_in(&kind.group) || built_in_rule(kind).is_some()
 }
 
-pub(super) fn assess(kind: &GroupKind, object: &Value, surroundings: &dyn Surroundings) -> Assessment {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Status {
     match built_in_rule(kind) {
         // A Job's TTL deletes it in the foreground, so its end is on record beside its deletion.
         _ if object.is_terminating() && !has_ended(object) => Health::Progressing.because(blockers(object)),
-        Some(rule) => lagging(object).unwrap_or_else(|| rule(object, surroundings)),
+        Some(rule) => lagging(object).unwrap_or_else(|| rule(object, facts)),
         None if is_built_in(&kind.group) => Health::Ready.because("exists"),
-        None => custom::assess(kind, object, surroundings),
+        None => custom::assess(kind, object, facts),
     }
 }
 

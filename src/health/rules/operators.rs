@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assessment::Assessment;
+use super::assessment::Status;
 use super::conditions::{by_condition, describe, find, holds, join, latest};
 use super::conventions;
 use crate::id::GroupKind;
@@ -55,7 +55,7 @@ pub(super) fn is_configuration(kind: &GroupKind, object: &Value) -> bool {
 }
 
 /// None for a kind that the conventions cover.
-pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Assessment> {
+pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Status> {
     let status = &object["status"];
     let needs = |names: &[&str]| needs_conditions(&kind.kind, object, names);
     Some(match kind.pair() {
@@ -72,7 +72,9 @@ pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Assessment> {
         ("apiextensions.crossplane.io", "CompositeResourceDefinition") => needs(&["Established"]),
         (OLM, "Subscription") => subscription(object),
         (OLM, "ClusterServiceVersion") => needs_state(status, &status["phase"], &["Succeeded"]),
-        (OLM, "InstallPlan") if status["phase"] == "Failed" => Health::Failed.because(conventions::recite(status)),
+        (OLM, "InstallPlan") if status["phase"] == "Failed" => {
+            Health::Failed.because(conventions::summarize_status(status))
+        }
         (OLM, "InstallPlan") => needs_state(status, &status["phase"], &["Complete"]),
         (OLM, "CatalogSource") => needs_state(status, &status["connectionState"]["lastObservedState"], &["READY"]),
         ("ceph.rook.io", _) => rook(status),
@@ -88,14 +90,14 @@ pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Assessment> {
 }
 
 /// The named conditions must be true, and the conventions must find no fault.
-fn needs_conditions(kind: &str, object: &Value, names: &[&str]) -> Assessment {
+fn needs_conditions(kind: &str, object: &Value, names: &[&str]) -> Status {
     let by_name = names.iter().map(|name| by_condition(object, &Condition::is_true(name)));
     let mut assessments = conventions::assess(kind, object).into_iter().chain(by_name);
     let unready = assessments.find(|assessment| assessment.health != Health::Ready);
     unready.unwrap_or_else(|| Health::Ready.because(format!("{}=True", names.join("=True, "))))
 }
 
-fn needs_state(status: &Value, state: &Value, ready: &[&str]) -> Assessment {
+fn needs_state(status: &Value, state: &Value, ready: &[&str]) -> Status {
     match state.text() {
         "" => Health::Progressing.because(join(&["it has no state yet", conventions::message(status)])),
         state if ready.contains(&state) => Health::Ready.because(state),
@@ -104,7 +106,7 @@ fn needs_state(status: &Value, state: &Value, ready: &[&str]) -> Assessment {
 }
 
 /// An Application has conditions only for errors and warnings, and they have no status.
-fn argo_application(application: &Value) -> Assessment {
+fn argo_application(application: &Value) -> Status {
     let status = &application["status"];
     if let Some(error) = latest(status).into_iter().find(|condition| condition["type"].text().ends_with("Error")) {
         return Health::Progressing.because(join(&[error["type"].text(), error["message"].text()]));
@@ -123,7 +125,7 @@ fn argo_application(application: &Value) -> Assessment {
 }
 
 /// A request is never tried again, unlike a Certificate.
-fn certificate_request(request: &Value) -> Assessment {
+fn certificate_request(request: &Value) -> Status {
     let refusal = ["Denied", "InvalidRequest"].into_iter().map(|name| find(request, name)).find(|found| holds(found));
     let failure = Some(find(request, "Ready")).filter(|ready| matches!(ready["reason"].text(), "Failed" | "Denied"));
     match refusal.or(failure) {
@@ -132,7 +134,7 @@ fn certificate_request(request: &Value) -> Assessment {
     }
 }
 
-fn subscription(subscription: &Value) -> Assessment {
+fn subscription(subscription: &Value) -> Status {
     let status = &subscription["status"];
     if status["state"] == "AtLatestKnown" && status["installedCSV"].is_string() {
         // An unhealthy catalog that the subscription does not use is reported here too.
@@ -152,7 +154,7 @@ fn subscription(subscription: &Value) -> Assessment {
 }
 
 /// Ceph serves under HEALTH_WARN, which a small cluster may never leave.
-fn rook(status: &Value) -> Assessment {
+fn rook(status: &Value) -> Status {
     if status["ceph"]["health"] == "HEALTH_ERR" {
         let details: Vec<_> = status["ceph"]["details"].entries().map(|(_, detail)| detail["message"].text()).collect();
         return Health::Progressing.because(join(&["HEALTH_ERR", &details.join("; ")]));
@@ -162,7 +164,7 @@ fn rook(status: &Value) -> Assessment {
 }
 
 /// Istio's CRDs declare conditions, but by default it writes none.
-fn istio(kind: &str, object: &Value) -> Assessment {
+fn istio(kind: &str, object: &Value) -> Status {
     let mut messages = object["status"]["validationMessages"].items().iter();
     if let Some(error) = messages.find(|message| message["level"].text().eq_ignore_ascii_case("error")) {
         let (code, name) = (error["type"]["code"].text(), error["type"]["name"].text());
@@ -171,7 +173,7 @@ fn istio(kind: &str, object: &Value) -> Assessment {
     conventions::assess(kind, object).unwrap_or(Health::Ready.because("exists"))
 }
 
-fn cluster_api(kind: &str, object: &Value) -> Option<Assessment> {
+fn cluster_api(kind: &str, object: &Value) -> Option<Status> {
     let status = &object["status"];
     let failure = join(&[status["failureReason"].text(), status["failureMessage"].text()]);
     if !failure.is_empty() {

@@ -5,7 +5,7 @@ use crate::report::Health::{Failed, Progressing, Ready, Unknown};
 
 pub(super) struct Given(pub Option<bool>, pub Reporting);
 
-impl Surroundings for Given {
+impl Facts for Given {
     fn has_ready_node(&self) -> Option<bool> {
         self.0
     }

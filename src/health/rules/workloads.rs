@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assessment::{Assessment, Surroundings};
+use super::assessment::{Facts, Status};
 use super::conditions::{by_condition, describe, is_true, unobserved};
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
@@ -32,7 +32,7 @@ impl Counts {
         }
     }
 
-    fn assess(&self, object: &Value) -> Assessment {
+    fn assess(&self, object: &Value) -> Status {
         let counts = format!("{} desired, {} updated, {} ready", self.desired, self.updated, self.ready);
         match () {
             () if object["status"]["observedGeneration"].count() == 0 => unobserved(),
@@ -48,7 +48,7 @@ impl Counts {
     }
 }
 
-pub(super) fn deployment(deployment: &Value) -> Assessment {
+pub(super) fn deployment(deployment: &Value) -> Status {
     let assessment = Counts::of_replicas(deployment).assess(deployment);
     match assessment.health {
         Health::Ready => assessment,
@@ -75,19 +75,19 @@ fn updates_itself(object: &Value) -> bool {
     object["spec"]["updateStrategy"]["type"] != "OnDelete"
 }
 
-pub(super) fn stateful_set(set: &Value) -> Assessment {
+pub(super) fn stateful_set(set: &Value) -> Status {
     let counts = Counts::of_replicas(set);
     let partition = set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].count();
     Counts { to_update: if updates_itself(set) { counts.desired.saturating_sub(partition) } else { 0 }, ..counts }
         .assess(set)
 }
 
-pub(super) fn replica_set(set: &Value) -> Assessment {
+pub(super) fn replica_set(set: &Value) -> Status {
     let counts = Counts::of_replicas(set);
     Counts { updated: counts.total, ..counts }.assess(set)
 }
 
-pub(super) fn daemon_set(set: &Value, surroundings: &dyn Surroundings) -> Assessment {
+pub(super) fn daemon_set(set: &Value, facts: &dyn Facts) -> Status {
     let status = &set["status"];
     let desired = status["desiredNumberScheduled"].count();
     let counts = Counts {
@@ -101,14 +101,12 @@ pub(super) fn daemon_set(set: &Value, surroundings: &dyn Surroundings) -> Assess
     match counts.assess(set) {
         assessment if desired > 0 || assessment.health != Health::Ready => assessment,
         // On a cluster whose nodes are still to come, zero of zero pods is no success.
-        _ if surroundings.has_ready_node() == Some(false) => {
-            Health::Progressing.because("0 desired: no node is ready yet")
-        }
+        _ if facts.has_ready_node() == Some(false) => Health::Progressing.because("0 desired: no node is ready yet"),
         _ => Health::Unknown.because("0 desired: no node matches it"),
     }
 }
 
-pub(super) fn pod(pod: &Value) -> Assessment {
+pub(super) fn pod(pod: &Value) -> Status {
     match pod["status"]["phase"].text() {
         "Succeeded" => Health::Ready.because("Succeeded"),
         "Failed" => Health::Failed.because(format!("it failed {}", pod["status"]["reason"].text()).trim_end()),
@@ -125,7 +123,7 @@ pub(in crate::health) fn has_ended(object: &Value) -> bool {
     object["kind"] == "Job" && (is_true(object, "Complete") || is_true(object, "Failed"))
 }
 
-pub(super) fn job(job: &Value) -> Assessment {
+pub(super) fn job(job: &Value) -> Status {
     let status = &job["status"];
     // FailureTarget is final too: Failed follows once its pods have stopped.
     match ["Failed", "FailureTarget"].into_iter().find(|name| is_true(job, name)) {

@@ -1,4 +1,4 @@
-//! Answers questions about the cluster from feeds, which it starts when they are first needed.
+//! Answers questions about the cluster from reflectors, which it starts when they are first needed.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::digest::Extent;
-use super::feed::{Feed, Filing, Reading, Source, State, Trouble};
+use super::digest::Projection;
 use super::history::History;
 use super::logs::Logs;
 use super::options::WaitOptions;
 use super::quote::Quoter;
+use super::reflector::{IndexBy, Reading, Reflector, Source, State, WatchError};
 use super::rules::Reporting;
 use crate::client::{Resource, Selection};
 use crate::cluster::Cluster;
@@ -38,7 +38,7 @@ struct Tracked {
 
 type Names = Arc<HashSet<String>>;
 
-/// The objects that may be asked about, which decide how wide a feed is worth having.
+/// The objects that may be asked about, which decide how wide a reflector is worth having.
 struct Interest {
     names: Names,
     namespaces: usize,
@@ -50,7 +50,7 @@ impl From<Tracked> for Interest {
     }
 }
 
-/// What a feed reads and keeps. Questions with the same key share a feed.
+/// What a reflector reads and keeps. Questions with the same key share a reflector.
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
     kind: GroupKind,
@@ -60,10 +60,10 @@ struct Key {
     has_names: bool,
 }
 
-type Keeping = (Filing, Extent);
-const OWN_DIGEST: Keeping = (Filing::Itself, Extent::Digest);
+type Keeping = (IndexBy, Projection);
+const OWN_DIGEST: Keeping = (IndexBy::Itself, Projection::Digest);
 
-pub(crate) struct Observer {
+pub(crate) struct Cache {
     pub(super) cluster: Cluster,
     reading: Reading,
     pub(super) changed: watch::Sender<()>,
@@ -78,12 +78,12 @@ pub(crate) struct Observer {
     overall: Interest,
     definitions: HashMap<GroupKind, Arc<Manifest>>,
     reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
-    feeds: Mutex<HashMap<Key, Arc<Feed>>>,
-    /// The feeds' tasks, which end with the observer.
+    reflectors: Mutex<HashMap<Key, Arc<Reflector>>>,
+    /// The reflectors' tasks, which end with the cache.
     tasks: Mutex<JoinSet<()>>,
 }
 
-impl Observer {
+impl Cache {
     /// `ids` are the objects that may be asked about. Nothing is read until one is.
     pub(crate) fn new<'a>(cluster: &Cluster, plan: Option<&Plan>, ids: impl Iterator<Item = &'a ObjectId>) -> Self {
         let (mut kinds, mut overall) = (HashMap::<_, Tracked>::new(), Tracked::default());
@@ -111,7 +111,7 @@ impl Observer {
             overall: overall.into(),
             definitions: definitions.collect(),
             reporting: Mutex::default(),
-            feeds: Mutex::default(),
+            reflectors: Mutex::default(),
             tasks: Mutex::default(),
         }
     }
@@ -131,93 +131,99 @@ impl Observer {
         }
         let mut changed = self.changed.subscribe();
         let started = async {
-            while View::of(self, &WaitOptions::default()).object(resource, id, Extent::Digest).is_unread() {
+            while View::of(self, &WaitOptions::default()).object(resource, id, Projection::Digest).is_unread() {
                 let _ = changed.changed().await;
             }
         };
         let _ = self.cluster.run().until_stopped(started).await;
     }
 
-    fn feed(
+    fn reflector(
         &self,
         resource: &Arc<Resource>,
         source: Source,
         keeping: Keeping,
         names: Option<&Names>,
         reading: Reading,
-    ) -> Arc<Feed> {
+    ) -> Arc<Reflector> {
         let (kind, version) = (resource.kind.clone(), resource.version.clone());
         let key = Key { kind, version, source: source.clone(), keeping, has_names: names.is_some() };
         let start = || {
-            let ((filing, extent), resource) = (keeping, resource.clone());
-            let feed =
-                Arc::new(Feed { resource, source, filing, extent, names: names.cloned(), state: Mutex::default() });
-            lock(&self.tasks).spawn(feed.clone().run(self.cluster.clone(), reading, self.changed.clone()));
-            feed
+            let ((filing, projection), resource) = (keeping, resource.clone());
+            let reflector = Arc::new(Reflector {
+                resource,
+                source,
+                filing,
+                projection,
+                names: names.cloned(),
+                state: Mutex::default(),
+            });
+            lock(&self.tasks).spawn(reflector.clone().run(self.cluster.clone(), reading, self.changed.clone()));
+            reflector
         };
-        lock(&self.feeds).entry(key).or_insert_with(start).clone()
+        lock(&self.reflectors).entry(key).or_insert_with(start).clone()
     }
 }
 
-/// What a feed knows just now.
-pub(super) struct Sight {
+/// What a reflector knows just now.
+pub(super) struct Snapshot {
     pub items: Vec<Arc<Value>>,
     pub departed: Vec<Arc<Value>>,
     pub read_at: Option<Instant>,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<WatchError>,
 }
 
-impl Sight {
+impl Snapshot {
     fn is_unread(&self) -> bool {
         self.read_at.is_none() && self.trouble.is_none()
     }
 
     pub(super) fn has_given_up(&self) -> bool {
-        matches!(self.trouble, Some(Trouble::GivenUp(_)))
+        matches!(self.trouble, Some(WatchError::GivenUp(_)))
     }
 }
 
 /// One round of questions. It notes whether any answer is still to come.
 pub(super) struct View<'a> {
-    pub observer: &'a Observer,
+    pub cache: &'a Cache,
     pub options: &'a WaitOptions,
     pub is_incomplete: Cell<bool>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of(observer: &'a Observer, options: &'a WaitOptions) -> Self {
-        Self { observer, options, is_incomplete: Cell::new(false) }
+    pub(super) fn of(cache: &'a Cache, options: &'a WaitOptions) -> Self {
+        Self { cache, options, is_incomplete: Cell::new(false) }
     }
 
-    pub(super) fn object(&self, resource: &Arc<Resource>, id: &ObjectId, extent: Extent) -> Sight {
-        let (observer, keeping) = (self.observer, (Filing::Itself, extent));
+    pub(super) fn object(&self, resource: &Arc<Resource>, id: &ObjectId, projection: Projection) -> Snapshot {
+        let (cache, keeping) = (self.cache, (IndexBy::Itself, projection));
         let is_listed = |interest: &&Interest| {
-            let is_worth_it = observer.follows() || interest.names.len().max(interest.namespaces) >= FEW_OBJECTS;
+            let is_worth_it = cache.follows() || interest.names.len().max(interest.namespaces) >= FEW_OBJECTS;
             // One foreign CRD can outweigh all else that is read.
-            let is_heavy = id.is(CRD) && extent != Extent::Metadata;
+            let is_heavy = id.is(CRD) && projection != Projection::Metadata;
             is_worth_it && !is_heavy && interest.names.contains(&id.name)
         };
-        let listed = observer.kinds.get(&id.kind).filter(is_listed).map(|interest| {
+        let listed = cache.kinds.get(&id.kind).filter(is_listed).map(|interest| {
             let fields =
                 if interest.names.len() == 1 { Selection::field("metadata.name", &id.name) } else { String::new() };
             self.listed(resource, id, fields, keeping, interest)
         });
-        let feed = listed.filter(|feed| !lock(&feed.state).is_denied()).unwrap_or_else(|| {
+        let reflector = listed.filter(|reflector| !lock(&reflector.state).is_denied()).unwrap_or_else(|| {
             let names = Arc::new([id.name.clone()].into());
-            observer.feed(resource, Source::One(id.clone()), keeping, Some(&names), observer.reading)
+            cache.reflector(resource, Source::One(id.clone()), keeping, Some(&names), cache.reading)
         });
-        self.sight(&feed, Some(id))
+        self.snapshot(&reflector, Some(id))
     }
 
-    pub(super) fn selection(&self, resource: &Arc<Resource>, selection: Selection, extent: Extent) -> Sight {
-        let (source, keeping) = (Source::List(selection), (Filing::Itself, extent));
-        self.sight(&self.observer.feed(resource, source, keeping, None, self.observer.reading), None)
+    pub(super) fn selection(&self, resource: &Arc<Resource>, selection: Selection, projection: Projection) -> Snapshot {
+        let (source, keeping) = (Source::List(selection), (IndexBy::Itself, projection));
+        self.snapshot(&self.cache.reflector(resource, source, keeping, None, self.cache.reading), None)
     }
 
     pub(super) fn pods_of(&self, workload: &ObjectId) -> Vec<Arc<Value>> {
         let pods = Arc::new(Resource::of::<Pod>());
-        self.sight(
-            &self.listed(&pods, workload, String::new(), (Filing::Workload, Extent::Digest), &self.observer.overall),
+        self.snapshot(
+            &self.listed(&pods, workload, String::new(), (IndexBy::Workload, Projection::Digest), &self.cache.overall),
             Some(workload),
         )
         .items
@@ -226,8 +232,14 @@ impl<'a> View<'a> {
     /// `fields` selects among all events.
     pub(super) fn events_of(&self, id: &ObjectId, fields: &str) -> Vec<Arc<Value>> {
         let events = Arc::new(Resource::of::<Event>());
-        self.sight(
-            &self.listed(&events, id, fields.to_owned(), (Filing::Subject, Extent::Digest), &self.observer.overall),
+        self.snapshot(
+            &self.listed(
+                &events,
+                id,
+                fields.to_owned(),
+                (IndexBy::InvolvedObject, Projection::Digest),
+                &self.cache.overall,
+            ),
             Some(id),
         )
         .items
@@ -236,31 +248,31 @@ impl<'a> View<'a> {
     /// None until the CRD has been read.
     pub(super) fn reporting(&self, resource: &Resource) -> Option<Reporting> {
         let key = (resource.kind.clone(), resource.version.clone());
-        if let Some(known) = lock(&self.observer.reporting).get(&key) {
+        if let Some(known) = lock(&self.cache.reporting).get(&key) {
             return Some(*known);
         }
-        let definition = match self.observer.definitions.get(&resource.kind) {
+        let definition = match self.cache.definitions.get(&resource.kind) {
             Some(manifest) => Definition::of(manifest),
             None => {
                 let id = ObjectId::new(CRD, None, &format!("{}.{}", resource.plural, resource.kind.group));
                 let crds = Arc::new(Resource::of::<CustomResourceDefinition>());
-                let sight = self.sight(
-                    &self.observer.feed(&crds, Source::One(id.clone()), OWN_DIGEST, None, Reading::Once),
+                let snapshot = self.snapshot(
+                    &self.cache.reflector(&crds, Source::One(id.clone()), OWN_DIGEST, None, Reading::Once),
                     Some(&id),
                 );
-                if sight.read_at.is_none() && !sight.has_given_up() {
+                if snapshot.read_at.is_none() && !snapshot.has_given_up() {
                     return None;
                 }
-                sight.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
+                snapshot.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
             }
         };
         let by_default = if resource.has_status { Reporting::Perhaps } else { Reporting::Unspecified };
         let reporting = definition.map_or(by_default, |definition| Reporting::of(&definition, &resource.version));
-        lock(&self.observer.reporting).insert(key, reporting);
+        lock(&self.cache.reporting).insert(key, reporting);
         Some(reporting)
     }
 
-    /// The widest feed that is worth having and is allowed.
+    /// The widest reflector that is worth having and is allowed.
     fn listed(
         &self,
         resource: &Arc<Resource>,
@@ -268,25 +280,27 @@ impl<'a> View<'a> {
         fields: String,
         keeping: Keeping,
         interest: &Interest,
-    ) -> Arc<Feed> {
-        let names = Some(&interest.names).filter(|names| keeping.0 != Filing::Subject && names.contains(&id.name));
-        let feed = |namespace: Option<&str>| {
+    ) -> Arc<Reflector> {
+        let names =
+            Some(&interest.names).filter(|names| keeping.0 != IndexBy::InvolvedObject && names.contains(&id.name));
+        let reflector = |namespace: Option<&str>| {
             let source = Source::List(Selection { fields: fields.clone(), ..Selection::of(namespace) });
-            self.observer.feed(resource, source, keeping, names, self.observer.reading)
+            self.cache.reflector(resource, source, keeping, names, self.cache.reading)
         };
-        let wide = (interest.namespaces > Selection::FEW_NAMESPACES).then(|| feed(None));
-        wide.filter(|feed| !lock(&feed.state).is_denied()).unwrap_or_else(|| feed(id.namespace.as_deref()))
+        let wide = (interest.namespaces > Selection::FEW_NAMESPACES).then(|| reflector(None));
+        wide.filter(|reflector| !lock(&reflector.state).is_denied())
+            .unwrap_or_else(|| reflector(id.namespace.as_deref()))
     }
 
-    fn sight(&self, feed: &Feed, id: Option<&ObjectId>) -> Sight {
-        let state: &State = &lock(&feed.state);
+    fn snapshot(&self, reflector: &Reflector, id: Option<&ObjectId>) -> Snapshot {
+        let state: &State = &lock(&reflector.state);
         // Pods and events only explain, so a wait goes on without permission to read them.
-        let has_given_up = matches!(state.trouble, Some(Trouble::GivenUp(_)));
-        let is_excused = has_given_up || feed.filing != Filing::Itself && state.is_denied();
+        let has_given_up = matches!(state.trouble, Some(WatchError::GivenUp(_)));
+        let is_excused = has_given_up || reflector.filing != IndexBy::Itself && state.is_denied();
         if state.read_at.is_none() && !is_excused {
             self.is_incomplete.set(true);
         }
-        Sight {
+        Snapshot {
             items: id.map_or_else(|| state.all(), |id| state.under(id)),
             departed: match id {
                 Some(id) => state.departed.get(id).into_iter().cloned().collect(),

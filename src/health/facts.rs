@@ -1,4 +1,4 @@
-//! Answers the rules' questions about an object's surroundings from the observer.
+//! Answers the rules' questions about an object's facts from the cache.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::digest::Extent;
-use super::observer::View;
-use super::rules::{Reporting, Surroundings};
+use super::cache::View;
+use super::digest::Projection;
+use super::rules::{Facts, Reporting};
 use crate::client::{Resource, Selection};
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -21,7 +21,7 @@ const FIRST_STATUS: Duration = Duration::from_secs(10);
 /// How long the DaemonSet controller has to notice the first node.
 const FIRST_NODE: Duration = Duration::from_secs(3);
 
-pub(super) struct Around<'a> {
+pub(super) struct ClusterFacts<'a> {
     pub view: &'a View<'a>,
     pub id: &'a ObjectId,
     pub resource: &'a Resource,
@@ -29,9 +29,9 @@ pub(super) struct Around<'a> {
     pub age: Option<Duration>,
 }
 
-impl Surroundings for Around<'_> {
+impl Facts for ClusterFacts<'_> {
     fn has_ready_node(&self) -> Option<bool> {
-        let nodes = self.view.selection(&Arc::new(Resource::of::<Node>()), Selection::default(), Extent::Digest);
+        let nodes = self.view.selection(&Arc::new(Resource::of::<Node>()), Selection::default(), Projection::Digest);
         let is_starting = |taint: &Value| {
             matches!(
                 taint["key"].text(),
@@ -43,7 +43,7 @@ impl Surroundings for Around<'_> {
         let is_ready = |node: &Arc<Value>| {
             node.condition("Ready")["status"] == "True" && !node["spec"]["taints"].items().iter().any(is_starting)
         };
-        let mut histories = lock(&self.view.observer.histories);
+        let mut histories = lock(&self.view.cache.histories);
         let lacked = &mut histories.entry(self.id.clone()).or_default().lacked_node;
         if nodes.read_at.is_some() && !nodes.items.iter().any(is_ready) {
             *lacked = Some(Instant::now());
@@ -53,7 +53,7 @@ impl Surroundings for Around<'_> {
 
     fn binds_on_first_use(&self, class: &str) -> bool {
         let classes =
-            self.view.selection(&Arc::new(Resource::of::<StorageClass>()), Selection::default(), Extent::Digest);
+            self.view.selection(&Arc::new(Resource::of::<StorageClass>()), Selection::default(), Projection::Digest);
         if classes.has_given_up() {
             // A user who is confined to a namespace can still see what the volume controller says.
             return !self.view.events_of(self.id, "reason=WaitForFirstConsumer").is_empty();
@@ -66,6 +66,6 @@ impl Surroundings for Around<'_> {
     }
 
     fn is_young(&self) -> bool {
-        self.view.observer.follows() && self.age.is_some_and(|age| age < FIRST_STATUS)
+        self.view.cache.follows() && self.age.is_some_and(|age| age < FIRST_STATUS)
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::digest::{self, Extent};
+use super::digest::{self, Projection};
 use super::filing::{subject_of_event, workload_of};
 use crate::client::{Detail, Failure, Reason, Resource, Selection};
 use crate::cluster::{Change, Cluster, Retry};
@@ -20,7 +20,7 @@ use crate::sync::lock;
 /// The time between reads where there is no watch: prompt enough for a script, and light on the server.
 const POLL: Duration = Duration::from_millis(500);
 
-/// What a feed reads.
+/// What a reflector reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     List(Selection),
@@ -28,43 +28,43 @@ pub(super) enum Source {
     One(ObjectId),
 }
 
-/// The object under which a feed files each item.
+/// The object under which a reflector files each item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Filing {
+pub(super) enum IndexBy {
     Itself,
     /// A pod's workload.
     Workload,
     /// What an event is about.
-    Subject,
+    InvolvedObject,
 }
 
-/// Whether a feed stays current.
+/// Whether a reflector stays current.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reading {
     Follow,
-    /// The feed ends after one complete read.
+    /// The reflector ends after one complete read.
     Once,
 }
 
-/// Why a feed's copy is not current.
+/// Why a reflector's copy is not current.
 #[derive(Clone)]
-pub(super) enum Trouble {
+pub(super) enum WatchError {
     Retrying(Failure),
     GivenUp(Failure),
 }
 
-impl Trouble {
+impl WatchError {
     pub(super) fn failure(&self) -> &Failure {
         let (Self::Retrying(failure) | Self::GivenUp(failure)) = self;
         failure
     }
 }
 
-pub(super) struct Feed {
+pub(super) struct Reflector {
     pub resource: Arc<Resource>,
     pub source: Source,
-    pub filing: Filing,
-    pub extent: Extent,
+    pub filing: IndexBy,
+    pub projection: Projection,
     /// Only items filed under these names are kept; None keeps all.
     pub names: Option<Arc<HashSet<String>>>,
     pub state: Mutex<State>,
@@ -78,7 +78,7 @@ pub(super) struct State {
     pub departed: HashMap<ObjectId, Arc<Value>>,
     /// When the last complete read was asked for. The copy is at least that new.
     pub read_at: Option<Instant>,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<WatchError>,
 }
 
 impl State {
@@ -111,7 +111,7 @@ impl State {
     }
 }
 
-impl Feed {
+impl Reflector {
     pub(super) async fn run(self: Arc<Self>, cluster: Cluster, reading: Reading, changed: watch::Sender<()>) {
         let new_retry = || Retry::new(cluster.run(), format!("a read of {}", self.resource.plural));
         let mut retry = new_retry();
@@ -134,7 +134,7 @@ impl Feed {
                     // A wait may outlast a webhook or an aggregated API that is down; a single read does not.
                     let failure = if reading == Reading::Follow { failure } else { failure.without_retry() };
                     if !matches!(failure.reason, Reason::Stopped(_)) {
-                        lock(&self.state).trouble = Some(Trouble::Retrying(failure.clone()));
+                        lock(&self.state).trouble = Some(WatchError::Retrying(failure.clone()));
                         changed.send_replace(());
                     }
                     retry.pause(failure).await
@@ -142,7 +142,7 @@ impl Feed {
             };
             if let Err(failure) = result {
                 if !matches!(failure.reason, Reason::Stopped(_)) {
-                    lock(&self.state).trouble = Some(Trouble::GivenUp(failure));
+                    lock(&self.state).trouble = Some(WatchError::GivenUp(failure));
                 }
                 changed.send_replace(());
                 return;
@@ -151,7 +151,7 @@ impl Feed {
     }
 
     fn detail(&self) -> Detail {
-        if self.extent == Extent::Metadata { Detail::Metadata } else { Detail::Whole }
+        if self.projection == Projection::Metadata { Detail::Metadata } else { Detail::Whole }
     }
 
     /// Replaces the copy. Returns the resourceVersion to watch from.
@@ -220,18 +220,18 @@ impl Feed {
 
     fn depart(&self, state: &mut State, uid: &str) {
         let is_worth_keeping = self.names.is_some() || self.resource.kind.pair() == kinds::JOB;
-        let last = state.remove(uid).filter(|_| self.filing == Filing::Itself && is_worth_keeping);
+        let last = state.remove(uid).filter(|_| self.filing == IndexBy::Itself && is_worth_keeping);
         state.departed.extend(last);
     }
 
     fn file(&self, mut item: Value) -> Option<(ObjectId, Value)> {
         let place = match self.filing {
-            Filing::Itself => self.resource.id_of(&item),
-            Filing::Workload => workload_of(&item)?,
-            Filing::Subject => subject_of_event(&item),
+            IndexBy::Itself => self.resource.id_of(&item),
+            IndexBy::Workload => workload_of(&item)?,
+            IndexBy::InvolvedObject => subject_of_event(&item),
         };
         self.names.as_ref().is_none_or(|names| names.contains(&place.name)).then(|| {
-            digest::reduce(&self.resource.kind, &mut item, self.extent);
+            digest::reduce(&self.resource.kind, &mut item, self.projection);
             (place, item)
         })
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
+use super::cache::{Cache, View};
 use super::judgement::{Judgement, Outlook};
-use super::observer::{Observer, View};
 use super::options::WaitOptions;
 use crate::error::Problem;
 use crate::event::Event;
@@ -31,38 +31,38 @@ pub(super) enum Purpose {
     Deletion,
 }
 
-pub(super) async fn settle(
-    observer: &Observer,
+pub(super) async fn wait_until(
+    cache: &Cache,
     purpose: Purpose,
     options: &WaitOptions,
     judge: impl Fn(&View<'_>) -> Vec<Judgement>,
 ) -> Vec<ObjectHealth> {
-    let run = observer.cluster.run();
-    let mut changed = observer.changed.subscribe();
-    let mut narrator = Narrator { observer, purpose, started: Instant::now(), last: HashMap::new(), ready: None };
+    let run = cache.cluster.run();
+    let mut changed = cache.changed.subscribe();
+    let mut reporter = ProgressReporter { cache, purpose, started: Instant::now(), last: HashMap::new(), ready: None };
     let mut failed_at = None;
     loop {
         let round = Instant::now();
         changed.mark_unchanged();
         let (judgements, is_incomplete) = {
-            let view = View::of(observer, options);
+            let view = View::of(cache, options);
             (judge(&view), view.is_incomplete.get())
         };
-        let is_over = if !observer.follows() {
+        let is_over = if !cache.follows() {
             !is_incomplete
         } else if judgements.iter().any(|judgement| judgement.outlook == Outlook::Final) {
             !is_incomplete || failed_at.get_or_insert(round).elapsed() >= EXPLANATION
         } else {
             judgements.iter().all(Judgement::passes)
         };
-        if observer.follows() {
-            narrator.tell(&judgements, is_incomplete && !is_over);
+        if cache.follows() {
+            reporter.tell(&judgements, is_incomplete && !is_over);
         }
         if !is_over && !is_incomplete {
-            observer.has_waited.store(true, Ordering::Relaxed);
+            cache.has_waited.store(true, Ordering::Relaxed);
         }
         if is_over || run.stop().is_some() {
-            narrator.admit_unknowns(&judgements);
+            reporter.admit_unknowns(&judgements);
             return judgements.into_iter().map(|judgement| judgement.entry).collect();
         }
         // However many objects there are, judging takes at most a fifth of the time.
@@ -72,17 +72,17 @@ pub(super) async fn settle(
 }
 
 /// Turns the rounds of one wait into events.
-struct Narrator<'a> {
-    observer: &'a Observer,
+struct ProgressReporter<'a> {
+    cache: &'a Cache,
     purpose: Purpose,
     started: Instant,
     last: HashMap<ObjectId, String>,
     ready: Option<usize>,
 }
 
-impl Narrator<'_> {
+impl ProgressReporter<'_> {
     fn tell(&mut self, judgements: &[Judgement], is_incomplete: bool) {
-        let run = self.observer.cluster.run();
+        let run = self.cache.cluster.run();
         let is_slow = self.started.elapsed() >= QUIET_WAIT;
         if is_incomplete && !is_slow && self.ready.is_none() {
             return;
@@ -95,7 +95,7 @@ impl Narrator<'_> {
                 self.last.insert(entry.object.clone(), entry.detail.clone());
                 run.emit(Event::Health(entry.clone()));
             }
-            for (_, cause) in causes.iter().filter(|(key, _)| lock(&self.observer.told).insert(key.clone())) {
+            for (_, cause) in causes.iter().filter(|(key, _)| lock(&self.cache.told).insert(key.clone())) {
                 run.emit(Event::Diagnosis { object: entry.object.clone(), cause: cause.clone() });
             }
         }
@@ -118,7 +118,7 @@ impl Narrator<'_> {
 
     /// Objects of unknown health pass a wait, so the reader is warned, once for each kind and reason.
     fn admit_unknowns(&self, judgements: &[Judgement]) {
-        let entries = judgements.iter().map(|judgement| &judgement.entry).filter(|_| self.observer.follows());
+        let entries = judgements.iter().map(|judgement| &judgement.entry).filter(|_| self.cache.follows());
         for entry in entries.filter(|entry| entry.health == Health::Unknown) {
             let problem = Problem::new(format!(
                 "the readiness of this {} cannot be known: {}",
@@ -127,7 +127,7 @@ impl Narrator<'_> {
             .remedy(
                 "name a condition or a JSONPath in the annotation bootapply/ready-when, or exempt it with bootapply/wait: \"false\"",
             );
-            self.observer.cluster.run().warn(Problem { source: entry.source.clone(), ..problem.about(&entry.object) });
+            self.cache.cluster.run().warn(Problem { source: entry.source.clone(), ..problem.about(&entry.object) });
         }
     }
 }
