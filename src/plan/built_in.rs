@@ -41,6 +41,7 @@ const KINDS: &[(&str, &str)] = &[
 /// An API version, the kinds that left it, and the Kubernetes release that stopped serving them.
 const REMOVED: &[(&str, &str, &str)] = &[
     ("admissionregistration.k8s.io/v1beta1", "MutatingWebhookConfiguration ValidatingWebhookConfiguration", "1.22"),
+    ("admissionregistration.k8s.io/v1beta1", "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding", "1.34"),
     ("apiextensions.k8s.io/v1beta1", "CustomResourceDefinition", "1.22"),
     ("apiregistration.k8s.io/v1beta1", "APIService", "1.22"),
     ("apps/v1beta1", "ControllerRevision Deployment ReplicaSet StatefulSet", "1.16"),
@@ -58,12 +59,14 @@ const REMOVED: &[(&str, &str, &str)] = &[
     ("flowcontrol.apiserver.k8s.io/v1beta2", "FlowSchema PriorityLevelConfiguration", "1.29"),
     ("flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema PriorityLevelConfiguration", "1.32"),
     ("networking.k8s.io/v1beta1", "Ingress IngressClass", "1.22"),
+    ("networking.k8s.io/v1beta1", "IPAddress ServiceCIDR", "1.37"),
     ("node.k8s.io/v1beta1", "RuntimeClass", "1.25"),
     ("policy/v1beta1", "PodDisruptionBudget PodSecurityPolicy", "1.25"),
     ("rbac.authorization.k8s.io/v1beta1", "ClusterRole ClusterRoleBinding Role RoleBinding", "1.22"),
     ("scheduling.k8s.io/v1beta1", "PriorityClass", "1.22"),
     ("storage.k8s.io/v1beta1", "CSIDriver CSINode StorageClass VolumeAttachment", "1.22"),
     ("storage.k8s.io/v1beta1", "CSIStorageCapacity", "1.27"),
+    ("storage.k8s.io/v1beta1", "VolumeAttributesClass", "1.37"),
 ];
 
 /// What is wrong with a kind, if its group cannot come from a CRD. A kind that resembles no known kind passes, since
@@ -139,6 +142,10 @@ mod tests {
             warning("extensions/v1beta1", "Ingress").contains("1.22: change the apiVersion to networking.k8s.io/v1,")
         );
         assert!(warning("events.k8s.io/v1beta1", "Event").contains("to events.k8s.io/v1,"));
+        let policy = warning("admissionregistration.k8s.io/v1beta1", "ValidatingAdmissionPolicyBinding");
+        assert!(policy.contains("1.34: change the apiVersion to admissionregistration.k8s.io/v1,"));
+        assert!(warning("networking.k8s.io/v1beta1", "ServiceCIDR").contains("1.37"));
+        assert!(warning("storage.k8s.io/v1beta1", "VolumeAttributesClass").contains("1.37"));
         assert!(warning("policy/v1beta1", "PodSecurityPolicy").contains("1.25: remove the object"));
     }
 }
