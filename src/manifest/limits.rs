@@ -12,7 +12,7 @@ pub(super) const OBJECTS: usize = 250_000;
 pub(super) const DEPTH: usize = 100;
 pub(super) const DOCUMENT_VALUES: usize = 4_000_000;
 pub(super) const OBJECT_VALUES: usize = 1_000_000;
-/// What aliases and variables may add to the whole input.
+/// What aliases, variables and overrides may add to the whole input.
 const EXPANSION_BYTES: usize = 64 * MIB;
 
 pub(crate) fn file_too_large() -> Problem {
@@ -51,8 +51,8 @@ impl Budget {
             return Ok(());
         }
         let limit = EXPANSION_BYTES / MIB;
-        Err(Problem::new(format!("aliases and variables expand past the limit of {limit} MiB"))
-            .remedy("use fewer aliases of aliases"))
+        Err(Problem::new(format!("aliases, variables and overrides expand past the limit of {limit} MiB"))
+            .remedy("repeat large values in fewer places"))
     }
 
     pub(super) fn add_objects(&self, count: usize) -> Result<(), Problem> {

@@ -91,7 +91,8 @@ impl Collector<'_> {
         let source = self.file.at_line(node.line);
         secret::refuse_encrypted(node, &source)?;
         let stage_namespace = self.stage.and_then(|(_, stage)| stage.namespace.as_deref());
-        let annotated = self.overrides.annotate(node, inherited, stage_namespace);
+        let locate = |problem: Problem| problem.at(&source);
+        let annotated = self.overrides.annotate(node, inherited, stage_namespace, self.budget).map_err(locate)?;
         let node = annotated.as_ref().unwrap_or(node);
         let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));
         let mut hook = None;
@@ -137,7 +138,11 @@ impl Collector<'_> {
         let mut body = node.to_value();
         body["apiVersion"] = api_version.into();
         body["kind"] = kind.into();
-        self.overrides.apply(&id.kind, &mut body);
+        self.overrides.rewrite_images(&id.kind, &mut body, self.budget).map_err(locate)?;
+        // A patch changes only the fields that it names, in an object that is someone else's.
+        if !directives.patch {
+            self.overrides.add_labels_and_pull_secrets(&id.kind, &mut body, self.budget).map_err(locate)?;
+        }
         let json = encode(&body).into();
         let stage = self.stage.map_or(0, |(index, _)| index);
         self.found.manifests.push(Manifest { id, version: version.to_owned(), source, directives, stage, hook, json });

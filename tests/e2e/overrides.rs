@@ -113,3 +113,32 @@ fn a_variable_can_be_the_text_of_a_file() {
     let items = case.run("render in.yaml -o json --var-from-file TOKEN=token --var-from-file KEY=key").items();
     assert_eq!(items[0]["data"], json!({ "token": "abc", "key": "one\ntwo\n" }));
 }
+
+#[test]
+fn a_patch_gets_no_label_and_no_pull_secret() {
+    let case = Case::offline();
+    case.input(&[deployment("theirs", "").annotated("bootapply/patch", "true")]);
+    let adapted = case.run("render in.yaml -o json --label team=blue --image-pull-secret pull").items();
+    assert_eq!(adapted, case.run("render in.yaml -o json").items());
+}
+
+#[test]
+fn the_last_matching_override_wins_and_overrides_count_against_the_limits() {
+    let case = Case::offline();
+    let with_overrides = |overrides: &str| {
+        let stages = "stages: [{name: a, sources: [{path: in.yaml}]}]";
+        case.write("bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n{overrides}"));
+        case.run("render bootapply.yaml -o json")
+    };
+    case.input(&config_maps(100));
+    let items = with_overrides(
+        "overrides:\n- {match: {}, annotations: {a: all, b: all}}\n- {match: {name: map-0}, annotations: {a: own, b: own}}\n\
+        - {match: {}, annotations: {b: last}}\n- {match: {namespace: other}, annotations: {c: never}}",
+    )
+    .items();
+    assert_eq!(items[0]["metadata"]["annotations"], json!({ "a": "own", "b": "last" }));
+    assert_eq!(items[1]["metadata"]["annotations"], json!({ "a": "all", "b": "last" }));
+    with_overrides(&format!("overrides: [{{match: {{}}, annotations: {{a: {}}}}}]", "b".repeat(1 << 20)))
+        .exits(2)
+        .says("overrides expand past the limit");
+}

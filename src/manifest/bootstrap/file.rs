@@ -1,7 +1,5 @@
 //! Recognises a bootstrap file, and reads its stages and overrides.
 
-use std::sync::atomic::AtomicBool;
-
 use super::fields::Fields;
 use super::order::{self, Declared};
 use super::sources::{self, DeclaredSource};
@@ -125,14 +123,12 @@ fn annotation_rule(fields: &mut Fields<'_>, node: &Node) -> Option<AnnotationRul
     }
     // A mistaken directive is reported here, and not at each object that the override matches.
     Directives::read(Some(node), false, fields.file, &mut fields.problems);
-    Some(AnnotationRule {
-        place: fields.file.at_line(node.line),
+    let criteria = [
         // The core group is the empty string.
-        group: criteria.member("group").and_then(|group| fields.text(group, "group")),
-        kind: fields.string(criteria, "kind"),
-        namespace: fields.string(criteria, "namespace"),
-        name: fields.string(criteria, "name"),
-        annotations,
-        used: AtomicBool::new(false),
-    })
+        criteria.member("group").and_then(|group| fields.text(group, "group")),
+        fields.string(criteria, "kind"),
+        fields.string(criteria, "namespace"),
+        fields.string(criteria, "name"),
+    ];
+    Some(AnnotationRule { place: fields.file.at_line(node.line), criteria, annotations })
 }

@@ -1,4 +1,8 @@
 //! Adapting manifests as they are read, for places that have no shell.
+//!
+//! Variables are replaced while a document is parsed. A bootstrap file's annotations are added before an object is
+//! checked, so that they act as directives. Images, labels and pull secrets come last. What any of them adds counts
+//! against the input's [`Budget`].
 
 mod annotations;
 mod image;
@@ -8,8 +12,10 @@ mod variables;
 use serde_json::{Value, json};
 
 pub(crate) use self::annotations::AnnotationRule;
+use self::annotations::AnnotationRules;
 use self::image::ImageRule;
 pub(crate) use self::variables::Variables;
+use super::limits::Budget;
 use super::options::LoadOptions;
 use super::tree::Node;
 use crate::error::Problem;
@@ -19,7 +25,7 @@ use crate::kinds::{CONTAINER_LISTS, pod_spec};
 
 #[derive(Default)]
 pub(crate) struct Overrides {
-    annotations: Vec<AnnotationRule>,
+    annotations: AnnotationRules,
     images: Vec<ImageRule>,
     pull_secrets: Vec<String>,
     labels: Vec<(String, String)>,
@@ -33,7 +39,7 @@ impl Overrides {
         }
         let images = options.images.iter().map(|(old, new)| ImageRule::new(old, new)).collect::<Result<_, _>>()?;
         Ok(Self {
-            annotations,
+            annotations: AnnotationRules::new(annotations),
             images,
             pull_secrets: options.image_pull_secrets.clone(),
             labels: options.labels.clone(),
@@ -46,32 +52,39 @@ impl Overrides {
         object: &Node,
         list_type: Option<(&str, &str)>,
         stage_namespace: Option<&str>,
-    ) -> Option<Node> {
-        let mut annotated = None;
-        for rule in self.annotations.iter().filter(|rule| rule.matches(object, list_type, stage_namespace)) {
-            annotated = rule.apply(annotated.as_ref().unwrap_or(object));
-        }
-        annotated
+        budget: &Budget,
+    ) -> Result<Option<Node>, Problem> {
+        self.annotations.apply(object, list_type, stage_namespace, budget)
     }
 
-    pub(super) fn apply(&self, kind: &GroupKind, body: &mut Value) {
-        for (key, value) in &self.labels {
-            body.set_label(key, value);
-        }
-        let Some(spec) = pod_spec(kind).and_then(|pointer| body.pointer_mut(&pointer)).filter(|spec| spec.is_object())
-        else {
-            return;
-        };
+    pub(super) fn rewrite_images(&self, kind: &GroupKind, body: &mut Value, budget: &Budget) -> Result<(), Problem> {
+        let Some(spec) = pod_spec_of(kind, body) else { return Ok(()) };
         for list in CONTAINER_LISTS {
             for image in
                 spec.items_at(&format!("/{list}")).iter_mut().filter_map(|container| container.get_mut("image"))
             {
                 if let Some(rewritten) = image.as_str().and_then(|name| image::rewrite(&self.images, name)) {
+                    budget.expand(rewritten.len().saturating_sub(image.text().len()))?;
                     *image = rewritten.into();
                 }
             }
         }
+        Ok(())
+    }
+
+    pub(super) fn add_labels_and_pull_secrets(
+        &self,
+        kind: &GroupKind,
+        body: &mut Value,
+        budget: &Budget,
+    ) -> Result<(), Problem> {
+        for (key, value) in &self.labels {
+            budget.expand(key.len() + value.len())?;
+            body.set_label(key, value);
+        }
+        let Some(spec) = pod_spec_of(kind, body) else { return Ok(()) };
         for name in &self.pull_secrets {
+            budget.expand(name.len())?;
             match &mut spec["imagePullSecrets"] {
                 Value::Array(secrets) if secrets.iter().all(|secret| secret["name"] != **name) => {
                     secrets.push(json!({ "name": name }));
@@ -80,12 +93,16 @@ impl Overrides {
                 _ => {}
             }
         }
+        Ok(())
     }
 
     pub(super) fn unused(&self) -> impl Iterator<Item = Problem> {
-        let images = self.images.iter().filter_map(ImageRule::unused);
-        images.chain(self.annotations.iter().filter_map(AnnotationRule::unused))
+        self.images.iter().filter_map(ImageRule::unused).chain(self.annotations.unused())
     }
+}
+
+fn pod_spec_of<'a>(kind: &GroupKind, body: &'a mut Value) -> Option<&'a mut Value> {
+    body.pointer_mut(&pod_spec(kind)?).filter(|spec| spec.is_object())
 }
 
 fn is_valid_label(key: &str, value: &str) -> bool {
