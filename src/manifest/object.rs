@@ -52,6 +52,7 @@ impl Collector<'_> {
     }
 
     fn add(&mut self, node: &Node, inherited: Inherited<'_>) -> Result<(), Problem> {
+        secret::refuse_encrypted(node, self.file)?;
         match &node.data {
             Data::Null => {}
             Data::List(items) => self.add_all(items, None),
@@ -89,7 +90,6 @@ impl Collector<'_> {
             return Err(self.refuse(node, cause, "remove it, or make it a comment with '#'"));
         }
         let source = self.file.at_line(node.line);
-        secret::refuse_encrypted(node, &source)?;
         let stage_namespace = self.stage.and_then(|(_, stage)| stage.namespace.as_deref());
         let locate = |problem: Problem| problem.at(&source);
         let annotated = self.overrides.annotate(node, inherited, stage_namespace, self.budget).map_err(locate)?;
@@ -118,6 +118,7 @@ impl Collector<'_> {
         }
         if id.is(SECRET) {
             secret::check_keys(node, self.file).map_err(|problem| problem.about(&id))?;
+            secret::refuse_encrypted_values(node, self.file).map_err(|problem| problem.about(&id))?;
             for member in ["data", "stringData"] {
                 problems.extend(self.string_map(node.get(member), member));
             }

@@ -8,6 +8,11 @@ use super::tree::Node;
 use crate::error::{Problem, Source};
 use crate::json::Json;
 
+/// How each value that sops encrypted starts.
+pub(super) const SOPS_CIPHERTEXT: &str = "ENC[AES256_GCM,";
+const DECRYPT_FIRST: &str = "decrypt it on the way in: give <(sops decrypt FILE) as a PATH, \
+    or 'command: [sops, decrypt, FILE]' as a source in a bootstrap file";
+
 /// As lenient as the server: line breaks and spare bits are ignored.
 pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurpose =
@@ -15,12 +20,12 @@ pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
     LENIENT.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
-/// A key that Kubernetes would refuse may be a value in the wrong place, so the problem does not show the key.
 /// Manifests often hold a line break, `Cg==`, in the place of a CA that is injected later.
 pub(crate) fn is_blank_ca_bundle(ca_bundle: &Value) -> bool {
     decode_base64(ca_bundle.text()).is_some_and(|bundle| bundle.trim_ascii().is_empty())
 }
 
+/// A key that Kubernetes would refuse may be a value in the wrong place, so the problem does not show the key.
 pub(super) fn check_keys(secret: &Node, file: &Source) -> Result<(), Problem> {
     let is_valid = |key: &str| {
         (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -36,15 +41,28 @@ pub(super) fn check_keys(secret: &Node, file: &Source) -> Result<(), Problem> {
 }
 
 /// Refuses a document that sops encrypted. The kinds of sops operators, such as SopsSecret, are applied encrypted.
-pub(super) fn refuse_encrypted(document: &Node, place: &Source) -> Result<(), Problem> {
+pub(super) fn refuse_encrypted(document: &Node, file: &Source) -> Result<(), Problem> {
     let is_encrypted = document.get("sops").is_some_and(|sops| sops.get("mac").is_some());
     let is_for_operator = document.get("kind").and_then(Node::text).is_some_and(|kind| kind.starts_with("Sops"));
     if !is_encrypted || is_for_operator {
         return Ok(());
     }
-    Err(Problem::new("this document is encrypted with sops")
-        .remedy("decrypt it on the way in: give <(sops decrypt FILE) as a PATH, or 'command: [sops, decrypt, FILE]' as a source in a bootstrap file")
-        .at(place))
+    Err(Problem::new("this document is encrypted with sops").remedy(DECRYPT_FIRST).at(&file.at_line(document.line)))
+}
+
+/// A renderer that builds a Secret from an encrypted file drops the `sops` key, and may put the ciphertext in base64.
+pub(super) fn refuse_encrypted_values(secret: &Node, file: &Source) -> Result<(), Problem> {
+    for member in ["data", "stringData"] {
+        for (key, value) in secret.get(member).into_iter().flat_map(Node::entries) {
+            let text = value.text().unwrap_or_default();
+            let decoded = decode_base64(text).unwrap_or_default();
+            if text.contains(SOPS_CIPHERTEXT) || String::from_utf8_lossy(&decoded).contains(SOPS_CIPHERTEXT) {
+                let problem = Problem::new(format!("{key:?} in {member} is encrypted with sops"));
+                return Err(problem.remedy(DECRYPT_FIRST).at(&file.at_line(value.line)));
+            }
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn check_base64(secret: &Node, file: &Source) -> Vec<Problem> {

@@ -114,3 +114,18 @@ fn no_command_lets_a_marker_out_through_any_failure() {
     check(&format!("wait --endpoint http://user:{MARKER}@127.0.0.1/")).exits(2);
     run(case.command("apply --help").env("BOOTAPPLY_TOKEN", MARKER)).never_says(MARKER);
 }
+
+#[test]
+fn sops_ciphertext_is_refused_in_a_list_and_in_a_secrets_value() {
+    let case = Case::offline();
+    let cipher = "ENC[AES256_GCM,data:bm90aGluZw==,iv:AAAA,tag:AAAA,type:str]";
+    let item = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{a: '{cipher}'}}}}");
+    for encrypted in [
+        format!("apiVersion: v1\nkind: List\nitems: [{item}]\nsops: {{mac: '{cipher}'}}\n"),
+        secret("s", &format!("a: '{cipher}'")),
+        object("v1", "Secret", "s", &format!("data: {{a: '{cipher}'}}")),
+        object("v1", "Secret", "s", &format!("data: {{a: {}}}", BASE64_STANDARD.encode(format!("key: {cipher}")))),
+    ] {
+        case.input(&[encrypted]).run("plan in.yaml").exits(2).says("in.yaml:").says("encrypted with sops");
+    }
+}

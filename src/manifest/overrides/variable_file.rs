@@ -1,6 +1,7 @@
 //! Reads a file of `NAME=VALUE` lines. A `$` is never expanded, and no problem quotes a line.
 
 use crate::error::Problem;
+use crate::manifest::secret::SOPS_CIPHERTEXT;
 use crate::manifest::text::Text;
 
 /// `base64` and `openssl` wrap their output at 76 and 64 characters; MIME libraries at 60.
@@ -41,7 +42,7 @@ fn assignment<'a>(text: &'a str, value_above: Option<&str>) -> Result<(&'a str, 
         Some(quote @ ('"' | '\'')) => quoted(&written.trim_start()[1..], quote)?,
         _ => unquoted(written)?,
     };
-    if value.starts_with("ENC[AES256_GCM,") {
+    if value.starts_with(SOPS_CIPHERTEXT) {
         return Err(Problem::new("this value is encrypted with sops")
             .remedy("decrypt the file on the way in: --var-file <(sops decrypt FILE)"));
     }
