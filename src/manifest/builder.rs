@@ -1,10 +1,14 @@
 //! Builds the tree for both parsers.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
+
+use base64::prelude::*;
 
 use super::limits::{self, Budget};
 use super::overrides::Variables;
 use super::scalar::{self, Plain};
+use super::secret::decode_base64;
 use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 
@@ -22,17 +26,31 @@ pub(super) struct Builder<'a> {
     pub file: &'a Source,
     pub variables: &'a Variables,
     pub budget: &'a Budget,
+    /// A program printed the text. Programs drop the quotes around a placeholder, so their absence means little.
+    pub is_rendered: bool,
     pub warnings: Vec<Problem>,
     /// The line of the last key that had no colon, such as the `b` in `{a: 1, b}`.
     pub key_without_colon: Option<u32>,
     /// The line of the last scalar that variables left empty.
     emptied_line: Option<u32>,
+    /// The document's scalars in which variables were replaced. They are not searched again.
+    substituted: HashSet<Box<str>>,
     values: usize,
 }
 
 impl<'a> Builder<'a> {
     pub(super) fn new(file: &'a Source, variables: &'a Variables, budget: &'a Budget) -> Self {
-        Self { file, variables, budget, warnings: Vec::new(), key_without_colon: None, emptied_line: None, values: 0 }
+        Self {
+            file,
+            variables,
+            budget,
+            is_rendered: false,
+            substituted: HashSet::new(),
+            warnings: Vec::new(),
+            key_without_colon: None,
+            emptied_line: None,
+            values: 0,
+        }
     }
 
     pub(super) fn locate(&self, line: u32, problem: Problem) -> Problem {
@@ -57,6 +75,14 @@ impl<'a> Builder<'a> {
 
     pub(super) fn end_document(&mut self) {
         self.values = 0;
+        self.substituted.clear();
+    }
+
+    /// What a scalar means without quotes. One that is just a placeholder is typed by the variable's value.
+    pub(super) fn plain_meaning(&self, text: &str, has_tag: bool) -> Plain {
+        let Some(value) = self.variables.whole(text) else { return scalar::resolve(text) };
+        let meaning = scalar::resolve(value);
+        if self.is_rendered && !has_tag && !meaning.prints_as(value) { Plain::Text } else { meaning }
     }
 
     pub(super) fn substitute(&mut self, line: u32, text: Cow<'_, str>) -> Result<Box<str>, Problem> {
@@ -68,7 +94,26 @@ impl<'a> Builder<'a> {
         if matches!(scalar::resolve(&replaced), Plain::Null) {
             self.emptied_line = Some(line);
         }
+        self.substituted.insert(replaced.as_str().into());
         Ok(replaced.into())
+    }
+
+    /// Replaces variables inside the base64 of a Secret's `data`, where a generator puts its literals.
+    fn substitute_in_base64(&mut self, data: &mut Node) -> Result<(), Problem> {
+        let Data::Map(entries) = &data.data else { return Ok(()) };
+        let mut entries = entries.to_vec();
+        for (_, value) in &mut entries {
+            let Some(encoded) = value.text().filter(|encoded| !self.substituted.contains(*encoded)) else { continue };
+            let Some(Ok(decoded)) = decode_base64(encoded).map(String::from_utf8) else { continue };
+            let replaced = self.substitute(value.line, decoded.as_str().into())?;
+            if *replaced != decoded {
+                let encoded: Box<str> = BASE64_STANDARD.encode(&*replaced).into();
+                self.substituted.insert(encoded.clone());
+                value.data = Data::Text(encoded);
+            }
+        }
+        data.data = Data::Map(entries.into());
+        Ok(())
     }
 
     /// Called as soon as an entry's value is read.
@@ -83,7 +128,14 @@ impl<'a> Builder<'a> {
 
     /// The last of a repeated key wins.
     pub(super) fn map(&mut self, mut entries: Vec<Entry>, depth: usize) -> Result<Data, Problem> {
-        self.refuse_mistyped_secret(&entries)?;
+        if entries.iter().any(|entry| &*entry.key == "kind" && entry.value.text() == Some("Secret")) {
+            self.refuse_mistyped_secret(&entries)?;
+            if self.variables.are_in_use() {
+                for entry in entries.iter_mut().filter(|entry| &*entry.key == "data") {
+                    self.substitute_in_base64(&mut entry.value)?;
+                }
+            }
+        }
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         self.report_repeats(&entries, depth)?;
         entries.dedup_by(|later, earlier| {
@@ -100,8 +152,7 @@ impl<'a> Builder<'a> {
     /// In `{password:VALUE}` and `{password: VAL,UE}` a secret becomes a key, and messages and diffs show keys.
     fn refuse_mistyped_secret(&self, entries: &[Entry]) -> Result<(), Problem> {
         let (Some(line), Some(first)) = (self.key_without_colon, entries.first()) else { return Ok(()) };
-        let is_secret = entries.iter().any(|entry| &*entry.key == "kind" && entry.value.text() == Some("Secret"));
-        if !is_secret || line < first.line {
+        if line < first.line {
             return Ok(());
         }
         let problem = Problem::new("a key in this Secret has no value; it is not shown, since it may hold the value");

@@ -25,6 +25,8 @@ const MOST_THREADS: usize = 4;
 pub(crate) struct Batch {
     pub name: Source,
     pub stage: usize,
+    /// A program printed the texts.
+    pub is_rendered: bool,
     pub texts: Vec<Text>,
 }
 
@@ -39,6 +41,7 @@ pub(crate) struct Loader {
 struct Job<'a> {
     batch: usize,
     stage: usize,
+    is_rendered: bool,
     file: &'a Source,
     document: Result<Document<'a>, Problem>,
 }
@@ -105,6 +108,7 @@ impl Loader {
             found: Objects::default(),
         };
         let mut builder = Builder::new(job.file, &self.variables, budget);
+        builder.is_rendered = job.is_rendered;
         let parsed = job.document.clone().and_then(|document| {
             document::parse(document, &mut builder, |root| match root {
                 Root::Value(node) => collector.add_document(&node),
@@ -127,7 +131,13 @@ fn jobs<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<Job<'a>> {
                     problems.push(limits::too_many_objects().at(name));
                     return Vec::new();
                 }
-                jobs.push(Job { batch: index, stage: batch.stage, file: name, document });
+                jobs.push(Job {
+                    batch: index,
+                    stage: batch.stage,
+                    is_rendered: batch.is_rendered,
+                    file: name,
+                    document,
+                });
             }
         }
     }

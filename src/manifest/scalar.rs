@@ -11,6 +11,19 @@ pub(super) enum Plain {
     Text,
 }
 
+impl Plain {
+    /// Whether nothing of `text` is lost in this meaning of it, as the last digit of `1.30` is.
+    pub(super) fn prints_as(self, text: &str) -> bool {
+        match self {
+            Self::Null => text == "null",
+            Self::Bool(value) => text == value.to_string(),
+            Self::Integer(value) => integer_number(value).is_some_and(|number| text == number.to_string()),
+            Self::Float(value) => float_number(value).is_some_and(|number| text == number.to_string()),
+            Self::Text => true,
+        }
+    }
+}
+
 pub(super) fn resolve(text: &str) -> Plain {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Plain::Null,

@@ -64,7 +64,7 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
     let reading = Arc::new(Reading { run: run.clone(), exclusions, count, allow_empty: options.allow_empty });
     let (mut batches, mut reads) = (Vec::new(), Vec::new());
     for (stage, origin) in layout.origins {
-        batches.push(Batch { name: origin.name(), stage, texts: Vec::new() });
+        batches.push(Batch { name: origin.name(), stage, is_rendered: origin.is_program(), texts: Vec::new() });
         reads.push(origin.read(reading.clone()));
     }
     let contents: Vec<Contents> = stream::iter(reads).buffered(SOURCES_AT_ONCE).collect().await;

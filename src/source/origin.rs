@@ -70,6 +70,10 @@ impl Origin {
         }
     }
 
+    pub(super) fn is_program(&self) -> bool {
+        matches!(self, Self::Kustomization(_) | Self::Chart { .. } | Self::Command { .. })
+    }
+
     /// Ends at the run's deadline or cancellation, and kills any program that it started.
     pub(super) async fn read(self, reading: Arc<Reading>) -> Contents {
         let name = self.name();

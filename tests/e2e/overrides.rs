@@ -142,3 +142,14 @@ fn the_last_matching_override_wins_and_overrides_count_against_the_limits() {
         .exits(2)
         .says("overrides expand past the limit");
 }
+
+#[test]
+fn a_default_or_an_operator_on_a_declared_variable_is_reported() {
+    let case = Case::offline();
+    for placeholder in ["${TIER:=small}", "${TIER:-small}", "${TIER-${OTHER:-x}}", "${TIER%.*}", "${#TIER}"] {
+        case.input(&[config_map("c", &format!("tier: '{placeholder}'"))]);
+        case.run("render in.yaml --var TIER=big --strict-vars").exits(2).says("${TIER...} (in.yaml:6)");
+        case.run("render in.yaml --var TIER=big").exits(0).says("${TIER...}").never_says("never used");
+        case.run("render in.yaml --var TIER=${TIER} --strict-vars").exits(0).says(placeholder);
+    }
+}

@@ -3,6 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use base64::prelude::*;
 use testbed::http::Server;
 
 use crate::support::*;
@@ -216,4 +217,31 @@ fn a_frozen_copy_keeps_an_upgrade_hook_that_was_applied_as_a_plain_object() {
         .run("render in.yaml --output-dir frozen")
         .exits(0);
     assert_eq!(case.run("render frozen -o json").items()[0]["metadata"]["name"], "hook");
+}
+
+#[test]
+fn variables_reach_a_generated_secret_and_are_not_expanded_twice() {
+    let case = Case::offline();
+    case.write("k/kustomization.yaml", "secretGenerator: [{name: db, literals: ['url=u:${PW}@db']}]\n");
+    let items = run_with(&case, &["kustomize"], "render -k k -o json --var PW=real --strict-vars").items();
+    assert_eq!(items[0]["data"]["url"], BASE64_STANDARD.encode("u:real@db"));
+    run_with(&case, &["kustomize"], "render -k k --strict-vars").exits(2).says("${PW}");
+
+    let encoded = BASE64_STANDARD.encode("${PW}");
+    case.input(&[object("v1", "Secret", "s", "data: {a: '${ENCODED}'}")]);
+    let items = case.run(&format!("render in.yaml -o json --var PW=real --var ENCODED={encoded}")).items();
+    assert_eq!(items[0]["data"]["a"], encoded);
+}
+
+#[test]
+fn in_a_renderers_output_a_value_is_typed_only_if_it_prints_back_the_same() {
+    let case = Case::offline();
+    case.write("k/kustomization.yaml", "resources: [w.yaml]\n");
+    case.write("k/w.yaml", &widget("w", "value: '${V}'"));
+    let typed = [("3", json!(3)), ("1.5", json!(1.5)), ("true", json!(true))];
+    let kept = ["1.30", "1.0", "0123", "1e3", "no", ""].map(|text| (text, json!(text)));
+    for (value, expected) in typed.into_iter().chain(kept) {
+        let items = run_with(&case, &["kustomize"], &format!("render -k k -o json --var V={value}")).items();
+        assert_eq!(items[0]["spec"]["value"], expected);
+    }
 }

@@ -1,4 +1,7 @@
 //! Replaces `${NAME}`, for declared names only. Values never appear in a message.
+//!
+//! There is no template language: `${NAME:=default}` and a shell's other forms are not replaced. They are reported
+//! with the leftovers when NAME is declared, since its value was then meant to go there.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -26,7 +29,7 @@ pub(crate) struct Variables {
     is_strict: bool,
     /// A variable file counts even when it is empty, as a failed export leaves it.
     are_given: bool,
-    /// The names of placeholders without a value, each with its first place.
+    /// The names in placeholders that were not replaced, each with its first place.
     leftovers: Mutex<BTreeMap<String, Source>>,
 }
 
@@ -65,9 +68,14 @@ impl Variables {
         self.declared.get(text.strip_prefix("${")?.strip_suffix('}')?).map(|variable| variable.value.as_str())
     }
 
-    /// Whether the text needs `substitute`. Without variables, placeholders are plain text.
+    /// Without variables, placeholders are plain text.
+    pub(in crate::manifest) fn are_in_use(&self) -> bool {
+        self.is_strict || self.are_given
+    }
+
+    /// Whether the text needs `substitute`.
     pub(in crate::manifest) fn may_change(&self, text: &str) -> bool {
-        (self.is_strict || self.are_given) && text.contains("${")
+        self.are_in_use() && text.contains("${")
     }
 
     /// Values are not searched for placeholders again.
@@ -89,6 +97,12 @@ impl Variables {
             }
             if is_name(name) {
                 self.note_leftover(name, place);
+            } else if let Some((name, variable)) = self.declared.get_key_value(name_before_operator(piece)) {
+                variable.used.store(true, Ordering::Relaxed);
+                // `--var 'NAME=${NAME}'` says that the name belongs to a script.
+                if variable.value != format!("${{{name}}}") {
+                    self.note_leftover(name, place);
+                }
             }
             result.extend(["${", piece]);
         }
@@ -104,17 +118,29 @@ impl Variables {
         }
     }
 
-    /// One problem that lists the placeholders without a value.
-    pub(in crate::manifest) fn leftovers(&self) -> Option<Problem> {
-        let leftovers = lock(&self.leftovers);
-        let named = leftovers.iter().take(MOST_LEFTOVERS_NAMED);
-        let mut list: Vec<_> = named.map(|(name, place)| format!("${{{name}}} ({place})")).collect();
-        if leftovers.len() > list.len() {
-            list.push(format!("and {} more", leftovers.len() - list.len()));
+    /// One problem for the placeholders without a value, and one for those in a form that is not replaced.
+    pub(in crate::manifest) fn leftovers(&self) -> Vec<Problem> {
+        let (mut without_value, mut with_operator) = (Vec::new(), Vec::new());
+        for (name, place) in lock(&self.leftovers).iter() {
+            if self.declared.contains_key(name) {
+                with_operator.push(format!("${{{name}...}} ({place})"));
+            } else {
+                without_value.push(format!("${{{name}}} ({place})"));
+            }
         }
-        let problem = Problem::new(format!("placeholders without a value are left: {}", list.join(", ")))
-            .remedy("give each a value with --var; keep one as it is with --var 'NAME=${NAME}'");
-        (!list.is_empty()).then_some(problem)
+        let mut problems = Vec::new();
+        if !without_value.is_empty() {
+            let cause = format!("placeholders without a value are left: {}", listed(without_value));
+            let remedy = "give each a value with --var; keep one as it is with --var 'NAME=${NAME}'";
+            problems.push(Problem::new(cause).remedy(remedy));
+        }
+        if !with_operator.is_empty() {
+            let cause = format!("placeholders with a default or an operator are left: {}", listed(with_operator));
+            let remedy = "write ${NAME}, which is the only form that is replaced; \
+                if the name belongs to a script, give your variable another";
+            problems.push(Problem::new(cause).remedy(remedy));
+        }
+        problems
     }
 
     pub(in crate::manifest) fn unused(&self) -> impl Iterator<Item = Problem> {
@@ -128,6 +154,20 @@ impl Variables {
                 .remedy(format!("manifests refer to it as ${{{name}}}")),
         })
     }
+}
+
+fn listed(mut leftovers: Vec<String>) -> String {
+    if leftovers.len() > MOST_LEFTOVERS_NAMED {
+        let more = leftovers.split_off(MOST_LEFTOVERS_NAMED).len();
+        leftovers.push(format!("and {more} more"));
+    }
+    leftovers.join(", ")
+}
+
+/// The NAME of `NAME:=default}`, `NAME%suffix}` and the other forms that a shell or Flux would expand.
+fn name_before_operator(placeholder: &str) -> &str {
+    let placeholder = placeholder.strip_prefix('#').unwrap_or(placeholder);
+    placeholder.split([':', '=', '-', '+', '?', '#', '%', '/', '^', ',', '}']).next().unwrap_or_default()
 }
 
 fn is_name(text: &str) -> bool {

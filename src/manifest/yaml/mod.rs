@@ -146,7 +146,7 @@ impl Reader<'_, '_> {
     fn scalar(&mut self, text: String, tag: Option<&str>, plain: bool) -> Result<Scalar, Problem> {
         let core = tag.and_then(|tag| tag.strip_prefix(CORE_TAG));
         let merges = text == "<<" && (plain && tag.is_none() || core == Some("merge"));
-        let written = scalar::resolve(self.builder.variables.whole(&text).unwrap_or(&text));
+        let written = self.builder.plain_meaning(&text, tag.is_some());
         let mut text = self.builder.substitute(self.line, text.into())?;
         let meaning = match (core, written) {
             _ if tag.is_none() && plain => written,
