@@ -54,6 +54,9 @@ async fn execute(
     execution: Execution,
 ) -> Result<Report, Error> {
     options.check()?;
+    if options.applyset.as_ref().is_some_and(|set| set.prune) {
+        input.check_prunable()?;
+    }
     let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
     let also_needs = set.as_ref().and_then(|set| set.parent.namespace.clone());
     let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan.clone() }).await?;

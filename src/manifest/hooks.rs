@@ -30,7 +30,7 @@ pub(super) enum Verdict {
 /// Hooks are ordered within a stage. An input without stages applies them as plain objects.
 pub(super) fn verdict(annotations: Option<&Node>, is_staged: bool) -> Verdict {
     let annotation = |key| annotations.and_then(|annotations| annotations.get(key));
-    let is_false = |node: &Node| node.text() == Some("false") || matches!(node.data, Data::Bool(false));
+    let is_false = |node: &Node| node.text() == Some("false") || matches!(node.data, Data::Bool { value: false, .. });
     if annotation("config.kubernetes.io/local-config").is_some_and(|node| !is_false(node)) {
         return Verdict::LeaveOut(None);
     }

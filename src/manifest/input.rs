@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::model::Manifest;
 use super::stage::Stage;
-use crate::error::{Problem, Source};
+use crate::error::{Error, Problem, Source};
 
 /// All that [`load`](crate::load) read.
 #[derive(Clone, Debug, Default)]
@@ -17,11 +17,24 @@ pub struct Input {
     pub(crate) skipped_files: Vec<PathBuf>,
     /// A PATH or source that gave no object, or a blank file, as a failed mount or renderer leaves. It stops pruning.
     pub(crate) path_without_objects: Option<Source>,
+    /// Stages were chosen by name, so an object that is not here may still belong to the platform.
+    pub(crate) is_selection: bool,
 }
 
 impl Input {
     pub(crate) fn of(manifests: Vec<Manifest>) -> Self {
         Self { manifests: manifests.into_iter().map(Arc::new).collect(), ..Self::default() }
+    }
+
+    /// Pruning to some of the stages would delete the objects of the others.
+    pub(crate) fn check_prunable(&self) -> Result<(), Error> {
+        if !self.is_selection {
+            return Ok(());
+        }
+        let problem = Problem::new("--prune needs every stage, so it does not go with --only or --skip").remedy(
+            "drop --prune; to remove a stage's objects, give the stage 'enabled: false' and prune with all stages",
+        );
+        Err(Error::input(problem))
     }
 
     /// The objects, in load order.

@@ -117,7 +117,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
-        self.leaf(Data::Bool(value))
+        self.leaf(Data::Bool { value, is_canonical: true })
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<Node, E> {

@@ -33,6 +33,8 @@ pub(crate) struct Batch {
 /// What applies to every text of one input.
 pub(crate) struct Loader {
     pub stages: Vec<Stage>,
+    /// Some stage is disabled or left out. It may be what uses a variable or an override.
+    pub has_unread_stages: bool,
     pub variables: Variables,
     pub overrides: Overrides,
 }
@@ -72,7 +74,9 @@ impl Loader {
         } else {
             input.warnings.extend(leftovers);
         }
-        input.warnings.extend(self.variables.unused().chain(self.overrides.unused()));
+        if !self.has_unread_stages {
+            input.warnings.extend(self.variables.unused().chain(self.overrides.unused()));
+        }
         input.stages = self.stages;
         input
     }

@@ -31,6 +31,22 @@ pub struct LoadOptions {
     pub image_pull_secrets: Vec<String>,
     /// Labels to set on each object's own metadata.
     pub labels: Vec<(String, String)>,
+    /// Read only the stages with these names; all of them when it is empty. An apply of such an input refuses to prune.
+    pub only_stages: Vec<String>,
+    /// Do not read the stages with these names. An apply of such an input refuses to prune.
+    pub skip_stages: Vec<String>,
+}
+
+impl LoadOptions {
+    pub(crate) fn has_selection(&self) -> bool {
+        !self.only_stages.is_empty() || !self.skip_stages.is_empty()
+    }
+
+    /// Whether `only_stages` and `skip_stages` let this stage be read.
+    pub(crate) fn selects(&self, stage: &str) -> bool {
+        let is_among = |names: &[String]| names.iter().any(|name| name == stage);
+        (self.only_stages.is_empty() || is_among(&self.only_stages)) && !is_among(&self.skip_stages)
+    }
 }
 
 /// Leaves out variables, which often carry secrets.

@@ -16,7 +16,11 @@ pub(super) struct Node {
 #[derive(Clone)]
 pub(super) enum Data {
     Null,
-    Bool(bool),
+    Bool {
+        value: bool,
+        /// It was written `true` or `false`, and not as one of YAML's other words for them.
+        is_canonical: bool,
+    },
     Number(Number),
     Text(Box<str>),
     List(Rc<[Node]>),
@@ -57,11 +61,21 @@ impl Node {
         if let Data::Text(text) = &self.data { Some(text) } else { None }
     }
 
+    /// Whether any key or string in this value contains `part`.
+    pub(super) fn mentions(&self, part: &str) -> bool {
+        match &self.data {
+            Data::Text(text) => text.contains(part),
+            Data::List(items) => items.iter().any(|item| item.mentions(part)),
+            Data::Map(entries) => entries.iter().any(|(key, node)| key.contains(part) || node.mentions(part)),
+            _ => false,
+        }
+    }
+
     /// For messages, which must never quote a value.
     pub(super) fn type_name(&self) -> &'static str {
         match self.data {
             Data::Null => "null",
-            Data::Bool(_) => "a boolean",
+            Data::Bool { .. } => "a boolean",
             Data::Number(_) => "a number",
             Data::Text(_) => "a string",
             Data::List(_) => "a list",
@@ -88,7 +102,7 @@ impl Node {
     pub(super) fn to_value(&self) -> Value {
         match &self.data {
             Data::Null => Value::Null,
-            Data::Bool(value) => Value::Bool(*value),
+            Data::Bool { value, .. } => Value::Bool(*value),
             Data::Number(number) => Value::Number(number.clone()),
             Data::Text(text) => Value::String(text.to_string()),
             Data::List(items) => items.iter().map(Node::to_value).collect(),

@@ -34,6 +34,9 @@ pub async fn rbac(
     account: &str,
     owner: Option<&str>,
 ) -> Result<Input, Error> {
+    if options.applyset.as_ref().is_some_and(|set| set.prune) {
+        input.check_prunable()?;
+    }
     let parts = account.split_once('/').filter(|(namespace, name)| is_valid_name(namespace) && is_valid_name(name));
     let problem = || {
         Problem::new(format!("the account {account:?} is not NAMESPACE/NAME"))

@@ -70,9 +70,9 @@ fn files(input: &Input) -> Vec<File> {
         names[stage].push(name.clone());
         files.push(File { name, content, mode });
     }
-    // A source without objects stops pruning, and a blank file does the same for the frozen copy.
-    if input.path_without_objects.is_some() {
-        let name = "source-without-objects.yaml".to_owned();
+    // A blank file stops pruning, which a copy of an incomplete input must not do either.
+    if input.path_without_objects.is_some() || input.is_selection {
+        let name = if input.is_selection { "stages-left-out.yaml" } else { "source-without-objects.yaml" }.to_owned();
         names[0].push(name.clone());
         files.push(File { name, content: String::new(), mode: ORDINARY });
     }

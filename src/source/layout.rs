@@ -1,5 +1,10 @@
 //! Works out the input's stages and origins, before any manifest is read or any program runs.
+//!
+//! Every stage is laid out first, also one that is disabled or left out by name, so that its charts and
+//! kustomizations stay out of the other stages' directories. Those stages are then removed. A stage that needed one
+//! of them needs what that one needed, which keeps the order among the rest.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +16,7 @@ use super::origin::Origin;
 use super::sources::{Entry, Sources};
 use super::walk::{Walk, has_manifest_extension};
 use crate::error::{Error, Problem, Source};
-use crate::manifest::bootstrap::{Bootstrap, Chart, DeclaredSource, SourceKind};
+use crate::manifest::bootstrap::{Bootstrap, Chart, DeclaredSource, DeclaredStage, SourceKind, suggestion};
 use crate::manifest::{AnnotationRule, LoadOptions, Stage, Variables};
 
 /// A larger file is taken for manifests, and is not read a second time to see whether it is a bootstrap file.
@@ -24,6 +29,12 @@ pub(super) struct Layout {
     pub overrides: Vec<AnnotationRule>,
     pub exclusions: Exclusions,
     pub skipped: Vec<PathBuf>,
+    pub has_unread_stages: bool,
+    pub warnings: Vec<Problem>,
+    /// The names of the stages with `enabled: false`.
+    disabled: BTreeSet<String>,
+    /// Sources that cannot be used, each with the index of its stage. They matter only if the stage is read.
+    refused: Vec<(usize, Problem)>,
     problems: Vec<Problem>,
 }
 
@@ -35,12 +46,17 @@ impl Layout {
             overrides: Vec::new(),
             exclusions: Exclusions::new(&options.exclude).map_err(Error::input)?,
             skipped: Vec::new(),
+            has_unread_stages: false,
+            warnings: Vec::new(),
+            disabled: BTreeSet::new(),
+            refused: Vec::new(),
             problems: Vec::new(),
         };
         let is_alone = sources.entries.len() == 1;
         let has_only_stages = sources.entries.iter().all(|entry| matches!(entry, Entry::Stage(..)));
         for entry in sources.entries {
-            let bootstrap = if let Entry::Path(path) = &entry { find_bootstrap(path, variables)? } else { None };
+            let bootstrap =
+                if let Entry::Path(path) = &entry { find_bootstrap(path, variables, options)? } else { None };
             match (bootstrap, entry) {
                 (Some((path, bootstrap)), _) if is_alone => layout.add_bootstrap(&path, bootstrap, options),
                 (Some((path, _)), _) => return Err(not_alone(file::source_of(&path))),
@@ -49,8 +65,64 @@ impl Layout {
                 (None, entry) => layout.add_plain(entry)?,
             }
         }
+        layout.check_selection(options);
+        layout.remove_unread_stages(options);
+        layout.problems.extend(layout.refused.drain(..).map(|(_, problem)| problem));
         Error::unless_empty(std::mem::take(&mut layout.problems))?;
         Ok(layout)
+    }
+
+    fn check_selection(&mut self, options: &LoadOptions) {
+        let known: Vec<&str> = self.stages.iter().map(|stage| stage.name.as_str()).collect();
+        for (flag, names) in [("--only", &options.only_stages), ("--skip", &options.skip_stages)] {
+            for name in names.iter().filter(|name| !known.contains(&name.as_str())) {
+                let remedy = if known.is_empty() {
+                    "the input has no stages; give a bootstrap file, or --stages DIR".to_owned()
+                } else {
+                    suggestion(name, &known)
+                };
+                self.problems.push(Problem::new(format!("{flag} names no stage: {name:?}")).remedy(remedy));
+            }
+        }
+        for name in options.only_stages.iter().filter(|&name| self.disabled.contains(name)) {
+            self.warnings.push(Problem::new(format!("the stage {name:?} has 'enabled: false', so it is not read")));
+        }
+    }
+
+    fn remove_unread_stages(&mut self, options: &LoadOptions) {
+        let is_read = |stage: &Stage| options.selects(&stage.name) && !self.disabled.contains(&stage.name);
+        self.has_unread_stages = !self.stages.iter().all(is_read);
+        if !self.has_unread_stages {
+            return;
+        }
+        // By a stage's old index: its new one, and the new indices that a need of it becomes.
+        let mut new_indices = Vec::new();
+        let mut replacements: Vec<BTreeSet<usize>> = Vec::new();
+        for mut stage in std::mem::take(&mut self.stages) {
+            let needs = stage.needs.iter().filter_map(|&need| replacements.get(need));
+            let needs: BTreeSet<usize> = needs.flatten().copied().collect();
+            if is_read(&stage) {
+                new_indices.push(Some(self.stages.len()));
+                replacements.push(BTreeSet::from([self.stages.len()]));
+                stage.needs = needs.into_iter().collect();
+                self.stages.push(stage);
+            } else {
+                new_indices.push(None);
+                replacements.push(needs);
+            }
+        }
+        let origins = std::mem::take(&mut self.origins).into_iter();
+        self.origins = origins.filter_map(|(stage, origin)| Some((new_indices[stage]?, origin))).collect();
+        self.refused.retain(|&(stage, _)| new_indices[stage].is_some());
+        if self.stages.is_empty() && !options.allow_empty && self.problems.is_empty() {
+            let problem = Problem::new("no stage is left to read: each is disabled, or left out by --only or --skip");
+            self.problems.push(problem.remedy("choose a stage that is enabled, or pass --allow-empty"));
+        }
+    }
+
+    /// Notes that a source of the last stage cannot be used.
+    fn refuse(&mut self, problem: Problem) {
+        self.refused.push((self.stages.len().saturating_sub(1), problem));
     }
 
     /// Adds an origin to the last stage.
@@ -82,7 +154,7 @@ impl Layout {
     fn add_url(&mut self, url: &str, sha256: Option<&str>, place: Option<Source>) {
         match Download::new(url, sha256) {
             Ok(download) => self.add(Origin::Url(download)),
-            Err(problem) => self.problems.push(Problem { source: place.or(problem.source), ..problem }),
+            Err(problem) => self.refuse(Problem { source: place.or(problem.source), ..problem }),
         }
     }
 
@@ -143,13 +215,16 @@ impl Layout {
         self.overrides = bootstrap.overrides;
         // With `.` for an empty parent, `path: -` is a file and not standard input.
         let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        for (stage, sources) in bootstrap.stages {
+        for DeclaredStage { stage, enabled, sources, .. } in bootstrap.stages {
+            if !enabled {
+                self.disabled.insert(stage.name.clone());
+            }
             let namespace = stage.namespace.clone().or_else(|| options.namespace.clone());
             self.stages.push(stage);
             for DeclaredSource { place, kind } in sources {
                 match kind {
                     SourceKind::Path(path) if is_url(&path) => {
-                        self.problems.push(Problem::new("this path is a URL").remedy("give it as 'url:'").at(&place));
+                        self.refuse(Problem::new("this path is a URL").remedy("give it as 'url:'").at(&place));
                     }
                     SourceKind::Path(path) => self.add_path(directory.join(path), directory),
                     SourceKind::Url { url, sha256 } => self.add_url(&url, sha256.as_deref(), Some(place)),
@@ -161,7 +236,7 @@ impl Layout {
                     SourceKind::Command { program, arguments } if options.allow_commands => {
                         self.add(Origin::Command { program, arguments, directory: directory.to_owned(), place });
                     }
-                    SourceKind::Command { program, .. } => self.problems.push(
+                    SourceKind::Command { program, .. } => self.refuse(
                         Problem::new(format!("this source would run {program:?}, and commands are not allowed"))
                             .remedy("pass --allow-commands if you trust the file")
                             .at(&place),
@@ -185,7 +260,11 @@ impl Layout {
 }
 
 /// The bootstrap file that `path` is, or has at its top.
-fn find_bootstrap(path: &Path, variables: &Variables) -> Result<Option<(PathBuf, Bootstrap)>, Error> {
+fn find_bootstrap(
+    path: &Path,
+    variables: &Variables,
+    options: &LoadOptions,
+) -> Result<Option<(PathBuf, Bootstrap)>, Error> {
     let candidate = if path.is_dir() { path.join(Bootstrap::FILE_NAME) } else { path.to_owned() };
     let is_small_file =
         fs::metadata(&candidate).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_BOOTSTRAP_FILE);
@@ -194,7 +273,7 @@ fn find_bootstrap(path: &Path, variables: &Variables) -> Result<Option<(PathBuf,
     }
     // A file that cannot be read is reported when the manifests are read.
     let Ok(text) = file::read_text(&candidate) else { return Ok(None) };
-    let bootstrap = Bootstrap::parse(&text, variables).map_err(Error::Input)?;
+    let bootstrap = Bootstrap::parse(&text, variables, options).map_err(Error::Input)?;
     let has_key = |key: &str| text.content.lines().any(|line| line.starts_with(key));
     if bootstrap.is_none() && candidate.ends_with(Bootstrap::FILE_NAME) && has_key("stages:") && !has_key("apiVersion:")
     {

@@ -58,7 +58,7 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
     });
     let (layout, variables) = laid_out.await.map_err(stopped)??;
     let overrides = Overrides::new(options, layout.overrides).map_err(Error::input)?;
-    let loader = Loader { stages: layout.stages, variables, overrides };
+    let loader = Loader { stages: layout.stages, has_unread_stages: layout.has_unread_stages, variables, overrides };
 
     let (exclusions, count) = (layout.exclusions, ByteCount::default());
     let reading = Arc::new(Reading { run: run.clone(), exclusions, count, allow_empty: options.allow_empty });
@@ -69,7 +69,7 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
     }
     let contents: Vec<Contents> = stream::iter(reads).buffered(SOURCES_AT_ONCE).collect().await;
 
-    let mut all = Contents { skipped: layout.skipped, ..Contents::default() };
+    let mut all = Contents { skipped: layout.skipped, warnings: layout.warnings, ..Contents::default() };
     let mut missing = Vec::new();
     for (batch, contents) in batches.iter_mut().zip(contents) {
         batch.texts = contents.texts;
@@ -86,7 +86,8 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
         _ if reading.count.is_over_limit() => return Err(Error::Input(all.problems)),
         _ => {}
     }
-    run.blocking(move || parse(loader, &batches, all, may_be_empty)).await.map_err(stopped)?
+    let input = run.blocking(move || parse(loader, &batches, all, may_be_empty)).await.map_err(stopped)??;
+    Ok(Input { is_selection: options.has_selection(), ..input })
 }
 
 /// `read` holds the problems and warnings from reading. Its texts have been moved into `batches`.

@@ -30,6 +30,7 @@ mod recreate;
 mod rerun;
 mod reviews;
 mod secrets;
+mod selection;
 mod sharing;
 mod slow_links;
 mod sources;

@@ -23,6 +23,12 @@ pub struct Manifests {
     /// Make each entry of DIR a stage, in name order; each starts when the one before it is ready
     #[arg(long, value_name = "DIR")]
     stages: Option<PathBuf>,
+    /// Read only this stage; repeatable
+    #[arg(long = "only", value_name = "STAGE")]
+    only_stages: Vec<String>,
+    /// Do not read this stage; repeatable
+    #[arg(long = "skip", value_name = "STAGE")]
+    skip_stages: Vec<String>,
     /// Leave out files and directories, by a pattern in gitignore syntax; repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
@@ -71,6 +77,11 @@ impl Manifests {
         self.paths.iter().chain(&self.filenames).chain(&self.kustomizations).chain(&self.stages).cloned().collect()
     }
 
+    /// Whether no argument names or narrows an input, so that `--applyset` stands for the whole set.
+    pub fn are_absent(&self) -> bool {
+        self.paths().is_empty() && self.only_stages.is_empty() && self.skip_stages.is_empty()
+    }
+
     pub fn sources(&self) -> Sources {
         let sources = self.paths.iter().chain(&self.filenames).fold(Sources::new(), Sources::path);
         let sources = self.kustomizations.iter().fold(sources, Sources::kustomization);
@@ -104,6 +115,8 @@ impl Manifests {
         options.images = self.images.clone();
         options.image_pull_secrets = self.image_pull_secrets.clone();
         options.labels = self.labels.clone();
+        options.only_stages = self.only_stages.clone();
+        options.skip_stages = self.skip_stages.clone();
         Ok(options)
     }
 }

@@ -44,7 +44,7 @@ impl Delete {
             ));
         }
         let deletion = match &self.applyset {
-            Some(name) if self.manifests.paths().is_empty() => {
+            Some(name) if self.manifests.are_absent() => {
                 Deletion::of_applyset(&session.connect().await?, name, &self.field_manager).await?
             }
             _ => {

@@ -35,7 +35,7 @@ impl Release {
         options.field_manager = self.field_manager.clone();
         options.applyset = self.applyset.clone();
         options.dry_run = self.dry_run.is_on();
-        let report = if self.applyset.is_some() && self.manifests.paths().is_empty() {
+        let report = if self.applyset.is_some() && self.manifests.are_absent() {
             bootapply::release(&session.connect().await?, None, &options).await?
         } else {
             let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;

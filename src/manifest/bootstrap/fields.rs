@@ -49,7 +49,7 @@ impl Fields<'_> {
 
     pub(super) fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
         let node = map.member(key)?;
-        if let Data::Bool(value) = node.data {
+        if let Data::Bool { value, .. } = node.data {
             return Some(value);
         }
         self.refuse(node.line, format!("'{key}' is {}", node.type_name()), "set it to true or false, without quotes");
@@ -80,7 +80,7 @@ impl Fields<'_> {
 }
 
 /// The remedy for a word that is not among the known ones.
-pub(super) fn suggestion(word: &str, known: &[&str]) -> String {
+pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
     let similarities = known.iter().map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
     match similarities.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((similarity, closest)) if similarity >= SIMILAR => format!("did you mean {closest:?}?"),

@@ -1,13 +1,14 @@
 //! Recognises a bootstrap file, and reads its stages and overrides.
 
 use super::fields::Fields;
-use super::order::{self, Declared};
-use super::sources::{self, DeclaredSource};
+use super::order::{self, DeclaredStage};
+use super::sources;
 use crate::error::Problem;
 use crate::manifest::builder::Builder;
 use crate::manifest::directives::Directives;
 use crate::manifest::document::{self, Root};
 use crate::manifest::limits::Budget;
+use crate::manifest::options::LoadOptions;
 use crate::manifest::overrides::{AnnotationRule, Variables};
 use crate::manifest::split;
 use crate::manifest::stage::Stage;
@@ -16,7 +17,7 @@ use crate::manifest::tree::{Data, Node};
 
 pub(crate) struct Bootstrap {
     /// Each stage follows all that it needs.
-    pub stages: Vec<(Stage, Vec<DeclaredSource>)>,
+    pub stages: Vec<DeclaredStage>,
     pub overrides: Vec<AnnotationRule>,
 }
 
@@ -26,7 +27,11 @@ impl Bootstrap {
     pub(crate) const FILE_NAME: &str = "bootapply.yaml";
 
     /// None when the text is not a bootstrap file.
-    pub(crate) fn parse(text: &Text, variables: &Variables) -> Result<Option<Self>, Vec<Problem>> {
+    pub(crate) fn parse(
+        text: &Text,
+        variables: &Variables,
+        options: &LoadOptions,
+    ) -> Result<Option<Self>, Vec<Problem>> {
         // This spares manifests a second parse.
         if !text.content.contains("bootapply/v") {
             return Ok(None);
@@ -47,6 +52,7 @@ impl Bootstrap {
             );
         }
         let bootstrap = read(&mut fields, root);
+        forget_leftovers_of_unread_stages(root, variables, options);
         fields.problems.sort_by_key(|problem| problem.source.as_ref().and_then(|source| source.line));
         if fields.problems.is_empty() { Ok(Some(bootstrap)) } else { Err(fields.problems) }
     }
@@ -82,11 +88,11 @@ fn read(fields: &mut Fields<'_>, root: &Node) -> Bootstrap {
     Bootstrap { stages: order::sort(fields, declared), overrides }
 }
 
-fn stage(fields: &mut Fields<'_>, node: &Node) -> Option<Declared> {
+fn stage(fields: &mut Fields<'_>, node: &Node) -> Option<DeclaredStage> {
     fields.mapping(
         node,
         "a stage",
-        &["name", "needs", "namespace", "createNamespace", "wait", "createOnly", "sources"],
+        &["name", "enabled", "needs", "namespace", "createNamespace", "wait", "createOnly", "sources"],
     )?;
     fields.require(node, "the stage", "name");
     fields.require(node, "the stage", "sources");
@@ -105,7 +111,37 @@ fn stage(fields: &mut Fields<'_>, node: &Node) -> Option<Declared> {
     }
     let sources = fields.list(node, "sources").iter();
     let sources = sources.filter_map(|source| sources::read(fields, source, &stage.name)).collect();
-    Some(Declared { line: node.line, stage, needs: node.member("needs").map(|_| needs), sources })
+    let enabled = is_enabled(node).unwrap_or_else(|| {
+        let line = node.member("enabled").unwrap_or(node).line;
+        let remedy = "write one of those two words; if it is a placeholder, give it a value with --var";
+        fields.refuse(line, "'enabled' is neither true nor false", remedy);
+        true
+    });
+    Some(DeclaredStage { line: node.line, stage, enabled, needs: node.member("needs").map(|_| needs), sources })
+}
+
+/// None for any value but the two words, since a guess could prune the stage. A placeholder needs quotes in JSON and
+/// between braces, so the words may be strings.
+fn is_enabled(stage: &Node) -> Option<bool> {
+    match stage.member("enabled").map(|node| &node.data) {
+        None => Some(true),
+        Some(Data::Bool { value, is_canonical: true }) => Some(*value),
+        Some(Data::Text(word)) => word.parse().ok(),
+        Some(_) => None,
+    }
+}
+
+/// A stage that is not read needs no values for its placeholders.
+fn forget_leftovers_of_unread_stages(root: &Node, variables: &Variables, options: &LoadOptions) {
+    let Some(Node { data: Data::List(stages), .. }) = root.get("stages") else { return };
+    let is_read = |stage: &&Node| {
+        let name = stage.get("name").and_then(Node::text).unwrap_or_default();
+        options.selects(name) && is_enabled(stage) != Some(false)
+    };
+    let in_use: Vec<&Node> = stages.iter().filter(is_read).chain(root.get("overrides")).collect();
+    if in_use.len() < stages.len() + usize::from(root.get("overrides").is_some()) {
+        variables.retain_leftovers(|name| in_use.iter().any(|node| node.mentions(&format!("${{{name}"))));
+    }
 }
 
 fn annotation_rule(fields: &mut Fields<'_>, node: &Node) -> Option<AnnotationRule> {

@@ -5,5 +5,7 @@ mod file;
 mod order;
 mod sources;
 
+pub(crate) use self::fields::suggestion;
 pub(crate) use self::file::Bootstrap;
+pub(crate) use self::order::DeclaredStage;
 pub(crate) use self::sources::{Chart, DeclaredSource, SourceKind};

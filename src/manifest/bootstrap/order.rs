@@ -7,16 +7,17 @@ use super::sources::DeclaredSource;
 use crate::manifest::stage::Stage;
 
 /// A stage as the file declares it.
-pub(super) struct Declared {
+pub(crate) struct DeclaredStage {
     pub line: u32,
     pub stage: Stage,
+    pub enabled: bool,
     /// Names with their lines. None stands for the stage above.
     pub needs: Option<Vec<(String, u32)>>,
     pub sources: Vec<DeclaredSource>,
 }
 
 /// Keeps the file's order as far as `needs` allows.
-pub(super) fn sort(fields: &mut Fields<'_>, declared: Vec<Declared>) -> Vec<(Stage, Vec<DeclaredSource>)> {
+pub(super) fn sort(fields: &mut Fields<'_>, declared: Vec<DeclaredStage>) -> Vec<DeclaredStage> {
     let needs = resolve(fields, &declared);
     let positions = positions(&needs);
     if let Some(stuck) = positions.iter().position(Option::is_none) {
@@ -29,15 +30,15 @@ pub(super) fn sort(fields: &mut Fields<'_>, declared: Vec<Declared>) -> Vec<(Sta
     let mut sorted: Vec<_> = declared.into_iter().enumerate().collect();
     sorted.sort_by_key(|(index, _)| positions[*index]);
     let mut stages = Vec::new();
-    for (index, Declared { mut stage, sources, .. }) in sorted {
-        stage.needs = needs[index].iter().filter_map(|&needed| positions[needed]).collect();
-        stages.push((stage, sources));
+    for (index, mut entry) in sorted {
+        entry.stage.needs = needs[index].iter().filter_map(|&needed| positions[needed]).collect();
+        stages.push(entry);
     }
     stages
 }
 
 /// For each stage, the indices in the file of the stages that it needs.
-fn resolve(fields: &mut Fields<'_>, declared: &[Declared]) -> Vec<BTreeSet<usize>> {
+fn resolve(fields: &mut Fields<'_>, declared: &[DeclaredStage]) -> Vec<BTreeSet<usize>> {
     let names: Vec<&str> = declared.iter().map(|entry| entry.stage.name.as_str()).collect();
     let mut indices = HashMap::new();
     for (index, name) in names.iter().copied().enumerate() {

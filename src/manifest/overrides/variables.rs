@@ -118,6 +118,10 @@ impl Variables {
         }
     }
 
+    pub(in crate::manifest) fn retain_leftovers(&self, keep: impl Fn(&str) -> bool) {
+        lock(&self.leftovers).retain(|name, _| keep(name));
+    }
+
     /// One problem for the placeholders without a value, and one for those in a form that is not replaced.
     pub(in crate::manifest) fn leftovers(&self) -> Vec<Problem> {
         let (mut without_value, mut with_operator) = (Vec::new(), Vec::new());

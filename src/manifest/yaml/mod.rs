@@ -85,7 +85,7 @@ impl Reader<'_, '_> {
         };
         let data = match scalar.meaning {
             Plain::Null => Some(Data::Null),
-            Plain::Bool(value) => Some(Data::Bool(value)),
+            Plain::Bool(value) => Some(Data::Bool { value, is_canonical: scalar.meaning.prints_as(&scalar.text) }),
             Plain::Integer(value) => scalar::integer_number(value).map(Data::Number),
             Plain::Float(value) => scalar::float_number(value).map(Data::Number),
             Plain::Text => Some(Data::Text(scalar.text)),
