@@ -42,6 +42,7 @@ mod json;
 mod kinds;
 mod manifest;
 mod mapper;
+mod mask;
 mod owner;
 mod ownership;
 mod plan;

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::Problem;
 use crate::event::Event;
+use crate::mask::Masker;
 use crate::report::Report;
 use crate::sync::{lock, off_thread};
 
@@ -50,6 +51,7 @@ struct Shared {
     /// When the cancellation was first noticed.
     cancelled_at: OnceLock<Instant>,
     listener: Box<dyn Fn(Event) + Send + Sync>,
+    masker: Masker,
     unauthorized: AtomicBool,
     waits: Mutex<HashMap<String, Instant>>,
     warnings: Mutex<HashSet<String>>,
@@ -91,6 +93,7 @@ impl Run {
             cancellation: token.child_token(),
             cancelled_at: OnceLock::new(),
             listener: Box::new(listener),
+            masker: Masker::default(),
             unauthorized: AtomicBool::new(false),
             waits: Mutex::default(),
             warnings: Mutex::default(),
@@ -117,6 +120,10 @@ impl Run {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Stop> {
         self.until_stopped(off_thread(work)).await
+    }
+
+    pub(crate) fn masker(&self) -> &Masker {
+        &self.0.masker
     }
 
     pub(crate) fn missing_timeout(&self) -> Duration {

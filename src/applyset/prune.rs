@@ -71,9 +71,8 @@ impl<'a> Membership<'a> {
         with_diffs: bool,
         report: &mut Report,
     ) {
-        let objection = match &input.path_without_objects {
-            _ if input.manifests.is_empty() => Some("the input is empty".to_owned()),
-            Some(path) => Some(format!("{path} gave no object")),
+        let objection = match input.reason_not_to_prune() {
+            Some(reason) => Some(reason),
             None => (!report.is_success()).then(|| "an object failed, was skipped or is not ready".to_owned()),
         };
         let mut shrunk = None;

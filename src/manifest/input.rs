@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::model::Manifest;
+use super::secret::secret_values;
 use super::stage::Stage;
 use crate::error::{Error, Problem, Source};
+use crate::kinds::SECRET;
 
 /// All that [`load`](crate::load) read.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,8 @@ pub struct Input {
     pub(crate) skipped_files: Vec<PathBuf>,
     /// A PATH or source that gave no object, or a blank file, as a failed mount or renderer leaves. It stops pruning.
     pub(crate) path_without_objects: Option<Source>,
+    /// A program that left a process writing to its output, of which we may have only a part. It stops pruning.
+    pub(crate) unfinished_source: Option<Source>,
     /// Stages were chosen by name, so an object that is not here may still belong to the platform.
     pub(crate) is_selection: bool,
 }
@@ -24,6 +28,26 @@ pub struct Input {
 impl Input {
     pub(crate) fn of(manifests: Vec<Manifest>) -> Self {
         Self { manifests: manifests.into_iter().map(Arc::new).collect(), ..Self::default() }
+    }
+
+    /// The values of all Secrets, for the run's masker.
+    pub(crate) fn secret_values(&self) -> Vec<Vec<u8>> {
+        let mut values = Vec::new();
+        for secret in self.manifests().filter(|manifest| manifest.id.is(SECRET)) {
+            values.extend(secret_values(&secret.body()));
+        }
+        values
+    }
+
+    /// Why objects that are not in this input may still be wanted.
+    pub(crate) fn reason_not_to_prune(&self) -> Option<String> {
+        if self.manifests.is_empty() {
+            Some("the input is empty".to_owned())
+        } else if let Some(path) = &self.path_without_objects {
+            Some(format!("{path} gave no object"))
+        } else {
+            self.unfinished_source.as_ref().map(|source| format!("the output of {source} may be incomplete"))
+        }
     }
 
     /// Pruning to some of the stages would delete the objects of the others.

@@ -21,7 +21,7 @@ pub struct LoadOptions {
     pub strict_variables: bool,
     /// Patterns in gitignore syntax for files and directories to leave out.
     pub exclude: Vec<String>,
-    /// Run the `command` sources of a bootstrap file.
+    /// Run the `command` sources of a bootstrap file, and let kustomize run Helm for `helmCharts`.
     pub allow_commands: bool,
     /// The release namespace of a chart whose stage names none. By default Helm chooses it.
     pub namespace: Option<String>,

@@ -77,6 +77,13 @@ pub(super) fn check_base64(secret: &Node, file: &Source) -> Vec<Problem> {
         .collect()
 }
 
+/// The values in `data` and `stringData`, decoded.
+pub(crate) fn secret_values(secret: &Value) -> impl Iterator<Item = Vec<u8>> {
+    let decoded = |text: &str| decode_base64(text).unwrap_or_else(|| text.into());
+    let encoded = secret["data"].entries().map(move |(_, value)| decoded(value.text()));
+    encoded.chain(secret["stringData"].entries().map(|(_, value)| value.text().into()))
+}
+
 /// Leaves all values in `data`, spelt as the server returns them. The server records no owner for
 /// keys that arrive through `stringData`, so it would never remove one that the manifest drops.
 pub(crate) fn move_string_data(secret: &mut Value) {

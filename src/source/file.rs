@@ -4,14 +4,18 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::error::{Problem, Source};
 use crate::manifest::{Text, limits};
 
-/// Counts the bytes of all sources, which are read side by side.
-#[derive(Default)]
-pub(super) struct ByteCount(AtomicUsize);
+/// Files are read in pieces of this size, so that all readers stop soon after the limit is passed.
+const PIECE_BYTES: u64 = 1 << 20;
+
+/// Counts the bytes of all sources, which are read side by side. Clones share the count.
+#[derive(Clone, Default)]
+pub(super) struct ByteCount(Arc<AtomicUsize>);
 
 impl ByteCount {
     pub(super) fn add(&self, bytes: usize) -> Result<(), Problem> {
@@ -32,7 +36,26 @@ impl ByteCount {
         self.add(piece.len())
     }
 
-    /// Takes back the bytes of a download that broke off.
+    /// Reads to the end, or until a limit is passed. `explain` words a failure of the reader.
+    pub(super) fn read_all(
+        &self,
+        mut reader: impl Read,
+        explain: impl Fn(io::Error) -> Problem,
+    ) -> Result<Vec<u8>, Problem> {
+        let mut bytes = Vec::new();
+        loop {
+            let length = reader.by_ref().take(PIECE_BYTES).read_to_end(&mut bytes).map_err(&explain)?;
+            if bytes.len() > limits::FILE_BYTES {
+                return Err(limits::file_too_large());
+            }
+            self.add(length)?;
+            if (length as u64) < PIECE_BYTES {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    /// Takes back the bytes of a download that broke off, or that is replaced by what it inflates to.
     pub(super) fn discard(&self, bytes: usize) {
         self.0.fetch_sub(bytes, Ordering::Relaxed);
     }
@@ -50,26 +73,24 @@ pub(super) fn source_of(path: &Path) -> Source {
     if is_stdin(path) { Source::file("<stdin>") } else { Source::file(path.display()) }
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::new();
-    let most = limits::FILE_BYTES as u64 + 1;
-    let read = if is_stdin(path) {
-        io::stdin().take(most).read_to_end(&mut bytes)
-    } else {
-        File::open(path).and_then(|file| {
-            bytes.reserve(file.metadata()?.len().min(most) as usize + 1);
-            file.take(most).read_to_end(&mut bytes)
-        })
-    };
-    match read {
-        Ok(length) if length > limits::FILE_BYTES => Err(limits::file_too_large().at(&source_of(path))),
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(unreadable(path, &error)),
-    }
+/// Completes "waiting for ...".
+pub(super) fn awaited(path: &Path) -> String {
+    if is_stdin(path) { "the end of standard input".to_owned() } else { path.display().to_string() }
 }
 
+pub(super) fn read(path: &Path, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+    let explain = |error| unreadable(path, &error);
+    let read = if is_stdin(path) {
+        count.read_all(io::stdin(), explain)
+    } else {
+        count.read_all(File::open(path).map_err(explain)?, explain)
+    };
+    read.map_err(|problem| problem.at(&source_of(path)))
+}
+
+/// For a look at a file, which does not count as input.
 pub(super) fn read_text(path: &Path) -> Result<Text, Problem> {
-    Text::decode(source_of(path), &read(path)?)
+    Text::decode(source_of(path), &read(path, &ByteCount::default())?)
 }
 
 pub(super) fn unreadable(path: &Path, error: &io::Error) -> Problem {

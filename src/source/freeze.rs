@@ -71,7 +71,7 @@ fn files(input: &Input) -> Vec<File> {
         files.push(File { name, content, mode });
     }
     // A blank file stops pruning, which a copy of an incomplete input must not do either.
-    if input.path_without_objects.is_some() || input.is_selection {
+    if input.path_without_objects.is_some() || input.unfinished_source.is_some() || input.is_selection {
         let name = if input.is_selection { "stages-left-out.yaml" } else { "source-without-objects.yaml" }.to_owned();
         names[0].push(name.clone());
         files.push(File { name, content: String::new(), mode: ORDINARY });

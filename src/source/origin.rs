@@ -8,6 +8,7 @@ use super::address::hide_credentials;
 use super::exclude::Exclusions;
 use super::fetch::Download;
 use super::file::{self, ByteCount};
+use super::program::{Output, SourceError};
 use super::render;
 use super::walk::Walk;
 use crate::error::{Problem, Source};
@@ -41,6 +42,7 @@ pub(super) struct Reading {
     pub run: Run,
     pub exclusions: Exclusions,
     pub count: ByteCount,
+    pub allow_commands: bool,
     pub allow_empty: bool,
 }
 
@@ -51,7 +53,9 @@ pub(super) struct Contents {
     pub skipped: Vec<PathBuf>,
     /// Set when the path does not exist.
     pub missing: Option<Problem>,
-    pub problems: Vec<Problem>,
+    /// Its program left a process behind that could have written more.
+    pub is_unfinished: bool,
+    pub errors: Vec<SourceError>,
     pub warnings: Vec<Problem>,
 }
 
@@ -76,34 +80,43 @@ impl Origin {
 
     /// Ends at the run's deadline or cancellation, and kills any program that it started.
     pub(super) async fn read(self, reading: Arc<Reading>) -> Contents {
-        let name = self.name();
-        let failed = |problem: Problem| {
-            let source = problem.source.clone().unwrap_or_else(|| name.clone());
-            Contents { problems: vec![problem.at(&source)], ..Contents::default() }
+        let (name, run) = (self.name(), reading.run.clone());
+        let subject = match &self {
+            Self::Path { path, .. } => file::awaited(path),
+            _ => name.to_string(),
         };
-        let (run, count) = (reading.run.clone(), &reading.count);
-        let is_chart = matches!(self, Self::Chart { .. });
-        let bytes = match self {
-            Self::Path { path, root } => {
-                let read = run.blocking(move || read_files(&path, &root, &reading)).await;
-                return read.unwrap_or_else(|stop| failed(stopped(stop)));
-            }
-            Self::Text(text) => Ok(count.add(text.content.len()).map(|()| text.content.into_bytes())),
-            Self::Url(download) => Ok(download.fetch(&run, count).await),
-            Self::Kustomization(target) => run.until_stopped(render::kustomize(&target, count)).await,
-            Self::Chart { chart, namespace } => {
-                run.until_stopped(render::helm(&chart, namespace.as_deref(), count)).await
-            }
-            Self::Command { program, arguments, directory, .. } => {
-                run.until_stopped(render::command(&program, &arguments, &directory, count)).await
-            }
-        };
-        let bytes = bytes.unwrap_or_else(|stop| Err(stopped(stop)));
-        match bytes.and_then(|bytes| Text::decode(name.clone(), &bytes)) {
-            Ok(text) if is_chart => Contents { texts: render::split_templates(&text), ..Contents::default() },
-            Ok(text) => Contents { texts: vec![text], ..Contents::default() },
-            Err(problem) => failed(problem),
+        let explain = || run.waiting(&subject, || format!("waiting for {subject}"));
+        Run::explaining(self.contents(reading), explain).await.unwrap_or_else(|mut error| {
+            error.problem.source.get_or_insert(name);
+            Contents { errors: vec![error], ..Contents::default() }
+        })
+    }
+
+    async fn contents(self, reading: Arc<Reading>) -> Result<Contents, SourceError> {
+        let (name, run) = (self.name(), reading.run.clone());
+        if let Some(stop) = run.stop() {
+            return Err(stopped(stop).into());
         }
+        let is_chart = matches!(self, Self::Chart { .. });
+        let complete = |bytes| Output { bytes, is_complete: true };
+        let output = match self {
+            Self::Path { path, root } => {
+                return Ok(run.blocking(move || read_files(&path, &root, &reading)).await.map_err(stopped)?);
+            }
+            Self::Text(text) => {
+                reading.count.add(text.content.len())?;
+                complete(text.content.into_bytes())
+            }
+            Self::Url(download) => complete(download.fetch(&run, &reading.count).await?),
+            Self::Kustomization(target) => render::kustomize(&target, &reading).await?,
+            Self::Chart { chart, namespace } => render::helm(&chart, namespace.as_deref(), &reading).await?,
+            Self::Command { program, arguments, directory, .. } => {
+                render::command(&program, &arguments, &directory, &reading).await?
+            }
+        };
+        let text = Text::decode(name, &output.bytes)?;
+        let texts = if is_chart { render::split_templates(&text) } else { vec![text] };
+        Ok(Contents { texts, is_unfinished: !output.is_complete, ..Contents::default() })
     }
 }
 
@@ -114,16 +127,16 @@ pub(super) fn stopped(stop: Stop) -> Problem {
 fn read_files(path: &Path, root: &Path, reading: &Reading) -> Contents {
     let found = Walk { path, root, exclusions: &reading.exclusions }.find();
     let mut contents = Contents {
-        texts: Vec::new(),
         skipped: found.skipped,
         missing: found.missing,
-        problems: found.problems,
+        errors: found.problems.into_iter().map(SourceError::from).collect(),
         warnings: found.warnings,
+        ..Contents::default()
     };
     for path in &found.files {
         match read_file(path, reading) {
             Ok(text) => contents.texts.push(text),
-            Err(problem) => contents.problems.push(problem),
+            Err(problem) => contents.errors.push(problem.into()),
         }
         if reading.count.is_over_limit() {
             break;
@@ -133,11 +146,9 @@ fn read_files(path: &Path, root: &Path, reading: &Reading) -> Contents {
 }
 
 fn read_file(path: &Path, reading: &Reading) -> Result<Text, Problem> {
-    let name = file::source_of(path);
-    let bytes = file::read(path)?;
-    reading.count.add(bytes.len()).map_err(|problem| problem.at(&name))?;
+    let bytes = file::read(path, &reading.count)?;
     if bytes.is_empty() && !reading.allow_empty && file::is_pipe(path) {
         return Err(file::empty_pipe(path));
     }
-    Text::decode(name, &bytes)
+    Text::decode(file::source_of(path), &bytes)
 }

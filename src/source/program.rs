@@ -1,18 +1,67 @@
 //! Runs a program for its output, without a shell. Dropping the future kills the program.
+//!
+//! A program has ended when it exits, not when its pipes close: an agent that it started may hold them for hours.
+//! What it wrote to standard error may quote a Secret from any source of the input, so a [`SourceError`] keeps that
+//! text apart until all sources are parsed and it can be masked.
 
 use std::io;
-use std::process::Stdio;
+use std::pin::pin;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
+use futures_util::future::maybe_done;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use super::address::hide_credentials;
 use super::file::ByteCount;
+use super::origin::stopped;
 use crate::error::Problem;
+use crate::run::Run;
 
 const READ_BYTES: usize = 64 << 10;
-/// How much of the end of a program's standard error is kept for the message.
-const MESSAGE_BYTES: usize = 4 << 10;
+/// How much of the end of standard error is kept. It is more than is shown, so that the cut follows the masking.
+const KEPT_BYTES: usize = 64 << 10;
+const SHOWN_BYTES: usize = 4 << 10;
+/// How long the pipes may take to close after the exit, as when the output goes through a `tee`.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// What a program that succeeded printed.
+pub(super) struct Output {
+    pub bytes: Vec<u8>,
+    /// False when a process that the program left behind still holds the pipe, and could write more.
+    pub is_complete: bool,
+}
+
+/// Why a source gave nothing.
+pub(super) struct SourceError {
+    pub problem: Problem,
+    /// The end of what its program wrote to standard error. It is not masked yet.
+    pub stderr: String,
+}
+
+impl From<Problem> for SourceError {
+    fn from(problem: Problem) -> Self {
+        Self { problem, stderr: String::new() }
+    }
+}
+
+impl SourceError {
+    /// The problem, with the program's last words on one line.
+    pub(super) fn into_problem(self, mask: impl Fn(&str) -> String) -> Problem {
+        let masked = mask(&self.stderr);
+        let lines: Vec<_> =
+            masked.lines().map(str::trim).filter(|line| !line.is_empty()).map(hide_credentials).collect();
+        let said = lines.join("; ");
+        let cause = match said.len() {
+            0 => return self.problem,
+            1..=SHOWN_BYTES => format!("{}: {said}", self.problem.cause),
+            length => format!("{}: ...{}", self.problem.cause, &said[said.ceil_char_boundary(length - SHOWN_BYTES)..]),
+        };
+        Problem { cause, ..self.problem }
+    }
+}
 
 pub(super) fn start(command: &mut Command) -> io::Result<Child> {
     // Standard input may carry manifests, which the program must not consume.
@@ -28,28 +77,59 @@ pub(super) fn cannot_start(program: &str, error: &io::Error, how_to_get: &str) -
     }
 }
 
-/// The standard output of a program that succeeds. A failure carries the program's own message.
-pub(super) async fn output(program: &str, mut child: Child, count: &ByteCount) -> Result<Vec<u8>, Problem> {
-    let (mut output, mut message) = (Vec::new(), Vec::new());
+/// Waits for the program until the run stops.
+pub(super) async fn output(program: &str, child: Child, run: &Run, count: &ByteCount) -> Result<Output, SourceError> {
+    let (mut bytes, mut stderr) = (Vec::new(), Vec::new());
+    let problem = match run.until_stopped(read_until_exit(child, &mut bytes, &mut stderr, count)).await {
+        Ok(Ok((status, is_complete))) if status.success() => return Ok(Output { bytes, is_complete }),
+        Ok(Ok((status, _))) => Problem::new(format!("{program} failed ({status})")),
+        Ok(Err(problem)) => return Err(problem.into()),
+        Err(stop) => stopped(stop),
+    };
+    let was_cut = stderr.len() == KEPT_BYTES;
+    let stderr = String::from_utf8_lossy(&stderr);
+    // A text that was cut may start in the middle of a URL or a password, which could not be recognised.
+    let whole_words = if was_cut { stderr.trim_start_matches(|c: char| !c.is_whitespace()) } else { &stderr };
+    Err(SourceError { problem, stderr: whole_words.to_owned() })
+}
+
+/// Gives the exit status, and whether standard output was closed.
+async fn read_until_exit(
+    mut child: Child,
+    output: &mut Vec<u8>,
+    message: &mut Vec<u8>,
+    count: &ByteCount,
+) -> Result<(ExitStatus, bool), Problem> {
     let keep_end = |piece: &[u8]| {
         message.extend_from_slice(piece);
-        message.drain(..message.len().saturating_sub(MESSAGE_BYTES));
+        message.drain(..message.len().saturating_sub(KEPT_BYTES));
         Ok(())
     };
-    tokio::try_join!(
-        read_pieces(child.stdout.take(), |piece| count.append(&mut output, piece)),
-        read_pieces(child.stderr.take(), keep_end),
-    )?;
-    let status = child.wait().await.map_err(lost)?;
-    if status.success() {
-        return Ok(output);
+    let mut stdout = pin!(read_pieces(child.stdout.take(), |piece| count.append(output, piece)));
+    let mut stderr = pin!(maybe_done(read_pieces(child.stderr.take(), keep_end)));
+    let until_exit = async {
+        tokio::select! {
+            read = &mut stdout => {
+                read?;
+                Ok((child.wait().await.map_err(lost)?, true))
+            }
+            status = child.wait() => {
+                let status = status.map_err(lost)?;
+                let read = timeout(CLOSING_TIME, &mut stdout).await.ok().transpose()?;
+                Ok::<_, Problem>((status, read.is_some()))
+            }
+        }
+    };
+    let mut until_exit = pin!(until_exit);
+    let (status, is_complete) = tokio::select! {
+        ended = &mut until_exit => ended?,
+        () = &mut stderr => until_exit.await?,
+    };
+    if !status.success() {
+        // What has not come by then is another process's to say.
+        let _ = timeout(CLOSING_TIME, stderr).await;
     }
-    let message = String::from_utf8_lossy(&message);
-    // A message that was cut may start in the middle of a URL, where its credentials cannot be recognised.
-    let lines = message.lines().skip(usize::from(message.len() >= MESSAGE_BYTES));
-    let lines: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty()).map(hide_credentials).collect();
-    let said = if lines.is_empty() { String::new() } else { format!(": {}", lines.join("; ")) };
-    Err(Problem::new(format!("{program} failed ({status}){said}")))
+    Ok((status, is_complete))
 }
 
 async fn read_pieces(

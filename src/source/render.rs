@@ -9,29 +9,45 @@ use std::path::{self, Path};
 
 use tokio::process::Command;
 
-use super::file::ByteCount;
-use super::program::{cannot_start, output, start};
-use crate::error::{Problem, Source};
+use super::origin::Reading;
+use super::program::{Output, SourceError, cannot_start, output, start};
+use crate::error::Source;
 use crate::manifest::{Text, bootstrap::Chart};
 
 const GET_KUSTOMIZE: &str = "install kustomize (https://kustomize.io) or kubectl; \
     or run 'bootapply render --output-dir DIR' where one is installed, and apply DIR";
 const GET_HELM: &str = "install Helm (https://helm.sh/docs/intro/install/); \
     or run 'bootapply render --output-dir DIR' where it is installed, and apply DIR";
+const ENABLE_HELM: &str = "--enable-helm";
 /// What `helm template` prints before each document, followed by the template's name.
 const TEMPLATE_MARK: &str = "\n---\n# Source: ";
 
-pub(super) async fn kustomize(target: &OsStr, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+pub(super) async fn kustomize(target: &OsStr, reading: &Reading) -> Result<Output, SourceError> {
+    let start_as = |program: &str, verb: &str| {
+        let mut command = Command::new(program);
+        command.arg(verb);
+        // With this flag a kustomization runs Helm, with arguments of its own choice.
+        if reading.allow_commands {
+            command.arg(ENABLE_HELM);
+        }
+        start(command.arg("--").arg(target))
+    };
     let mut program = "kustomize build";
-    let mut started = start(Command::new("kustomize").args(["build", "--"]).arg(target));
+    let mut started = start_as("kustomize", "build");
     if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         program = "kubectl kustomize";
-        started = start(Command::new("kubectl").args(["kustomize", "--"]).arg(target));
+        started = start_as("kubectl", "kustomize");
     }
-    output(program, started.map_err(|error| cannot_start("kustomize", &error, GET_KUSTOMIZE))?, count).await
+    let child = started.map_err(|error| cannot_start("kustomize", &error, GET_KUSTOMIZE))?;
+    output(program, child, &reading.run, &reading.count).await.map_err(|mut error| {
+        if !reading.allow_commands && error.stderr.contains(ENABLE_HELM) {
+            error.problem = error.problem.remedy("its helmCharts run Helm; pass --allow-commands if you trust it");
+        }
+        error
+    })
 }
 
-pub(super) async fn helm(chart: &Chart, namespace: Option<&str>, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+pub(super) async fn helm(chart: &Chart, namespace: Option<&str>, reading: &Reading) -> Result<Output, SourceError> {
     let mut command = Command::new("helm");
     command.args(["template", "--include-crds", "--skip-tests"]);
     for (flag, value) in
@@ -43,7 +59,7 @@ pub(super) async fn helm(chart: &Chart, namespace: Option<&str>, count: &ByteCou
     command.args(chart.values.iter().map(|file| format!("--values=\"{}\"", file.replace('"', "\"\""))));
     command.args(["--", &chart.release, &chart.chart]);
     let child = start(&mut command).map_err(|error| cannot_start("helm", &error, GET_HELM))?;
-    output("helm template", child, count).await
+    output("helm template", child, &reading.run, &reading.count).await
 }
 
 /// Cuts Helm's output into one text for each document, named after its template.
@@ -69,14 +85,15 @@ pub(super) async fn command(
     program: &str,
     arguments: &[String],
     directory: &Path,
-    count: &ByteCount,
-) -> Result<Vec<u8>, Problem> {
+    reading: &Reading,
+) -> Result<Output, SourceError> {
     let started = path::absolute(directory.join(".")).and_then(|directory| {
         let executable = if program.contains('/') { directory.join(program) } else { program.into() };
         start(Command::new(executable).args(arguments).current_dir(directory))
     });
     let remedy = "install it; no shell is used, so give the program and each argument as an item of the list";
-    output(program, started.map_err(|error| cannot_start(program, &error, remedy))?, count).await
+    let child = started.map_err(|error| cannot_start(program, &error, remedy))?;
+    output(program, child, &reading.run, &reading.count).await
 }
 
 #[cfg(test)]

@@ -6,8 +6,9 @@ use std::{fs, io};
 use walkdir::{DirEntry, WalkDir};
 
 use super::exclude::Exclusions;
-use super::file::{is_stdin, read, source_of, unreadable};
+use super::file::{is_stdin, read_text, source_of, unreadable};
 use crate::error::Problem;
+use crate::manifest::Text;
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -83,8 +84,8 @@ impl Walk<'_> {
     fn has_marker(&self, directory: &Path, name: &str) -> bool {
         let path = directory.join(name);
         // Flux's Kustomization is a real object, and is often saved under the same name.
-        let is_flux_object = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).lines().any(declares_flux_api);
-        path.is_file() && !self.leaves_out(&path, false) && !read(&path).is_ok_and(is_flux_object)
+        let is_flux_object = |text: Text| text.content.lines().any(declares_flux_api);
+        path.is_file() && !self.leaves_out(&path, false) && !read_text(&path).is_ok_and(is_flux_object)
     }
 
     /// Applying the raw parts of a kustomization or chart would skip their patches and values.

@@ -245,3 +245,62 @@ fn in_a_renderers_output_a_value_is_typed_only_if_it_prints_back_the_same() {
         assert_eq!(items[0]["spec"]["value"], expected);
     }
 }
+
+/// A bootstrap file with the Secret in `secret.yaml`, and a source that runs `script`.
+fn run_script(case: &Case, script: &str, words: &str) -> Ran {
+    case.write("p/script", script);
+    case.write("p/secret.yaml", &secret("s", "key: from-a-secret"));
+    bootstrap(case, "stages:\n- {name: s, sources: [{command: [sh, script]}, {path: secret.yaml}]}");
+    case.run(&format!("{words} p --allow-commands"))
+}
+
+#[test]
+fn a_command_that_has_exited_is_not_awaited_for_its_children() {
+    let case = Case::shared();
+    case.write("p/made.txt", &config_map("made", ""));
+    case.apply(&[config_map("old", "")], "--applyset set").exits(0);
+    // The child lives for as long as the test's directory does.
+    let child = "while [ -e made.txt ]; do sleep 0.2; done";
+    run_script(&case, &format!("{child} & cat made.txt"), "apply --applyset set --prune")
+        .exits(0)
+        .says("may be incomplete");
+    assert!(case.has("configmaps/made") && case.has("configmaps/old"));
+    run_script(&case, &format!("{child} >/dev/null & cat made.txt"), "apply --applyset set --prune").exits(0);
+    assert!(!case.has("configmaps/old"));
+    run_script(&case, &format!("{child} & echo no key >&2; exit 1"), "plan").exits(2).says("no key");
+}
+
+#[test]
+fn a_programs_last_words_are_shown_and_masked() {
+    let case = Case::offline();
+    let words = "echo touch your key from-a-secret CANARY >&2";
+    run_script(&case, &format!("{words}; exec sleep 1000"), "plan --var TOKEN=CANARY --timeout 6s")
+        .exits(2)
+        .says("waiting for <command sh at p/bootapply.yaml:4>")
+        .says("timed out")
+        .says("touch your key *** ***");
+    run_script(&case, &format!("printf %0100000d 0 >&2; printf ' ' >&2; {words}; exit 1"), "plan --var TOKEN=CANARY")
+        .exits(2)
+        .says("touch your key *** ***");
+}
+
+#[test]
+fn reading_stops_once_the_input_passes_its_limit() {
+    let case = Case::offline();
+    let large = "{command: [head, -c, '100000000', /dev/zero]}, ".repeat(3);
+    let endless = "{command: [sleep, '1000']}, ".repeat(12);
+    bootstrap(&case, &format!("stages:\n- {{name: s, sources: [{large}{endless}{{command: [touch, ran]}}]}}"));
+    case.run("plan p --allow-commands").exits(2).says_once("256 MiB in all").never_says("timed out");
+    assert!(!case.file("p/ran").exists());
+}
+
+#[test]
+fn a_kustomization_inflates_charts_only_when_commands_are_allowed() {
+    let case = Case::offline();
+    write_chart(&case);
+    std::fs::rename(case.file("p/chart"), case.file("p/web")).unwrap();
+    case.write("p/web/values.yaml", "colour: red\n");
+    case.write("p/kustomization.yaml", "helmGlobals: {chartHome: .}\nhelmCharts: [{name: web, releaseName: shop}]\n");
+    run_with(&case, &["kustomize", "helm"], "render -k p").exits(2).says("pass --allow-commands");
+    assert_eq!(names(run_with(&case, &["kustomize", "helm"], "render -k p --allow-commands -o json")), ["shop"]);
+}

@@ -32,7 +32,7 @@ pub struct Manifests {
     /// Leave out files and directories, by a pattern in gitignore syntax; repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Run the command sources of the bootstrap file
+    /// Run the command sources of the bootstrap file, and let kustomize inflate helmCharts
     #[arg(long)]
     allow_commands: bool,
     /// Has no effect: directories are always walked

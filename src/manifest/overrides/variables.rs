@@ -23,6 +23,13 @@ struct Variable {
     used: AtomicBool,
 }
 
+impl Variable {
+    /// `--var 'NAME=${NAME}'` says that the name belongs to a script.
+    fn keeps_placeholder(&self, name: &str) -> bool {
+        self.value == format!("${{{name}}}")
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Variables {
     declared: BTreeMap<String, Variable>,
@@ -57,6 +64,12 @@ impl Variables {
         }
         self.declared.insert(name, Variable { value, place, used: AtomicBool::new(false) });
         Ok(())
+    }
+
+    /// For masking. A variable that stands for its own placeholder has no value to hide.
+    pub(crate) fn values(&self) -> Vec<Vec<u8>> {
+        let with_values = self.declared.iter().filter(|(name, variable)| !variable.keeps_placeholder(name));
+        with_values.map(|(_, variable)| variable.value.clone().into_bytes()).collect()
     }
 
     pub(in crate::manifest) fn is_strict(&self) -> bool {
@@ -99,8 +112,7 @@ impl Variables {
                 self.note_leftover(name, place);
             } else if let Some((name, variable)) = self.declared.get_key_value(name_before_operator(piece)) {
                 variable.used.store(true, Ordering::Relaxed);
-                // `--var 'NAME=${NAME}'` says that the name belongs to a script.
-                if variable.value != format!("${{{name}}}") {
+                if !variable.keeps_placeholder(name) {
                     self.note_leftover(name, place);
                 }
             }
