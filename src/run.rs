@@ -109,6 +109,10 @@ impl Run {
         self.0.started
     }
 
+    pub(crate) fn time_left(&self) -> Duration {
+        self.0.deadline.duration_since(Instant::now())
+    }
+
     /// How long ago the deadline passed; zero before it.
     pub(crate) fn overdue(&self) -> Duration {
         self.0.deadline.elapsed()

@@ -1,23 +1,33 @@
 //! Downloads a URL, with redirects, retries and an optional checksum.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::{Response, StatusCode};
+use flate2::read::MultiGzDecoder;
+use http::header::{CONTENT_ENCODING, RETRY_AFTER};
+use http::{HeaderMap, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use url::{Host, Url};
 
 use super::file::ByteCount;
+use super::origin::stopped;
 use crate::checksum;
 use crate::client::web::MOST_REDIRECTS;
-use crate::client::{Failure, Reason, web};
+use crate::client::{Failure, Reason, RetryPolicy, web};
 use crate::cluster::Retry;
 use crate::error::{Problem, Source};
 use crate::run::Run;
 
 /// A server that sends nothing for this long is asked again.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+
+/// What a server has sent in one attempt.
+#[derive(Default)]
+struct Received {
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
 
 pub(super) struct Download {
     url: Url,
@@ -72,29 +82,40 @@ impl Download {
         let mut retry = Retry::new(run, self.name().to_string());
         let as_problem = |failure: Failure| Problem { remedy: failure.remedy, ..Problem::new(failure.message) };
         loop {
-            let mut bytes = Vec::new();
-            let attempt = run.until_stopped(self.attempt(&mut bytes, count)).await;
+            let mut received = Received::default();
+            let attempt = run.until_stopped(self.attempt(&mut received, count)).await;
             let Err(failure) = attempt.unwrap_or_else(|stop| Err(stop.into())) else {
-                return self.verify(&bytes).map(|()| bytes);
+                return self.content(received, run, count).await;
             };
-            if retry.elapsed() >= run.missing_timeout() {
+            let patience = run.missing_timeout().saturating_sub(retry.elapsed());
+            let asked = retry_after(&received.headers, SystemTime::now()).unwrap_or_default();
+            if patience.is_zero() || failure.retry == RetryPolicy::Never {
                 return Err(as_problem(failure));
             }
+            if asked > patience {
+                let cause = format!("{}, and asks for a pause of {}s", failure.message, asked.as_secs());
+                return Err(Problem::new(cause).remedy("run it again later, or raise --missing-timeout"));
+            }
+            let not_before = Instant::now() + asked.min(run.time_left());
             retry.pause(failure).await.map_err(as_problem)?;
-            count.discard(bytes.len());
+            // If the run stops meanwhile, the next attempt reports it.
+            let _ = run.until_stopped(sleep_until(not_before)).await;
+            count.discard(received.body.len());
         }
     }
 
-    async fn attempt(&self, bytes: &mut Vec<u8>, count: &ByteCount) -> Result<(), Failure> {
-        let response = self.follow_redirects().await?;
-        if response.status() != StatusCode::OK {
-            return Err(refusal(response.status()));
+    async fn attempt(&self, received: &mut Received, count: &ByteCount) -> Result<(), Failure> {
+        let (head, mut body) = self.follow_redirects().await?.into_parts();
+        received.headers = head.headers;
+        if head.status != StatusCode::OK {
+            return Err(refusal(head.status));
         }
-        let mut body = response.into_body();
         while let Some(frame) = timeout(LONGEST_SILENCE, body.frame()).await.map_err(|_| silent())? {
             let frame = frame.map_err(|_| Failure::new(Reason::Transient, "the download broke off"))?;
             if let Some(piece) = frame.data_ref() {
-                count.append(bytes, piece).map_err(|problem| Failure::new(Reason::Rejected, problem.cause))?;
+                count
+                    .append(&mut received.body, piece)
+                    .map_err(|problem| Failure::new(Reason::Rejected, problem.cause))?;
             }
         }
         Ok(())
@@ -114,12 +135,34 @@ impl Download {
         Err(Failure::new(Reason::Rejected, format!("it redirects more than {MOST_REDIRECTS} times")))
     }
 
-    fn verify(&self, bytes: &[u8]) -> Result<(), Problem> {
-        let start = bytes.trim_ascii_start();
+    /// The body, inflated and checked. An object store sends what was uploaded with gzip, whatever the request accepts.
+    async fn content(&self, received: Received, run: &Run, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+        let Received { headers, body } = received;
+        // curl saves the body as it was sent, and a browser saves it inflated, so a checksum may be of either.
+        let is_verified = self.verify(&body).is_ok();
+        let encoding = headers.get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
+        let content = match encoding.as_deref() {
+            Some(b"gzip" | b"x-gzip") => {
+                count.discard(body.len());
+                let count = count.clone();
+                let explain = |error| Problem::new(format!("the server's gzip encoding is damaged: {error}"));
+                let inflate = move || count.read_all(MultiGzDecoder::new(body.as_slice()), explain);
+                run.blocking(inflate).await.map_err(stopped)??
+            }
+            _ => body,
+        };
+        let start = content.trim_ascii_start();
         let starts_with = |tag: &[u8]| start.get(..tag.len()).is_some_and(|found| found.eq_ignore_ascii_case(tag));
         if starts_with(b"<!doctype html") || starts_with(b"<html") {
             return Err(Problem::new("the server sent a web page, not manifests").remedy("use the URL of the raw file"));
         }
+        if !is_verified {
+            self.verify(&content)?;
+        }
+        Ok(content)
+    }
+
+    fn verify(&self, bytes: &[u8]) -> Result<(), Problem> {
         let Some(expected) = &self.sha256 else { return Ok(()) };
         let actual = checksum::sha256(bytes);
         if actual == *expected {
@@ -138,6 +181,15 @@ fn is_loopback(url: &Url) -> bool {
     }
 }
 
+/// The header has seconds or a date.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    match value.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(now).ok(),
+    }
+}
+
 fn refusal(status: StatusCode) -> Failure {
     let message = format!("the server answered {status}");
     if status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) {
@@ -148,4 +200,21 @@ fn refusal(status: StatusCode) -> Failure {
 
 fn silent() -> Failure {
     Failure::new(Reason::Transient, format!("the server sent nothing for {LONGEST_SILENCE:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let asked = |value: &str| {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]);
+            retry_after(&headers, SystemTime::UNIX_EPOCH + Duration::from_secs(10)).map(|pause| pause.as_secs())
+        };
+        assert_eq!(asked("7"), Some(7));
+        assert_eq!(asked("Thu, 01 Jan 1970 00:01:00 GMT"), Some(50));
+        assert_eq!(asked("Thu, 01 Jan 1970 00:00:00 GMT"), None);
+        assert_eq!(asked("soon"), None);
+    }
 }

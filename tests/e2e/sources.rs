@@ -2,9 +2,11 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
 use base64::prelude::*;
 use testbed::http::Server;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -303,4 +305,48 @@ fn a_kustomization_inflates_charts_only_when_commands_are_allowed() {
     case.write("p/kustomization.yaml", "helmGlobals: {chartHome: .}\nhelmCharts: [{name: web, releaseName: shop}]\n");
     run_with(&case, &["kustomize", "helm"], "render -k p").exits(2).says("pass --allow-commands");
     assert_eq!(names(run_with(&case, &["kustomize", "helm"], "render -k p --allow-commands -o json")), ["shop"]);
+}
+
+/// Answers each request with the head and the body that `answer` gives.
+fn serve_raw(answer: impl Fn() -> (&'static str, Vec<u8>) + Send + 'static) -> Server {
+    Server::tcp(("127.0.0.1", 0), move |mut stream| {
+        let (head, body) = answer();
+        async move {
+            let _ = stream.read(&mut [0; 4096]).await;
+            let head = format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n", body.len());
+            let _ = stream.write_all(&[head.as_bytes(), &body].concat()).await;
+        }
+    })
+}
+
+#[test]
+fn a_gzip_encoded_download_is_read_and_checked() {
+    let case = Case::offline();
+    let sums =
+        case.input(&[config_map("packed", "")]).shell("gzip -k in.yaml && sha256sum in.yaml in.yaml.gz").exits(0);
+    let packed = std::fs::read(case.file("in.yaml.gz")).unwrap();
+    let serve = |body: Vec<u8>| serve_raw(move || ("200 OK\r\ncontent-encoding: gzip", body.clone()));
+    let (whole, cut) = (serve(packed.clone()), serve(packed[..packed.len() - 4].to_vec()));
+    let render =
+        |server: &Server, sum: &str| case.run(&format!("render -o json http://127.0.0.1:{}/{sum}", server.port));
+    for line in sums.stdout.lines() {
+        assert_eq!(names(render(&whole, &format!("#sha256={}", &line[..64]))), ["packed"]);
+    }
+    render(&whole, &format!("#sha256={}", "0".repeat(64))).exits(2).says("checksum is wrong");
+    render(&cut, "").exits(2).says("gzip encoding is damaged");
+}
+
+#[test]
+fn a_download_is_not_repeated_before_its_retry_after() {
+    let case = Case::offline();
+    // As a rate limiter does, it turns away for good a client that comes back too soon.
+    let first = std::sync::OnceLock::new();
+    let limiter = serve_raw(move || match first.set(Instant::now()) {
+        Ok(()) => ("503 Busy\r\nretry-after: 1", Vec::new()),
+        Err(_) if first.get().unwrap().elapsed().as_secs() < 1 => ("403 Banned", Vec::new()),
+        Err(_) => ("200 OK", config_map("fetched", "").into_bytes()),
+    });
+    assert_eq!(names(case.run(&format!("render -o json http://127.0.0.1:{}/", limiter.port))), ["fetched"]);
+    let closed = serve_raw(|| ("429 Slow Down\r\nretry-after: 3600", Vec::new()));
+    case.run(&format!("render http://127.0.0.1:{}/", closed.port)).exits(2).says("asks for a pause of 3600s");
 }
