@@ -1,4 +1,7 @@
 //! Writes an input as plain files and a bootstrap file, which need no other program and no network.
+//!
+//! A partial copy would load as a smaller input, and `--prune` would then delete the missing objects. The files are
+//! therefore written to a hidden directory, which no walk reads, and renamed into place once all are on the disk.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -6,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::file::source_of;
 use crate::error::{Error, Problem};
@@ -14,6 +18,7 @@ use crate::kinds::SECRET;
 use crate::manifest::bootstrap::Bootstrap;
 use crate::manifest::{Input, Manifest, Stage, to_yaml};
 
+const STAGING_PREFIX: &str = ".bootapply-unfinished-";
 const PRIVATE: u32 = 0o600;
 const ORDINARY: u32 = 0o644;
 /// How much of a stage's name goes into a file's name.
@@ -26,7 +31,7 @@ struct File {
 }
 
 /// Writes the input into `directory`, which must be empty or absent. Loading that directory gives the same
-/// objects and stages. It is flat, so that it fits a ConfigMap, and files with Secrets get mode 0600. This blocks.
+/// objects and stages. It appears whole or not at all, and files with Secrets get mode 0600. This blocks.
 ///
 /// # Errors
 /// [`Error::Input`] when the directory has content or cannot be written. No file is left behind.
@@ -37,25 +42,56 @@ pub fn freeze(input: &Input, directory: impl AsRef<Path>) -> Result<(), Error> {
     let unwritable = |error: io::Error| {
         refuse(format!("cannot be written: {error}"), "check the path, its permissions and the free space")
     };
-    fs::create_dir_all(directory).map_err(unwritable)?;
-    if fs::read_dir(directory).map_err(unwritable)?.next().is_some() {
-        return Err(refuse("the directory is not empty".to_owned(), "name a new directory, or empty this one"));
+    match fs::read_dir(directory) {
+        Ok(mut entries) => {
+            // A run that was killed leaves its staging directory behind.
+            let is_staging = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX);
+            if !entries.all(|entry| entry.as_ref().is_ok_and(is_staging)) {
+                return Err(refuse("the directory is not empty".to_owned(), "name a new directory, or empty this one"));
+            }
+            fill_existing(directory, &files(input)).map_err(unwritable)
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => create(directory, &files(input)).map_err(unwritable),
+        Err(error) => Err(unwritable(error)),
     }
-    let mut created = Vec::new();
-    let written = files(input).iter().try_for_each(|file| {
-        let path = directory.join(&file.name);
-        let mut handle = OpenOptions::new().write(true).create_new(true).mode(file.mode).open(&path)?;
-        created.push(path);
-        handle.write_all(file.content.as_bytes())
-    });
-    if written.is_err() {
-        // A partial copy would load as a smaller input, and --prune would then delete the missing objects.
-        created.iter().for_each(|path| drop(fs::remove_file(path)));
-    }
-    written.map_err(unwritable)
 }
 
-/// The bootstrap file comes first, so that a directory that is half written fails to load.
+fn create(directory: &Path, files: &[File]) -> io::Result<()> {
+    let directory = std::path::absolute(directory)?;
+    let parent = directory.parent().unwrap_or(&directory);
+    fs::create_dir_all(parent)?;
+    let mut staging = write_staging(parent, files)?;
+    fs::rename(staging.path(), &directory)?;
+    staging.disable_cleanup(true);
+    Ok(())
+}
+
+/// A directory that exists may be a mount point, which no rename can replace, so the files are moved one by one.
+fn fill_existing(directory: &Path, files: &[File]) -> io::Result<()> {
+    let staging = write_staging(directory, files)?;
+    for (moved, file) in files.iter().enumerate() {
+        if let Err(error) = fs::rename(staging.path().join(&file.name), directory.join(&file.name)) {
+            for file in files[..moved].iter().rev() {
+                fs::remove_file(directory.join(&file.name))?;
+            }
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+fn write_staging(parent: &Path, files: &[File]) -> io::Result<TempDir> {
+    let staging = TempDir::with_prefix_in(STAGING_PREFIX, parent)?;
+    for file in files {
+        let path = staging.path().join(&file.name);
+        let mut handle = OpenOptions::new().write(true).create_new(true).mode(file.mode).open(path)?;
+        handle.write_all(file.content.as_bytes())?;
+        handle.sync_all()?;
+    }
+    Ok(staging)
+}
+
+/// The bootstrap file comes first. It names all the others, so a directory that lacks one fails to load.
 fn files(input: &Input) -> Vec<File> {
     let only_stage = [Stage::new("main")];
     let stages = if input.stages.is_empty() { &only_stage[..] } else { &input.stages };
@@ -112,7 +148,7 @@ fn declaration(stage: &Stage, all: &[Stage], files: &[String]) -> Value {
     declaration
 }
 
-/// Keeps to the characters that a ConfigMap's keys may have.
+/// A stage may have any name, such as one with a slash.
 fn file_name_part(stage: &str) -> String {
     stage.chars().take(NAME_CHARACTERS).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
 }

@@ -350,3 +350,19 @@ fn a_download_is_not_repeated_before_its_retry_after() {
     let closed = serve_raw(|| ("429 Slow Down\r\nretry-after: 3600", Vec::new()));
     case.run(&format!("render http://127.0.0.1:{}/", closed.port)).exits(2).says("asks for a pause of 3600s");
 }
+
+#[test]
+fn a_frozen_copy_appears_whole_or_not_at_all() {
+    let case = Case::offline();
+    case.input(&config_maps(500)).shell("mkdir existing").exits(0);
+    for directory in ["new/frozen", "existing"] {
+        // The kernel kills the command when a file passes 4 KiB.
+        assert_ne!(case.shell(&format!("ulimit -c 0 -f 4; $0 render in.yaml --output-dir {directory}")).code, Some(0));
+        assert!(!case.file(directory).join("bootapply.yaml").exists());
+        case.run(&format!("plan {directory}")).exits(2);
+        case.run(&format!("render in.yaml --output-dir {directory}")).exits(0);
+        assert_eq!(case.run(&format!("render {directory} -o json")).items().len(), 500);
+    }
+    let mode = |directory| case.file(directory).metadata().unwrap().permissions().mode();
+    assert_eq!(mode("new/frozen"), mode("existing"));
+}
