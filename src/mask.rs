@@ -41,28 +41,64 @@ impl Masker {
         lock(&self.0).pending.extend(values);
     }
 
-    pub(crate) fn mask(&self, text: &str) -> String {
-        self.mask_with(text, &[])
-    }
-
     pub(crate) fn mask_with(&self, text: &str, suspects: &[Vec<u8>]) -> String {
         // All places are found before any is replaced, since one value may overlap another.
         let mut places = lock(&self.0).find(text);
         for suspect in suspects {
             find_suspect(text, suspect, &mut places);
         }
-        places.sort_by_key(|place| place.start);
-        let mut masked = String::new();
-        let mut copied = 0;
-        for place in places {
-            let start = text.floor_char_boundary(place.start);
-            if start > copied || masked.is_empty() {
-                masked.extend([&text[copied..start], MASK]);
-            }
-            copied = copied.max(text.ceil_char_boundary(place.end));
-        }
-        masked + &text[copied..]
+        replace(text, places)
     }
+
+    /// Masks the lines of one object's unified diff, and leaves its headers.
+    ///
+    /// When a password changes, the live object holds the old one, which no input has. So a removed line is also
+    /// masked from where an added line that starts alike is.
+    pub(crate) fn mask_diff(&self, diff: &str) -> String {
+        let mut index = lock(&self.0);
+        let mut lines = diff.split_inclusive('\n');
+        let mut masked: String = lines.by_ref().take(2).collect();
+        let lines: Vec<_> = lines.map(|line| line.split_at_checked(1).unwrap_or(("", line))).collect();
+        let is_change = |(marker, _): &(&str, &str)| matches!(*marker, "-" | "+");
+        for block in lines.chunk_by(|a, b| is_change(a) && is_change(b)) {
+            let places: Vec<_> = block.iter().map(|(_, text)| index.find(text)).collect();
+            let mut before_secrets = BTreeSet::new();
+            for ((marker, text), places) in block.iter().zip(&places) {
+                if let ("+", Some(first)) = (*marker, places.first()) {
+                    before_secrets.insert(&text[..text.floor_char_boundary(first.start)]);
+                }
+            }
+            for (&(marker, text), mut places) in block.iter().zip(places) {
+                let end = text.trim_end().len();
+                // Only one side may need quotes, so the opening quote does not count.
+                let mut starts = before_secrets.iter().map(|start| start.trim_end_matches(['"', '\'']));
+                match marker {
+                    "@" => places.clear(),
+                    "-" => {
+                        places.extend(starts.find(|start| text[..end].starts_with(start)).map(|start| start.len()..end))
+                    }
+                    _ => {}
+                }
+                masked.extend([marker, &replace(text, places)]);
+            }
+        }
+        masked
+    }
+}
+
+/// Places that overlap or touch become one mask.
+fn replace(text: &str, mut places: Vec<Range<usize>>) -> String {
+    places.sort_by_key(|place| place.start);
+    let mut masked = String::new();
+    let mut copied = 0;
+    for place in places {
+        let start = text.floor_char_boundary(place.start);
+        if start > copied || masked.is_empty() {
+            masked.extend([&text[copied..start], MASK]);
+        }
+        copied = copied.max(text.ceil_char_boundary(place.end));
+    }
+    masked + &text[copied..]
 }
 
 impl Index {
@@ -147,7 +183,7 @@ mod tests {
     fn mask(values: &[&str], text: &str) -> String {
         let masker = Masker::default();
         masker.add(values.iter().map(|value| value.as_bytes().to_vec()));
-        masker.mask(text)
+        masker.mask_with(text, &[])
     }
 
     #[test]
@@ -164,6 +200,16 @@ mod tests {
         let long: String = (0..100).map(|index| format!("é{index}")).collect();
         assert_eq!(mask(&[&long], &format!("<{long}>")), "<***>");
         assert_eq!(mask(&["abcdefgh", "efghijkl"], "abcdefghijkl."), "***.");
+    }
+
+    #[test]
+    fn a_diff_hides_the_value_that_a_secret_replaces() {
+        let masker = Masker::default();
+        masker.add([b"new-password".to_vec()]);
+        let head = "--- live/new-password\n+++ applied/new-password\n@@ -1,4 +1,4 @@\n";
+        let diff = "-url: u:old@db\n-size: 1\n+url: u:new-password@db\n+size: 2\n same: new-password\n-url: u:other\n";
+        let masked = "-url: u:***\n-size: 1\n+url: u:***@db\n+size: 2\n same: ***\n-url: u:other\n";
+        assert_eq!(masker.mask_diff(&format!("{head}{diff}")), format!("{head}{masked}"));
     }
 
     #[test]

@@ -34,6 +34,7 @@ pub(crate) async fn plan(cluster: &Cluster, input: &Input, options: &PlanOptions
 
 /// Checks the input, waits for the server, and plans an apply with the scopes that the server reports.
 pub(crate) async fn plan_writes(cluster: &Cluster, input: &Input, options: &PlanOptions) -> Result<Plan, Error> {
+    cluster.run().masker().add(input.secret_values());
     let plan = Plan::new(input, cluster.namespace(), options)?;
     cluster.ready().await?;
     let undefined = plan.steps.iter().filter(|step| plan.definition(&step.id.kind).is_none());

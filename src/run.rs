@@ -1,4 +1,7 @@
-//! One run's deadline, cancellation and event sink.
+//! One run's deadline, cancellation, masker and event sink.
+//!
+//! All that a run tells its caller passes through [`Run::emit`] or [`Run::close`], so diffs are masked there. A
+//! server's or a program's message is masked where it is read, because it is cut to length there.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -13,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::Problem;
 use crate::event::Event;
 use crate::mask::Masker;
-use crate::report::Report;
+use crate::report::{ObjectResult, Report};
 use crate::sync::{lock, off_thread};
 
 /// How long a wait may last before it is explained.
@@ -173,13 +176,23 @@ impl Run {
     }
 
     /// Notes in a report how the run ended.
-    pub(crate) fn close(&self, report: Report) -> Report {
+    pub(crate) fn close(&self, mut report: Report) -> Report {
+        report.results.iter_mut().for_each(|result| self.mask_diff(result));
         let cut_short = !report.is_success() && self.stop().is_some();
         Report { cut_short, unauthorized: self.0.unauthorized.load(Ordering::Relaxed), ..report }
     }
 
-    pub(crate) fn emit(&self, event: Event) {
+    pub(crate) fn emit(&self, mut event: Event) {
+        if let Event::Object(result) = &mut event {
+            self.mask_diff(result);
+        }
         (self.0.listener)(event);
+    }
+
+    fn mask_diff(&self, result: &mut ObjectResult) {
+        if let Some(diff) = &mut result.diff {
+            *diff = self.0.masker.mask_diff(diff);
+        }
     }
 
     /// Emits one warning for each cause, naming the first object that has the cause.

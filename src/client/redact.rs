@@ -1,6 +1,7 @@
-//! Removes secret values from what the server says. A webhook can say anything.
-
-use std::cmp::Reverse;
+//! What to hide in the server's reply to one request. A webhook can say anything.
+//!
+//! The run's [`Masker`] knows the input's Secrets. A request about a Secret adds that Secret's values as suspects, the
+//! live ones too, and the transport adds the credential that it presented.
 
 use serde_json::Value;
 
@@ -8,53 +9,35 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::SECRET;
 use crate::manifest::decode_base64;
-
-pub(crate) const MASK: &str = "***";
-/// A shorter value is removed only where it stands alone, or no message would be legible.
-const DISTINCTIVE: usize = 4;
+use crate::mask::Masker;
 
 #[derive(Clone, Default)]
 pub(crate) struct Secrets {
     /// As they stand in a Secret's `data`. They are decoded only when there is a message.
     encoded: Vec<String>,
+    masker: Option<Masker>,
 }
 
 impl Secrets {
     /// The values in these versions of an object, if it is a Secret.
     pub(crate) fn of<'a>(id: &ObjectId, versions: impl IntoIterator<Item = &'a Value>) -> Self {
-        let values = versions.into_iter().filter(|_| id.is(SECRET)).flat_map(|secret| secret["data"].entries());
-        Self { encoded: values.map(|(_, value)| value.text().to_owned()).collect() }
+        if !id.is(SECRET) {
+            return Self::default();
+        }
+        let values = versions.into_iter().flat_map(|secret| secret["data"].entries());
+        Self { encoded: values.map(|(_, value)| value.text().to_owned()).collect(), masker: None }
+    }
+
+    /// Also hides all that the run's masker knows.
+    pub(crate) fn include(&mut self, masker: &Masker) {
+        self.masker = Some(masker.clone());
     }
 
     pub(crate) fn redact(&self, message: &str, credential: Option<&str>) -> String {
-        let mut forms: Vec<String> = self.encoded.iter().cloned().chain(credential.map(str::to_owned)).collect();
-        for bytes in self.encoded.iter().filter_map(|encoded| decode_base64(encoded)) {
-            let text = String::from_utf8_lossy(&bytes);
-            forms.extend([text.to_string(), text.escape_debug().to_string(), text.trim().to_owned()]);
-            // The server may escape special characters, so each line and each run of plain characters is masked too.
-            let lines = text.lines().map(str::trim);
-            let runs = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_-.".contains(c));
-            forms.extend(lines.chain(runs).filter(|part| part.len() >= DISTINCTIVE).map(str::to_owned));
-        }
-        forms.retain(|form| !form.is_empty() && message.contains(form.as_str()));
-        forms.sort_by_key(|form| Reverse(form.len()));
-        forms.iter().fold(message.to_owned(), |message, form| mask(&message, form))
+        let values = self.encoded.iter().map(|text| decode_base64(text).unwrap_or_else(|| text.clone().into_bytes()));
+        let suspects: Vec<_> = values.chain(credential.map(Vec::from)).collect();
+        self.masker.clone().unwrap_or_default().mask_with(message, &suspects)
     }
-}
-
-fn mask(message: &str, form: &str) -> String {
-    let mut masked = String::new();
-    let mut copied = 0;
-    for (start, _) in message.match_indices(form) {
-        let end = start + form.len();
-        let alone =
-            !message[..start].ends_with(char::is_alphanumeric) && !message[end..].starts_with(char::is_alphanumeric);
-        if alone || form.len() >= DISTINCTIVE {
-            masked.extend([&message[copied..start], MASK]);
-            copied = end;
-        }
-    }
-    masked + &message[copied..]
 }
 
 #[cfg(test)]
@@ -72,7 +55,7 @@ mod tests {
     #[test]
     fn values_go_in_every_spelling() {
         assert_eq!(redact("hunter2", "got hunter2 as aHVudGVyMg=="), "got *** as ***");
-        assert_eq!(redact("first\nsecond<third", r#"got "first\nsecond\u003cthird""#), r#"got "***\n***\u003c***""#);
+        assert_eq!(redact("first\nsecond<third", r#"got "first\nsecond\u003cthird""#), r#"got "***""#);
     }
 
     #[test]

@@ -99,8 +99,9 @@ impl Cluster {
     }
 
     /// One attempt. Any status but 2xx is a failure.
-    pub(crate) async fn send(&self, request: Request) -> Result<Reply, Failure> {
+    pub(crate) async fn send(&self, mut request: Request) -> Result<Reply, Failure> {
         let run = self.run();
+        request.secrets.include(run.masker());
         let _turn =
             if request.urgent { None } else { Some(run.until_stopped(self.shared().requests.acquire()).await?) };
         let explain = || self.explain_wait_for(&request);

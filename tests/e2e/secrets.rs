@@ -129,3 +129,48 @@ fn sops_ciphertext_is_refused_in_a_list_and_in_a_secrets_value() {
         case.input(&[encrypted]).run("plan in.yaml").exits(2).says("in.yaml:").says("encrypted with sops");
     }
 }
+
+#[test]
+fn a_canary_in_a_secret_or_a_variable_comes_out_of_no_other_object_and_no_program() {
+    const OLD: &str = "0ldCanary0ld";
+    const IN_VARIABLE: &str = "t0k3nCanary";
+    let case = Case::shared();
+    let forbidden: Vec<_> = [MARKER, OLD, IN_VARIABLE].into_iter().flat_map(spellings).collect();
+    let check = |words: &str, password: &str| {
+        let flags = format!("--allow-commands --var PW={password} --var TOKEN={IN_VARIABLE} --missing-timeout 0 -v");
+        let ran = case.run(&format!("{words} p {flags}"));
+        assert_eq!(forbidden.iter().find(|form| ran.all().contains(*form)), None, "{words}:\n{}", ran.all());
+        ran
+    };
+    // Returns what the apply said, which comes last.
+    let every_command = |password: &str| {
+        for words in ["plan", "diff", "diff --read-only", "status", "apply --dry-run"] {
+            check(words, password);
+            check(&format!("{words} -o json"), password);
+        }
+        for words in ["rbac --service-account a/b", "delete --dry-run --applyset set", "release --dry-run"] {
+            check(words, password);
+        }
+        check("apply --applyset set --prune", password)
+    };
+    let stages = "stages: [{name: s, sources: [{path: in.yaml}, {command: [sh, script, '${TOKEN}']}]}]";
+    case.write("p/bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n"));
+    case.write("p/script", &format!("echo '{}'", config_map("made", "")));
+    let with = |more: &str| {
+        let web = workload("Deployment", "web", "", "", "env: [{name: URL, value: 'db://u:${PW}@db'}]");
+        let file = config_map("settings", r#"file: "user: u \npassword: ${PW}\n""#);
+        case.write("p/in.yaml", &[&secret("s", "password: '${PW}'"), &web, &file, more].concat());
+    };
+
+    with("");
+    every_command(OLD).exits(0);
+    check("diff", MARKER).exits(1).says("db://u:***@db").says("password: ***");
+    every_command(MARKER).exits(0);
+
+    with(&config_map("refused", "").with("labels: {a: 'not valid ${PW}'}"));
+    every_command(MARKER).exits(1).says("not valid ***");
+
+    case.write("p/script", &format!("echo \"$1 is refused for {MARKER}\" >&2; exit 1"));
+    every_command(MARKER).exits(2).says("*** is refused for ***");
+    check("render", MARKER).exits(2);
+}
