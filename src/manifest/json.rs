@@ -6,8 +6,8 @@ use std::{fmt, io};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::builder::Builder;
+use super::document::Document;
 use super::scalar;
-use super::split::Document;
 use super::tree::{Data, Node};
 use crate::error::Problem;
 

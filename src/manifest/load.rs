@@ -5,14 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use super::builder::Builder;
-use super::document::{self, Root};
+use super::document::{self, Document, Root};
 use super::duplicates::merge_duplicates;
-use super::input::Input;
+use super::input::{Input, Stage};
 use super::limits::{self, Budget};
 use super::object::{Collector, Objects};
 use super::overrides::{Overrides, Variables};
-use super::split::{self, Document};
-use super::stage::Stage;
 use super::text::Text;
 use crate::error::{Problem, Source};
 
@@ -130,7 +128,7 @@ fn jobs<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
     for (index, batch) in batches.iter().enumerate() {
         for Text { name, content } in &batch.texts {
-            for document in split::documents(content, name) {
+            for document in document::documents(content, name) {
                 if jobs.len() == limits::OBJECTS {
                     problems.push(limits::too_many_objects().at(name));
                     return Vec::new();

@@ -1,4 +1,8 @@
 //! The loader: from named texts to checked objects, each with its file and line. It does no I/O.
+//!
+//! `load` cuts each text into documents. The JSON or the YAML parser builds a `tree` whose values know their lines,
+//! through one `builder` that replaces variables and enforces the `limits`. `object` then expands Lists, applies the
+//! `overrides`, checks each object, and keeps it as a [`Manifest`].
 
 pub(crate) mod bootstrap;
 mod builder;
@@ -19,8 +23,6 @@ mod overrides;
 pub(crate) mod readiness;
 mod scalar;
 mod secret;
-mod split;
-mod stage;
 mod text;
 mod tree;
 mod yaml;
@@ -30,11 +32,10 @@ pub(crate) use self::directives::dependencies_of;
 pub(crate) use self::duplicates::merge_duplicates;
 pub(crate) use self::emit::to_yaml;
 pub(crate) use self::hooks::{Hook, HookTiming};
-pub use self::input::Input;
+pub use self::input::{Input, Stage};
 pub(crate) use self::load::{Batch, Loader};
 pub use self::model::Manifest;
 pub use self::options::LoadOptions;
 pub(crate) use self::overrides::{AnnotationRule, Overrides, Variables};
 pub(crate) use self::secret::{decode_base64, is_blank_ca_bundle, move_string_data};
-pub use self::stage::Stage;
 pub(crate) use self::text::{Text, decode};

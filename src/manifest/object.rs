@@ -2,11 +2,11 @@
 
 use super::directives::Directives;
 use super::hooks::{self, Verdict};
+use super::input::Stage;
 use super::limits::{self, Budget};
 use super::model::Manifest;
 use super::overrides::Overrides;
 use super::secret;
-use super::stage::Stage;
 use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 use crate::id::{ObjectId, is_valid_name, split_api_version};

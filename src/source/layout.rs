@@ -8,13 +8,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::address::is_url;
-use super::exclude::Exclusions;
-use super::fetch::Download;
+use super::fetch::{Download, is_url};
 use super::file;
 use super::origin::Origin;
 use super::sources::{Entry, Sources};
-use super::walk::{Walk, has_manifest_extension};
+use super::walk::{Exclusions, Walk, has_manifest_extension};
 use crate::error::{Error, Problem, Source};
 use crate::manifest::bootstrap::{Bootstrap, Chart, DeclaredSource, DeclaredStage, SourceKind, suggestion};
 use crate::manifest::{AnnotationRule, LoadOptions, Stage, Variables};

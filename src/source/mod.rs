@@ -1,7 +1,8 @@
 //! Where texts come from: directories, pipes, URLs, renderers and the bootstrap file.
+//!
+//! The caller names [`Sources`]. `layout` turns them into stages and origins without reading a manifest. `load` reads
+//! the origins side by side, and hands their texts to the loader in `manifest`. `freeze` writes an input back as files.
 
-mod address;
-mod exclude;
 mod fetch;
 mod file;
 mod freeze;

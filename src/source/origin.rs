@@ -4,13 +4,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::address::hide_credentials;
-use super::exclude::Exclusions;
-use super::fetch::Download;
+use super::fetch::{Download, hide_credentials};
 use super::file::{self, ByteCount};
 use super::program::{Output, SourceError};
 use super::render;
-use super::walk::Walk;
+use super::walk::{Exclusions, Walk};
 use crate::error::{Problem, Source};
 use crate::manifest::Text;
 use crate::manifest::bootstrap::Chart;

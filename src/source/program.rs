@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::address::hide_credentials;
+use super::fetch::hide_credentials;
 use super::file::ByteCount;
 use super::origin::stopped;
 use crate::error::Problem;

@@ -7,11 +7,10 @@ use crate::error::Problem;
 use crate::manifest::builder::Builder;
 use crate::manifest::directives::Directives;
 use crate::manifest::document::{self, Root};
+use crate::manifest::input::Stage;
 use crate::manifest::limits::Budget;
 use crate::manifest::options::LoadOptions;
 use crate::manifest::overrides::{AnnotationRule, Variables};
-use crate::manifest::split;
-use crate::manifest::stage::Stage;
 use crate::manifest::text::Text;
 use crate::manifest::tree::{Data, Node};
 
@@ -60,7 +59,7 @@ impl Bootstrap {
 
 fn roots(text: &Text, builder: &mut Builder<'_>) -> Result<Vec<Node>, Problem> {
     let mut roots = Vec::new();
-    for document in split::documents(&text.content, &text.name) {
+    for document in document::documents(&text.content, &text.name) {
         let earlier = roots.len();
         document::parse(document?, builder, |root| match root {
             Root::Value(node) => roots.push(node),

@@ -1,4 +1,7 @@
 //! The bootstrap file: stages, their sources, and overrides.
+//!
+//! It goes through the manifests' own parser, so variables work in it and each mistake has a line. `file` reads it
+//! through `fields`, `sources` reads each source, and `order` sorts the stages by their needs.
 
 mod fields;
 mod file;

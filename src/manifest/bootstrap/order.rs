@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::fields::{Fields, suggestion};
 use super::sources::DeclaredSource;
-use crate::manifest::stage::Stage;
+use crate::manifest::input::Stage;
 
 /// A stage as the file declares it.
 pub(crate) struct DeclaredStage {

@@ -5,8 +5,8 @@ use std::io::BufReader;
 use libyaml_safer::{Encoding, EventData, Parser};
 
 use crate::error::{Problem, Source};
+use crate::manifest::document::Document;
 use crate::manifest::limits;
-use crate::manifest::split::Document;
 
 /// The parser widens its buffer to four bytes a character, so the buffer is kept small.
 const BUFFER_BYTES: usize = 4096;

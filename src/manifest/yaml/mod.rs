@@ -6,9 +6,9 @@ use std::io::BufReader;
 use libyaml_safer::{EventData, Parser, ScalarStyle};
 
 use super::builder::{Builder, Entry};
+use super::document::Document;
 use super::scalar::{self, Plain};
 use super::secret::decode_base64;
-use super::split::Document;
 use super::tree::{Data, Node, Size};
 use crate::error::Problem;
 

@@ -1,7 +1,7 @@
 //! Turns the YAML parser's complaints into a cause and a remedy. Lines are never quoted: they may hold secrets.
 
 use crate::error::{Problem, Source};
-use crate::manifest::split::Document;
+use crate::manifest::document::Document;
 use crate::manifest::text::line_at;
 
 pub(super) const RENDER_FIRST: &str = "render the template first and pipe it in, or quote the value";
