@@ -13,7 +13,7 @@ use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 
 /// A mapping's entry before repeated keys are settled.
-pub(super) struct Entry {
+pub(super) struct MapEntry {
     pub key: Box<str>,
     pub line: u32,
     pub value: Node,
@@ -117,17 +117,17 @@ impl<'a> Builder<'a> {
     }
 
     /// Called as soon as an entry's value is read.
-    pub(super) fn entry(&mut self, key: Box<str>, line: u32, value: Node) -> Entry {
+    pub(super) fn entry(&mut self, key: Box<str>, line: u32, value: Node) -> MapEntry {
         let was_emptied = self.emptied_line.take() == Some(value.line);
         if was_emptied && &*key == "namespace" && (matches!(value.data, Data::Null) || value.text() == Some("")) {
             let problem = Problem::new("a variable leaves this namespace empty, so the default namespace is used");
             self.warn(line, problem.remedy("give the variable a value, or remove the namespace from the manifest"));
         }
-        Entry { key, line, value, merged: false }
+        MapEntry { key, line, value, merged: false }
     }
 
     /// The last of a repeated key wins.
-    pub(super) fn map(&mut self, mut entries: Vec<Entry>, depth: usize) -> Result<Data, Problem> {
+    pub(super) fn map(&mut self, mut entries: Vec<MapEntry>, depth: usize) -> Result<Data, Problem> {
         if entries.iter().any(|entry| &*entry.key == "kind" && entry.value.text() == Some("Secret")) {
             self.refuse_mistyped_secret(&entries)?;
             if self.variables.are_in_use() {
@@ -150,7 +150,7 @@ impl<'a> Builder<'a> {
     }
 
     /// In `{password:VALUE}` and `{password: VAL,UE}` a secret becomes a key, and messages and diffs show keys.
-    fn refuse_mistyped_secret(&self, entries: &[Entry]) -> Result<(), Problem> {
+    fn refuse_mistyped_secret(&self, entries: &[MapEntry]) -> Result<(), Problem> {
         let (Some(line), Some(first)) = (self.key_without_colon, entries.first()) else { return Ok(()) };
         if line < first.line {
             return Ok(());
@@ -159,10 +159,10 @@ impl<'a> Builder<'a> {
         Err(self.locate(line, problem.remedy("put a space after each ':', and quote a value that contains ','")))
     }
 
-    fn report_repeats(&mut self, sorted: &[Entry], depth: usize) -> Result<(), Problem> {
+    fn report_repeats(&mut self, sorted: &[MapEntry], depth: usize) -> Result<(), Problem> {
         let pairs = sorted.windows(2).filter(|pair| pair[0].key == pair[1].key && !pair[0].merged);
         let mut identity_lines = Vec::new();
-        for Entry { key, line, merged, .. } in pairs.map(|pair| &pair[1]) {
+        for MapEntry { key, line, merged, .. } in pairs.map(|pair| &pair[1]) {
             if !merged && ["apiVersion", "kind", "metadata"].contains(&&**key) {
                 identity_lines.push(*line);
             }

@@ -4,7 +4,7 @@
 //! is read as JSON if it is JSON, and otherwise as YAML.
 
 use super::builder::Builder;
-use super::json::{self, Refusal};
+use super::json::{self, JsonError};
 use super::tree::Node;
 use super::yaml;
 use crate::error::{Problem, Source};
@@ -96,8 +96,8 @@ pub(super) fn parse(
         });
         match parsed {
             Ok(()) => return Ok(()),
-            Err(Refusal::Content(problem)) => return Err(problem),
-            Err(Refusal::Syntax(problem)) => json_problem = meant_as_json.then_some(problem),
+            Err(JsonError::Content(problem)) => return Err(problem),
+            Err(JsonError::Syntax(problem)) => json_problem = meant_as_json.then_some(problem),
         }
         builder.warnings.clear();
     }

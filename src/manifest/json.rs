@@ -11,7 +11,7 @@ use super::scalar;
 use super::tree::{Data, Node};
 use crate::error::Problem;
 
-pub(super) enum Refusal {
+pub(super) enum JsonError {
     /// The text may still be YAML.
     Syntax(Problem),
     Content(Problem),
@@ -22,7 +22,7 @@ pub(super) fn parse(
     document: Document<'_>,
     builder: &mut Builder<'_>,
     mut found: impl FnMut(Node) -> bool,
-) -> Result<(), Refusal> {
+) -> Result<(), JsonError> {
     let line = Cell::new(document.line);
     let mut parser =
         serde_json::Deserializer::from_reader(Lines { bytes: document.text.as_bytes().iter(), line: &line });
@@ -36,17 +36,17 @@ pub(super) fn parse(
                     break;
                 }
             }
-            Err(error) => return Err(refused.map_or_else(|| syntax(&error, builder, line.get()), Refusal::Content)),
+            Err(error) => return Err(refused.map_or_else(|| syntax(&error, builder, line.get()), JsonError::Content)),
         }
     }
     Ok(())
 }
 
-fn syntax(error: &serde_json::Error, builder: &Builder<'_>, line: u32) -> Refusal {
+fn syntax(error: &serde_json::Error, builder: &Builder<'_>, line: u32) -> JsonError {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
     let problem = Problem::new(format!("invalid JSON: {cause}")).remedy("check the quotes, commas and brackets here");
-    Refusal::Syntax(builder.locate(line, problem))
+    JsonError::Syntax(builder.locate(line, problem))
 }
 
 /// Tracks the line of the last byte that is not space, since serde shows visitors no position.

@@ -9,7 +9,7 @@ use super::document::{self, Document, Root};
 use super::duplicates::merge_duplicates;
 use super::input::{Input, Stage};
 use super::limits::{self, Budget};
-use super::object::{Collector, Objects};
+use super::object::{ObjectCollector, Objects};
 use super::overrides::{Overrides, Variables};
 use super::text::Text;
 use crate::error::{Problem, Source};
@@ -38,7 +38,7 @@ pub(crate) struct Loader {
 }
 
 /// One document, and where it belongs.
-struct Job<'a> {
+struct ParseTask<'a> {
     batch: usize,
     stage: usize,
     is_rendered: bool,
@@ -52,11 +52,11 @@ impl Loader {
         let mut input = Input::default();
         let mut by_stage = vec![Vec::new(); self.stages.len().max(1)];
         let mut has_objects = vec![false; batches.len()];
-        let jobs = jobs(batches, problems);
+        let tasks = tasks(batches, problems);
         let bytes = batches.iter().flat_map(|batch| &batch.texts).map(|text| text.content.len()).sum();
-        for (job, objects) in jobs.iter().zip(self.parse_all(&jobs, bytes)) {
-            has_objects[job.batch] |= !objects.manifests.is_empty();
-            by_stage[job.stage].extend(objects.manifests.into_iter().map(Arc::new));
+        for (task, objects) in tasks.iter().zip(self.parse_all(&tasks, bytes)) {
+            has_objects[task.batch] |= !objects.manifests.is_empty();
+            by_stage[task.stage].extend(objects.manifests.into_iter().map(Arc::new));
             problems.extend(objects.problems);
             input.warnings.extend(objects.warnings);
         }
@@ -80,15 +80,15 @@ impl Loader {
     }
 
     /// Parses on several threads, and returns the results in load order.
-    fn parse_all(&self, jobs: &[Job<'_>], bytes: usize) -> Vec<Objects> {
+    fn parse_all(&self, tasks: &[ParseTask<'_>], bytes: usize) -> Vec<Objects> {
         let budget = Budget::default();
-        let results: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
+        let results: Vec<_> = tasks.iter().map(|_| OnceLock::new()).collect();
         let next = AtomicUsize::new(0);
         let work = || {
             while !budget.is_spent() {
                 let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(job) = jobs.get(index) else { break };
-                results[index].get_or_init(|| self.parse(job, &budget));
+                let Some(task) = tasks.get(index) else { break };
+                results[index].get_or_init(|| self.parse(task, &budget));
             }
         };
         thread::scope(|scope| {
@@ -101,17 +101,17 @@ impl Loader {
         results.into_iter().map(|result| result.into_inner().unwrap_or_default()).collect()
     }
 
-    fn parse(&self, job: &Job<'_>, budget: &Budget) -> Objects {
-        let mut collector = Collector {
-            file: job.file,
-            stage: self.stages.get(job.stage).map(|stage| (job.stage, stage)),
+    fn parse(&self, task: &ParseTask<'_>, budget: &Budget) -> Objects {
+        let mut collector = ObjectCollector {
+            file: task.file,
+            stage: self.stages.get(task.stage).map(|stage| (task.stage, stage)),
             overrides: &self.overrides,
             budget,
             found: Objects::default(),
         };
-        let mut builder = Builder::new(job.file, &self.variables, budget);
-        builder.is_rendered = job.is_rendered;
-        let parsed = job.document.clone().and_then(|document| {
+        let mut builder = Builder::new(task.file, &self.variables, budget);
+        builder.is_rendered = task.is_rendered;
+        let parsed = task.document.clone().and_then(|document| {
             document::parse(document, &mut builder, |root| match root {
                 Root::Value(node) => collector.add_document(&node),
                 Root::StartOver => collector.found = Objects::default(),
@@ -124,16 +124,16 @@ impl Loader {
     }
 }
 
-fn jobs<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<Job<'a>> {
-    let mut jobs = Vec::new();
+fn tasks<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<ParseTask<'a>> {
+    let mut tasks = Vec::new();
     for (index, batch) in batches.iter().enumerate() {
         for Text { name, content } in &batch.texts {
             for document in document::documents(content, name) {
-                if jobs.len() == limits::OBJECTS {
+                if tasks.len() == limits::OBJECTS {
                     problems.push(limits::too_many_objects().at(name));
                     return Vec::new();
                 }
-                jobs.push(Job {
+                tasks.push(ParseTask {
                     batch: index,
                     stage: batch.stage,
                     is_rendered: batch.is_rendered,
@@ -143,7 +143,7 @@ fn jobs<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<Job<'a>> {
             }
         }
     }
-    jobs
+    tasks
 }
 
 fn thread_count(bytes: usize) -> usize {

@@ -20,7 +20,7 @@ pub(super) struct Objects {
     pub warnings: Vec<Problem>,
 }
 
-pub(super) struct Collector<'a> {
+pub(super) struct ObjectCollector<'a> {
     pub file: &'a Source,
     /// The stage's index and settings, in a staged input.
     pub stage: Option<(usize, &'a Stage)>,
@@ -32,7 +32,7 @@ pub(super) struct Collector<'a> {
 /// The `apiVersion` and `kind` that a typed List, such as a `RoleList`, lends its items.
 type Inherited<'a> = Option<(&'a str, &'a str)>;
 
-impl Collector<'_> {
+impl ObjectCollector<'_> {
     pub(super) fn add_document(&mut self, root: &Node) {
         self.add_all(std::slice::from_ref(root), None);
     }

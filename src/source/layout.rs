@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::fetch::{Download, is_url};
 use super::file;
 use super::origin::Origin;
-use super::sources::{Entry, Sources};
+use super::sources::{SourceEntry, Sources};
 use super::walk::{Exclusions, Walk, has_manifest_extension};
 use crate::error::{Error, Problem, Source};
 use crate::manifest::bootstrap::{Bootstrap, Chart, DeclaredSource, DeclaredStage, SourceKind, suggestion};
@@ -51,15 +51,15 @@ impl Layout {
             problems: Vec::new(),
         };
         let is_alone = sources.entries.len() == 1;
-        let has_only_stages = sources.entries.iter().all(|entry| matches!(entry, Entry::Stage(..)));
+        let has_only_stages = sources.entries.iter().all(|entry| matches!(entry, SourceEntry::Stage(..)));
         for entry in sources.entries {
             let bootstrap =
-                if let Entry::Path(path) = &entry { find_bootstrap(path, variables, options)? } else { None };
+                if let SourceEntry::Path(path) = &entry { find_bootstrap(path, variables, options)? } else { None };
             match (bootstrap, entry) {
                 (Some((path, bootstrap)), _) if is_alone => layout.add_bootstrap(&path, bootstrap, options),
                 (Some((path, _)), _) => return Err(not_alone(file::source_of(&path))),
-                (None, Entry::StageDirectory(directory)) if is_alone => layout.add_stage_directory(&directory)?,
-                (None, Entry::Stage(stage, sources)) if has_only_stages => layout.add_stage(stage, sources)?,
+                (None, SourceEntry::StageDirectory(directory)) if is_alone => layout.add_stage_directory(&directory)?,
+                (None, SourceEntry::Stage(stage, sources)) if has_only_stages => layout.add_stage(stage, sources)?,
                 (None, entry) => layout.add_plain(entry)?,
             }
         }
@@ -128,17 +128,17 @@ impl Layout {
         self.origins.push((self.stages.len().saturating_sub(1), origin));
     }
 
-    fn add_plain(&mut self, entry: Entry) -> Result<(), Error> {
+    fn add_plain(&mut self, entry: SourceEntry) -> Result<(), Error> {
         match entry {
-            Entry::Path(path) => match path.to_str().filter(|text| is_url(text)) {
+            SourceEntry::Path(path) => match path.to_str().filter(|text| is_url(text)) {
                 Some(url) => self.add_url(url, None, None),
                 None if path.is_dir() => self.add(Origin::Path { root: path.clone(), path }),
                 None => self.add_path(path, Path::new("")),
             },
-            Entry::Kustomization(directory) => self.add_kustomization(directory),
-            Entry::Text(text) => self.add(Origin::Text(text)),
-            Entry::StageDirectory(directory) => return Err(not_alone(file::source_of(&directory))),
-            Entry::Stage(stage, _) => return Err(not_alone(Source::file(stage.name))),
+            SourceEntry::Kustomization(directory) => self.add_kustomization(directory),
+            SourceEntry::Text(text) => self.add(Origin::Text(text)),
+            SourceEntry::StageDirectory(directory) => return Err(not_alone(file::source_of(&directory))),
+            SourceEntry::Stage(stage, _) => return Err(not_alone(Source::file(stage.name))),
         }
         Ok(())
     }

@@ -13,11 +13,11 @@ use crate::manifest::{Stage, Text};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Sources {
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<SourceEntry>,
 }
 
 #[derive(Clone)]
-pub(super) enum Entry {
+pub(super) enum SourceEntry {
     Path(PathBuf),
     Kustomization(PathBuf),
     Text(Text),
@@ -33,30 +33,30 @@ impl Sources {
 
     /// Adds a directory, a file, a bootstrap file, an `https://` URL, or `-` for standard input.
     pub fn path(self, path: impl Into<PathBuf>) -> Self {
-        self.with(Entry::Path(path.into()))
+        self.with(SourceEntry::Path(path.into()))
     }
 
     /// Adds the output of `kustomize build`, or else of `kubectl kustomize`.
     pub fn kustomization(self, directory: impl Into<PathBuf>) -> Self {
-        self.with(Entry::Kustomization(directory.into()))
+        self.with(SourceEntry::Kustomization(directory.into()))
     }
 
     /// Adds manifests from memory. Messages show `name` in place of a file.
     pub fn text(self, name: impl AsRef<str>, text: impl Into<String>) -> Self {
-        self.with(Entry::Text(Text::new(Source::file(name.as_ref()), text.into())))
+        self.with(SourceEntry::Text(Text::new(Source::file(name.as_ref()), text.into())))
     }
 
     /// Adds a stage for each entry of a directory, in name order. Each needs the one before it.
     pub fn stages_in(self, directory: impl Into<PathBuf>) -> Self {
-        self.with(Entry::StageDirectory(directory.into()))
+        self.with(SourceEntry::StageDirectory(directory.into()))
     }
 
     /// Adds a stage with its own plain sources.
     pub fn stage(self, stage: Stage, sources: Self) -> Self {
-        self.with(Entry::Stage(stage, sources))
+        self.with(SourceEntry::Stage(stage, sources))
     }
 
-    fn with(mut self, entry: Entry) -> Self {
+    fn with(mut self, entry: SourceEntry) -> Self {
         self.entries.push(entry);
         self
     }

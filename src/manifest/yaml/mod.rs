@@ -5,7 +5,7 @@ use std::io::BufReader;
 
 use libyaml_safer::{EventData, Parser, ScalarStyle};
 
-use super::builder::{Builder, Entry};
+use super::builder::{Builder, MapEntry};
 use super::document::Document;
 use super::scalar::{self, Plain};
 use super::secret::decode_base64;
@@ -254,14 +254,14 @@ impl Reader<'_, '_> {
     }
 
     /// Later entries win, so the first of several sources goes last.
-    fn merge(&self, value: &Node, line: u32, entries: &mut Vec<Entry>) -> Result<(), Problem> {
+    fn merge(&self, value: &Node, line: u32, entries: &mut Vec<MapEntry>) -> Result<(), Problem> {
         let sources = if let Data::List(items) = &value.data { items } else { std::slice::from_ref(value) };
         for source in sources.iter().rev() {
             let Data::Map(members) = &source.data else {
                 let cause = "the value of '<<' is neither a mapping nor a list of mappings";
                 return self.refuse(line, cause, "give it an alias of a mapping, or quote the key");
             };
-            entries.extend(members.iter().cloned().map(|(key, value)| Entry { key, line, value, merged: true }));
+            entries.extend(members.iter().cloned().map(|(key, value)| MapEntry { key, line, value, merged: true }));
         }
         Ok(())
     }
