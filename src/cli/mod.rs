@@ -1,13 +1,15 @@
 //! From arguments to a command, and from its end to an exit code.
+//!
+//! `args` has the options that commands share, and `commands` has a file for each command. A command runs on the
+//! `worker` thread with a `session`, calls only the library's public API, and returns an ending for `output` to print.
+//! The main thread watches signals and the deadline.
 
 mod args;
 mod commands;
 mod definition;
 mod duration;
 mod exit;
-mod load;
 mod output;
-mod prepare;
 mod session;
 mod worker;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bootapply::{Error, LoadOptions, Sources};
 use clap::Args;
 
-use super::usage::usage;
+use super::usage;
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]

@@ -1,10 +1,11 @@
-//! The arguments that decide what is written.
+//! The arguments that decide what is written, and in which order.
 
-use bootapply::{ApplyOptions, ApplySetOptions, Error, FIELD_MANAGER, OnConflict, ProtectedKind, Validation};
+use bootapply::{
+    ApplyOptions, ApplySetOptions, Error, FIELD_MANAGER, OnConflict, Order, PlanOptions, ProtectedKind, Validation,
+};
 use clap::{Args, ValueEnum};
 
-use super::ordering::Ordering;
-use super::usage::usage;
+use super::usage;
 
 /// What decides an apply's writes, and so what `diff` shows and `rbac` must allow.
 #[derive(Args)]
@@ -105,5 +106,30 @@ pub struct DryRun {
 impl DryRun {
     pub fn is_on(&self) -> bool {
         self.dry_run.as_deref().is_some_and(|mode| !matches!(mode, "none" | "false"))
+    }
+}
+
+#[derive(Args)]
+pub struct Ordering {
+    /// How to order what follows namespaces and CRDs
+    #[arg(long, env = "BOOTAPPLY_ORDER", value_enum, default_value_t = OrderName::Tiers)]
+    order: OrderName,
+    /// Create the namespaces that the input needs and does not hold
+    #[arg(long, env = "BOOTAPPLY_CREATE_NAMESPACE")]
+    create_namespace: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OrderName {
+    Tiers,
+    Files,
+}
+
+impl Ordering {
+    pub fn options(&self) -> PlanOptions {
+        let mut options = PlanOptions::default();
+        options.order = if self.order == OrderName::Files { Order::Files } else { Order::Tiers };
+        options.create_namespace = self.create_namespace;
+        options
     }
 }
