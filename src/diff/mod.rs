@@ -1,6 +1,10 @@
 //! Compares objects, and shows the difference with Secrets masked. No I/O.
+//!
+//! Both sides lose the fields that the server keeps for itself, are written as YAML, and are compared line by line.
+//! A Secret's own values are masked here. Their copies in other objects are masked by the run, which knows the input.
 
 mod mask;
+mod yaml;
 
 use std::time::Duration;
 
@@ -11,7 +15,6 @@ use crate::client::Resource;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::is_built_in;
-use crate::manifest::to_yaml;
 
 /// Past this time a diff is still right, only longer than it need be.
 const LONGEST_SEARCH: Duration = Duration::from_secs(1);
@@ -36,7 +39,8 @@ pub(crate) fn unified(resource: &Resource, id: &ObjectId, before: Option<&Value>
         id.namespace.as_ref().map_or_else(|| id.reference(), |namespace| format!("{namespace}/{}", id.reference()));
     let title =
         |side: &Option<Value>, prefix| if side.is_some() { format!("{prefix}/{path}") } else { "/dev/null".to_owned() };
-    let [old, new] = [&before, &after].map(|side| side.as_ref().map(to_yaml).unwrap_or_default());
+    let (old_title, new_title) = (title(&before, "live"), title(&after, "applied"));
+    let [old, new] = [before, after].map(|side| side.map(yaml::with_blocks).unwrap_or_default());
     let lines = TextDiff::configure().timeout(LONGEST_SEARCH).diff_lines(&old, &new);
-    lines.unified_diff().header(&title(&before, "live"), &title(&after, "applied")).to_string()
+    lines.unified_diff().header(&old_title, &new_title).to_string()
 }

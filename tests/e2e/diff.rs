@@ -105,3 +105,15 @@ fn a_dry_run_excuses_only_what_the_input_would_provide() {
     let astray = workload("Deployment", "web", "", "priorityClassName: $NS", "").with("namespace: absent");
     case.apply(&[class, astray], "--dry-run").fails_at_once().says("does not exist");
 }
+
+#[test]
+fn a_file_with_trailing_spaces_or_tabs_is_diffed_line_by_line() {
+    let case = Case::shared();
+    for ending in [" \\n", "\\tx\\n", "\\r\\n"] {
+        let file: String = (0..100).map(|index| format!("line {index}{ending}")).collect();
+        let with = |file: &str| [config_map("c", &format!("file: \"{file}\""))];
+        case.apply(&with(&file), "").exits(0);
+        let ran = case.input(&with(&file.replacen("line 7", "line seven", 1))).run("diff in.yaml").exits(1);
+        ran.says("\n-    line 7").says("\n+    line seven").never_says("line 50");
+    }
+}
