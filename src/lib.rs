@@ -68,7 +68,7 @@ pub use crate::owner::{set_owner, set_owner_for};
 pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};
 pub use crate::rbac::rbac;
 pub use crate::report::{
-    FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report, StageOutcome, StageResult,
+    DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report, StageOutcome, StageResult,
 };
 pub use crate::run::{Deadlines, Run};
 pub use crate::source::{Sources, freeze, load, load_sources, load_texts};

@@ -112,11 +112,37 @@ impl ObjectResult {
         Self { outcome: Outcome::Failed, failure: Some(kind), ..self.because(problem) }
     }
 
+    /// The size of the [`diff`](Self::diff), if there is one.
+    pub fn diff_stat(&self) -> Option<DiffStat> {
+        // The first two lines name the sides, and the third heads the first hunk.
+        let mut lines = self.diff.as_ref()?.lines().skip(2);
+        let only_labels = lines.next()?.ends_with(DiffStat::ONLY_LABELS);
+        let count = |marker| lines.clone().filter(|line| line.starts_with(marker)).count();
+        Some(DiffStat { added: count('+'), removed: count('-'), only_labels })
+    }
+
     /// The cause, if there is one, with its object and place.
     pub fn problem(&self) -> Option<Problem> {
         let problem = Problem::new(self.cause.clone()?).about(&self.object);
         Some(Problem { source: self.source.clone(), remedy: self.remedy.clone(), ..problem })
     }
+}
+
+/// The size of one object's diff.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DiffStat {
+    /// How many lines are added.
+    pub added: usize,
+    /// How many lines are removed.
+    pub removed: usize,
+    /// Nothing changes but the labels in the object's own metadata.
+    pub only_labels: bool,
+}
+
+impl DiffStat {
+    /// The heading of the first hunk of such a diff, where `diff -p` puts a function's name.
+    pub(crate) const ONLY_LABELS: &str = "only labels";
 }
 
 /// Whether an object works.

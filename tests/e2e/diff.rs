@@ -117,3 +117,43 @@ fn a_file_with_trailing_spaces_or_tabs_is_diffed_line_by_line() {
         ran.says("\n-    line 7").says("\n+    line seven").never_says("line 50");
     }
 }
+
+#[test]
+fn a_diff_comes_in_stage_order_and_its_stat_folds_changes_of_labels() {
+    let case = Case::shared();
+    let stages = "stages: [{name: first, sources: [{path: z.yaml}]}, {name: second, sources: [{path: a.yaml}]}]";
+    case.write("p/bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n"));
+    let write_version = |version: &str, more: &str| {
+        let label = format!("labels: {{version: {version}}}");
+        let relabelled: String = config_maps(20).iter().map(|map| map.with(&label)).collect();
+        let pods =
+            deployment("web", "").replacen("metadata: {labels: {", &format!("metadata: {{labels: {{v: {version}, "), 1);
+        case.write("p/z.yaml", &(relabelled + &secret("s", &format!("a: {version}")).with(&label)));
+        case.write("p/a.yaml", &(pods + &config_map("same", "") + more));
+    };
+    write_version("one", &config_map("gone", ""));
+    case.run("apply p --applyset set").exits(0);
+    write_version("two", "");
+
+    let diff = |flags: &str| case.run(&format!("diff p --applyset set --prune {flags}")).exits(1);
+    let full = diff("").stdout;
+    assert!(["secret/s", "deployment.apps/web", "configmap/gone"].map(|name| full.find(name).unwrap()).is_sorted());
+    let stat = diff("--stat").stdout;
+    let lines: Vec<_> = stat.lines().map(str::trim).collect();
+    let expected = [
+        "stage first",
+        "+2 -2  secret/s would be configured ($NS)",
+        "stage second",
+        "+1 -1  deployment.apps/web would be configured ($NS)",
+        "no longer in the input",
+        "+0 -7  configmap/gone would be pruned ($NS)",
+        "20 objects would change only in labels",
+    ];
+    assert_eq!(lines, expected.map(|line| case.expand(line)));
+    let events = diff("--stat -o json").events();
+    let of_map = events.iter().find(|event| event["object"]["name"] == "map-0").unwrap();
+    assert_eq!(
+        (&of_map["stat"], &of_map["diff"]),
+        (&json!({ "added": 1, "removed": 1, "only_labels": true }), &Value::Null)
+    );
+}

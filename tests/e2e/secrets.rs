@@ -144,7 +144,7 @@ fn a_canary_in_a_secret_or_a_variable_comes_out_of_no_other_object_and_no_progra
     };
     // Returns what the apply said, which comes last.
     let every_command = |password: &str| {
-        for words in ["plan", "diff", "diff --read-only", "status", "apply --dry-run"] {
+        for words in ["plan", "diff", "diff --stat", "diff --read-only", "status", "apply --dry-run"] {
             check(words, password);
             check(&format!("{words} -o json"), password);
         }

@@ -12,12 +12,16 @@ It exits 0 without differences, 1 with some, and 4 if an object could not be com
 
 Examples:
   bootapply diff manifests/
+  bootapply diff platform/ --stat
   bootapply diff manifests/ --applyset platform --prune
   bootapply diff manifests/ --read-only")]
 pub struct Diff {
     /// Need only get and list: compare with the fields that bootapply owns, without defaults or admission
     #[arg(long, env = "BOOTAPPLY_READ_ONLY")]
     read_only: bool,
+    /// Print a line for each changed object, and one line for all that change only in labels
+    #[arg(long)]
+    pub stat: bool,
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]

@@ -72,7 +72,7 @@ impl Command {
             Self::Plan(command) => (Tally::Nothing, command.is_json(), false),
             Self::Render(_) | Self::Rbac(_) | Self::Completions(_) | Self::Man(_) => (Tally::Nothing, false, false),
         };
-        Style { tally, json, dry_run }
+        Style { tally, json, dry_run, stat: matches!(self, Self::Diff(command) if command.stat) }
     }
 
     pub fn exit_for(&self, error: &Error) -> Exit {

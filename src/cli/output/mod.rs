@@ -1,5 +1,9 @@
 //! The one path from an event to the screen: results to stdout, all else to stderr.
+//!
+//! The `printer` decides what is said of each event and of the `ending`, in the `words` and tables of the other files.
+//! Only the `screen` writes, on a thread of its own.
 
+mod diff_stat;
 mod ending;
 mod failures;
 mod logging;

@@ -1,6 +1,6 @@
 //! Decides what is printed of each event and of a command's end, and on which stream.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write as _};
 use std::sync::mpsc::Sender;
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anstream::{AutoStream, ColorChoice};
-use bootapply::{Event, Health, Input, ObjectHealth, ObjectResult, Outcome, Problem, Report};
+use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectResult, Outcome, Problem, Report};
 use serde::Serialize;
 
 use super::ending::{Ending, Tally};
@@ -16,7 +16,7 @@ use super::failures::{self, Listed, input_order};
 use super::progress::Progress;
 use super::screen::{self, Message};
 use super::words::{BAD, Cause, NOTABLE, PLAIN, Palette, QUIET, is_hazard};
-use super::{logging, table};
+use super::{diff_stat, logging, table};
 use crate::cli::args::Verbosity;
 use crate::cli::exit::Exit;
 
@@ -25,6 +25,8 @@ pub struct Style {
     pub tally: Tally,
     pub json: bool,
     pub dry_run: bool,
+    /// A diff is summed up, and not shown.
+    pub stat: bool,
 }
 
 #[derive(Clone)]
@@ -168,7 +170,11 @@ impl Printer {
 
     fn show(&self, result: &ObjectResult, cause: Cause) {
         let line = |palette: Palette| palette.result(result, self.style.dry_run, cause);
-        if self.style.json {
+        if self.style.json && self.style.stat {
+            let mut without_diff = result.clone();
+            without_diff.diff = None;
+            self.json(&Tagged { event: "object", body: WithStat { stat: result.diff_stat(), body: without_diff } });
+        } else if self.style.json {
             self.json(&Tagged { event: "object", body: result });
         } else if self.style.tally != Tally::Compared {
             self.verbatim(line(self.out));
@@ -194,12 +200,24 @@ impl Printer {
     }
 
     fn show_held_back(&self, ending: &Ending) {
+        let no_report = Report::default();
+        let report = ending.report.as_ref().unwrap_or(&no_report);
+        let positions: HashMap<_, _> = report.stages.iter().map(|stage| stage.name.as_str()).zip(0..).collect();
+        let position = |result: &ObjectResult| report.stage_of(&result.object).and_then(|name| positions.get(name));
         let mut results = std::mem::take(&mut self.state().held_back);
         results.sort_by(|a, b| input_order(&a.source, &a.object).cmp(&input_order(&b.source, &b.object)));
-        let listed = ending.report.iter().flat_map(failures::listed_results);
-        let listed: HashSet<_> = listed.map(|result| &result.object).collect();
-        for result in &results {
-            self.show(result, if listed.contains(&result.object) { Cause::LeftOut } else { Cause::Shown });
+        results.sort_by_key(|result| position(result).copied().unwrap_or(usize::MAX));
+
+        let listed: HashSet<_> = failures::listed_results(report).into_iter().map(|result| &result.object).collect();
+        let with_cause = |result: ObjectResult| {
+            let cause = if listed.contains(&result.object) { Cause::LeftOut } else { Cause::Shown };
+            (result, cause)
+        };
+        let results: Vec<_> = results.into_iter().map(with_cause).collect();
+        if self.style.stat && !self.style.json {
+            self.verbatim(diff_stat::text(self.out, report, &results));
+        } else {
+            results.iter().for_each(|(result, cause)| self.show(result, *cause));
         }
     }
 
@@ -230,7 +248,7 @@ impl Printer {
 
     /// Returns the total in words, if the command has one.
     fn show_total(&self, ending: &Ending) -> Option<String> {
-        let Style { tally, json, dry_run } = self.style;
+        let Style { tally, json, dry_run, .. } = self.style;
         let seconds = self.started.elapsed().as_secs_f64();
         let caveat = if dry_run { " (dry run)" } else { "" };
         let total = ending.total(tally).map(|total| format!("{total} in {seconds:.1}s{caveat}"));
@@ -272,6 +290,14 @@ struct Staged<'a, T> {
     stage: Option<&'a str>,
     #[serde(flatten)]
     body: T,
+}
+
+#[derive(Serialize)]
+struct WithStat {
+    #[serde(flatten)]
+    body: ObjectResult,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stat: Option<DiffStat>,
 }
 
 /// What `--quiet` keeps.

@@ -98,3 +98,8 @@ pub fn style_of(health: Health) -> Style {
         _ => NOTABLE,
     }
 }
+
+/// `1 object`, `2 objects`
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
