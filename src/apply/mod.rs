@@ -108,7 +108,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
 fn generate_names(cluster: &Cluster, plan: &mut Plan) {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     for step in plan.steps.iter_mut().filter(|step| step.manifest.directives.generated) {
-        let problem = Problem::new(format!("{} has only a generateName, so every run creates another", step.id));
+        let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);
         cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
         let prefix = step.id.name.trim_end_matches('*').chars().take(LONGEST_NAME_PREFIX);
         let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));

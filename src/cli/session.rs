@@ -59,7 +59,7 @@ impl<'a> Session<'a> {
         }
         options.namespace = options.namespace.or(self.connection.options().namespace);
         let input = bootapply::load_sources(manifests.sources(), &options, &self.run).await?;
-        input.warnings().iter().for_each(|warning| self.printer.warn(warning));
+        self.printer.warnings(input.warnings());
         match input.skipped_files() {
             [] => {}
             files if self.verbosity.verbose > 0 => {

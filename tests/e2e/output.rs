@@ -103,3 +103,24 @@ fn the_kind_of_a_failure_is_its_cause_whether_or_not_it_is_retried() {
     Webhook::installed(&case, "secrets");
     assert_eq!(failure(case.apply(&[secret("s", "")], "--dry-run -o json")), "unavailable");
 }
+
+#[test]
+fn a_skipped_stage_and_a_shared_warning_are_each_said_once() {
+    let case = Case::shared();
+    case.write("d/1-bad.yaml", &config_map("Bad", ""));
+    case.write("d/2-many.yaml", &config_maps(30).concat());
+    for flags in ["", "--quiet"] {
+        let ran = case.run(&format!("apply --stages d {flags}")).exits(1).never_says("map-");
+        ran.says_once("2-many").says("skipped (30 objects): it needs stage 1-bad");
+    }
+    let events = case.run("apply --stages d -o json").events();
+    assert_eq!(events.iter().filter(|event| event["event"] == "object" && event["outcome"] == "skipped").count(), 30);
+
+    let old =
+        |index| object("batch/v1beta1", "CronJob", &format!("c{index}"), "").annotated("helm.sh/hook", "pre-install");
+    let ran = case.input(&Vec::from_iter((0..30).map(old))).run("plan in.yaml").exits(0);
+    ran.says_once("was removed from").says_once("is applied as a plain object").says("and in 29 more places");
+    assert_eq!(case.run("plan in.yaml -v").stderr.matches("was removed from").count(), 30);
+    let generated = |index| config_map(&format!("c{index}-"), "").replace("name:", "generateName:");
+    case.apply(&Vec::from_iter((0..3).map(generated)), "").exits(0).says_once("only a generateName");
+}

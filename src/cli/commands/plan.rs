@@ -41,7 +41,7 @@ impl Plan {
         let input = session.prepare_offline(&self.manifests).await?;
         let namespace = session.connection.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
         let plan = bootapply::Plan::new(&input, namespace, &self.ordering.options())?;
-        plan.warnings().iter().for_each(|warning| session.printer.warn(warning));
+        session.printer.warnings(&plan.warnings());
         match self.output {
             Format::Text => text(session.printer, &plan),
             Format::Json => lines_of_json(session.printer, &plan),

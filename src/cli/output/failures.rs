@@ -1,12 +1,13 @@
 //! The closing list: every reason why a command is not done, in an order that does not depend on timing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bootapply::{
-    Finding, Health, ObjectHealth, ObjectId, ObjectResult, Outcome, Problem, Report, Source, StageOutcome,
+    Finding, Health, ObjectHealth, ObjectId, ObjectResult, Outcome, Problem, Report, Source, StageOutcome, StageResult,
 };
 
 use super::ending::{Ending, Tally};
+use super::words::counted;
 use crate::cli::exit::Exit;
 
 /// More failures than this with one cause are counted, and not listed.
@@ -32,14 +33,21 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<Listed<'_>> {
     let mut failures = Vec::new();
     let mut advice = None;
     if let Some(report) = &ending.report {
-        failures.extend(listed_results(report).into_iter().filter_map(ObjectResult::problem).map(Listed::from));
+        let skipped = SkippedStages::of(report);
+        let results = listed_results(report).into_iter().filter(|result| !skipped.stands_for(result));
+        failures.extend(results.filter_map(ObjectResult::problem).map(Listed::from));
+        if lists_skipped(report) {
+            failures.extend(skipped.lines().map(|line| Listed::from(Problem::new(line))));
+        }
         // The table of `status` has said all about each object's health.
         if tally != Tally::Verdict {
             let timed_out = report.cut_short && ending.exit == Exit::NotAsAsked;
             let mut entries: Vec<_> = report.unready().collect();
             entries.sort_by_key(|entry| (entry.health != Health::Failed, input_order(&entry.source, &entry.object)));
             let is_slow = |entry: &&ObjectHealth| entry.health != Health::Failed;
-            advice = timeout_advice(tally).filter(|_| timed_out && entries.iter().any(is_slow));
+            if timed_out && entries.iter().any(is_slow) {
+                advice = timeout_advice(tally);
+            }
             failures.extend(entries.into_iter().map(|entry| unready(entry, timed_out)));
         }
     }
@@ -52,15 +60,58 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<Listed<'_>> {
     failures
 }
 
-/// The failed objects. Skipped objects are listed instead only when no failure and no unready stage explains them.
-pub(super) fn listed_results(report: &Report) -> Vec<&ObjectResult> {
+/// Skipped objects are listed only when no failure and no unready stage explains them.
+fn lists_skipped(report: &Report) -> bool {
     let has_unready_stage =
         report.unready().next().is_some() && report.stages.iter().any(|stage| stage.outcome == StageOutcome::Failed);
-    let outcome =
-        if report.count(Outcome::Failed) > 0 || has_unready_stage { Outcome::Failed } else { Outcome::Skipped };
+    report.count(Outcome::Failed) == 0 && !has_unready_stage
+}
+
+pub(super) fn listed_results(report: &Report) -> Vec<&ObjectResult> {
+    let outcome = if lists_skipped(report) { Outcome::Skipped } else { Outcome::Failed };
     let mut results: Vec<_> = report.results.iter().filter(|result| result.outcome == outcome).collect();
     results.sort_by_key(|result| input_order(&result.source, &result.object));
     results
+}
+
+/// The stages that never started. In text, one line for each stands for the lines of all its objects.
+pub(super) struct SkippedStages<'a> {
+    report: &'a Report,
+    /// By the stage's name. A stage without objects is not here.
+    results: HashMap<&'a str, Vec<&'a ObjectResult>>,
+    /// The closing list has their lines.
+    pub are_listed: bool,
+}
+
+impl<'a> SkippedStages<'a> {
+    pub(super) fn of(report: &'a Report) -> Self {
+        let skipped = report.stages.iter().filter(|stage| stage.outcome == StageOutcome::Skipped);
+        let names: HashSet<&str> = skipped.map(|stage| stage.name.as_str()).collect();
+        let mut results = HashMap::<_, Vec<_>>::new();
+        for result in report.results.iter().filter(|result| result.outcome == Outcome::Skipped) {
+            if let Some(name) = report.stage_of(&result.object).filter(|name| names.contains(name)) {
+                results.entry(name).or_default().push(result);
+            }
+        }
+        Self { report, results, are_listed: lists_skipped(report) }
+    }
+
+    pub(super) fn stands_for(&self, result: &ObjectResult) -> bool {
+        result.outcome == Outcome::Skipped
+            && self.report.stage_of(&result.object).is_some_and(|name| self.results.contains_key(name))
+    }
+
+    /// What follows the word "skipped": ` (12 objects): it needs stage network, which did not finish`.
+    pub(super) fn detail(&self, stage: &str) -> Option<String> {
+        let results = self.results.get(stage)?;
+        let cause = results.first()?.cause.as_deref().unwrap_or_default();
+        Some(format!(" ({}): {cause}", counted(results.len(), "object")))
+    }
+
+    pub(super) fn lines(&self) -> impl Iterator<Item = String> {
+        let line = |stage: &StageResult| Some(format!("stage {} skipped{}", stage.name, self.detail(&stage.name)?));
+        self.report.stages.iter().filter_map(line)
+    }
 }
 
 fn timeout_advice(tally: Tally) -> Option<&'static str> {

@@ -12,10 +12,10 @@ use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectResult, Outc
 use serde::Serialize;
 
 use super::ending::{Ending, Tally};
-use super::failures::{self, Listed, input_order};
+use super::failures::{self, Listed, SkippedStages, input_order};
 use super::progress::Progress;
 use super::screen::{self, Message};
-use super::words::{BAD, Cause, NOTABLE, PLAIN, Palette, QUIET, is_hazard};
+use super::words::{BAD, Cause, NOTABLE, PLAIN, Palette, QUIET, counted, is_hazard};
 use super::{diff_stat, logging, table};
 use crate::cli::args::Verbosity;
 use crate::cli::exit::Exit;
@@ -34,6 +34,7 @@ pub struct Printer {
     screen: Sender<Message>,
     style: Style,
     is_quiet: bool,
+    is_verbose: bool,
     has_live_line: bool,
     out: Palette,
     err: Palette,
@@ -61,8 +62,8 @@ impl Printer {
         let has_live_line = err.0 && io::stderr().is_terminal() && io::stdout().is_terminal();
         let screen = screen::start()?;
         logging::start(verbosity.verbose, screen.clone());
-        let (is_quiet, state) = (verbosity.quiet, Arc::default());
-        Ok(Self { screen, style, is_quiet, has_live_line, out, err, state, started: Instant::now() })
+        let (is_quiet, is_verbose, state) = (verbosity.quiet, verbosity.verbose > 0, Arc::default());
+        Ok(Self { screen, style, is_quiet, is_verbose, has_live_line, out, err, state, started: Instant::now() })
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -104,8 +105,23 @@ impl Printer {
         self.send(Message::Err(question.to_owned()));
     }
 
-    pub fn warn(&self, problem: &Problem) {
-        self.event(&Event::Warning(problem.clone()));
+    /// In text, warnings with the same cause are one, which names the first place. With `-v` each has its own.
+    pub fn warnings(&self, warnings: &[Problem]) {
+        if self.style.json || self.is_verbose {
+            return warnings.iter().for_each(|warning| self.event(&Event::Warning(warning.clone())));
+        }
+        let mut counts = HashMap::<&str, usize>::new();
+        for warning in warnings {
+            *counts.entry(&warning.cause).or_default() += 1;
+        }
+        for warning in warnings {
+            let Some(count) = counts.remove(warning.cause.as_str()) else { continue };
+            let mut warning = warning.clone();
+            if count > 1 {
+                warning.cause += &format!(" (and in {}; -v lists them)", counted(count - 1, "more place"));
+            }
+            self.event(&Event::Warning(warning));
+        }
     }
 
     pub fn result(&self, result: &ObjectResult) {
@@ -205,6 +221,15 @@ impl Printer {
         let positions: HashMap<_, _> = report.stages.iter().map(|stage| stage.name.as_str()).zip(0..).collect();
         let position = |result: &ObjectResult| report.stage_of(&result.object).and_then(|name| positions.get(name));
         let mut results = std::mem::take(&mut self.state().held_back);
+        if !self.style.json {
+            let skipped = SkippedStages::of(report);
+            results.retain(|result| !skipped.stands_for(result));
+            // Otherwise the closing list or the table of stages has these lines.
+            if !skipped.are_listed && (self.is_quiet || self.style.tally == Tally::Compared) {
+                let print = if self.style.tally == Tally::Compared { Self::note } else { Self::line };
+                skipped.lines().for_each(|line| print(self, &line));
+            }
+        }
         results.sort_by(|a, b| input_order(&a.source, &a.object).cmp(&input_order(&b.source, &b.object)));
         results.sort_by_key(|result| position(result).copied().unwrap_or(usize::MAX));
 
@@ -261,8 +286,10 @@ impl Printer {
         } else if tally == Tally::Compared {
             total.iter().for_each(|total| self.note(total));
         } else {
-            if let Some(report) = ending.report.as_ref().filter(|_| !self.is_quiet) {
-                self.verbatim(table::stages(self.out, &report.stages));
+            if let Some(report) = &ending.report
+                && !self.is_quiet
+            {
+                self.verbatim(table::stages(self.out, &report.stages, &SkippedStages::of(report)));
             }
             total.iter().for_each(|total| self.line(total));
         }

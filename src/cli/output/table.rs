@@ -2,6 +2,7 @@
 
 use bootapply::{ObjectHealth, Report, StageOutcome, StageResult};
 
+use super::failures::SkippedStages;
 use super::words::{BAD, GOOD, NOTABLE, PLAIN, Palette, style_of};
 
 /// One long name must not push every other row's status off the screen.
@@ -51,14 +52,15 @@ fn by_stage<'a>(report: &'a Report, entries: Vec<&'a ObjectHealth>) -> Vec<(Opti
 }
 
 /// `stage network  ready in 12.3s`, a line for each stage.
-pub(super) fn stages(palette: Palette, stages: &[StageResult]) -> String {
+pub(super) fn stages(palette: Palette, stages: &[StageResult], skipped: &SkippedStages<'_>) -> String {
     let name = |stage: &StageResult| palette.paint(PLAIN, &stage.name);
     let width = stages.iter().map(|stage| name(stage).chars().count()).max().unwrap_or(0).min(WIDEST_NAME);
     let mut text = String::new();
     for stage in stages {
         let seconds = stage.duration.as_secs_f64();
         let (style, time) = match stage.outcome {
-            StageOutcome::Skipped => (NOTABLE, String::new()),
+            StageOutcome::Skipped if skipped.are_listed => (NOTABLE, String::new()),
+            StageOutcome::Skipped => (NOTABLE, palette.paint(PLAIN, &skipped.detail(&stage.name).unwrap_or_default())),
             StageOutcome::Failed => (BAD, format!(" after {seconds:.1}s")),
             _ => (GOOD, format!(" in {seconds:.1}s")),
         };

@@ -65,7 +65,7 @@ fn a_stage_that_never_gets_ready_holds_back_only_what_waits_for_it() {
     running.awaits("configmap/free created");
     testbed::signal(running.id(), "INT");
     let ran = running.finish().exits(130).says("it needs stage slow, which did not finish");
-    ran.says("stage slow     failed after").says("stage blocked  skipped\n").says("stage free     applied");
+    ran.says("stage slow     failed after").says("stage blocked  skipped (1 object)").says("stage free     applied");
     assert_eq!(case.names("configmaps"), ["free"]);
 }
 
@@ -86,7 +86,7 @@ fn a_failure_skips_the_stages_that_need_it_and_strict_mode_stops_all() {
 
     let running = case.spawn("apply site");
     make_ready(&case, "slow");
-    running.finish().fails_at_once().says(&case.expand("configmap/after skipped ($NS): it needs stage bad"));
+    running.finish().fails_at_once().says("skipped (1 object): it needs stage bad");
     assert_eq!(case.names("configmaps"), ["beside"]);
 }
 
