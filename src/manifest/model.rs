@@ -8,8 +8,10 @@ use serde_json::Value;
 use super::directives::Directives;
 use super::emit::to_yaml;
 use super::hooks::Hook;
+use super::readiness::Readiness;
 use crate::error::Source;
 use crate::id::ObjectId;
+use crate::json::Json;
 
 /// One object as it was read.
 #[derive(Clone)]
@@ -61,6 +63,18 @@ impl Manifest {
     pub(crate) fn synthetic(id: ObjectId, version: &str, origin: &str, body: &Value) -> Self {
         let (source, json) = (Source::file(origin), crate::json::encode(body).into());
         Self { id, version: version.to_owned(), source, directives: Directives::default(), stage: 0, hook: None, json }
+    }
+
+    /// An object from the cluster, to be judged by the readiness annotations that it was applied with.
+    pub(crate) fn of_live(id: ObjectId, version: &str, live: &Value) -> Self {
+        let mut manifest = Self::synthetic(id, version, "<cluster>", live);
+        for key in Readiness::ANNOTATIONS {
+            if let Some(value) = live.annotation(key) {
+                // A rule that someone has made invalid since leaves the kind's own rule in force.
+                let _ = manifest.directives.readiness.set(key, value);
+            }
+        }
+        manifest
     }
 }
 

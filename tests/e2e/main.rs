@@ -15,6 +15,7 @@ mod failures;
 mod faults;
 mod handover;
 mod hostile_input;
+mod installed;
 mod launcher;
 mod library;
 mod loader;

@@ -1,7 +1,7 @@
 use bootapply::{Error, Health};
 use clap::Args;
 
-use crate::cli::args::{Logs, Manifests, TextOrJson};
+use crate::cli::args::{Logs, Manifests, TextOrJson, usage};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -10,9 +10,13 @@ use crate::cli::session::Session;
 #[command(after_help = "\
 It exits 0 only when every object is ready.
 
-Example:
-  bootapply status manifests/ --timeout 10s")]
+Examples:
+  bootapply status manifests/ --timeout 10s
+  bootapply status --applyset platform")]
 pub struct Status {
+    /// Show the members of this set, in place of a PATH
+    #[arg(long, value_name = "NAME")]
+    applyset: Option<String>,
     #[command(flatten)]
     logs: Logs,
     #[command(flatten)]
@@ -23,9 +27,20 @@ pub struct Status {
 
 impl Status {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
-        let report = bootapply::status_with(&cluster, &input, &self.logs.options()).await?;
-        let is_ready = report.health.iter().all(|entry| entry.health == Health::Ready);
+        let report = match &self.applyset {
+            Some(name) if self.manifests.are_absent() => {
+                bootapply::applyset_status(&session.connect().await?, name, &self.logs.options()).await?
+            }
+            Some(_) => {
+                let cause = "--applyset shows a whole set, so it does not go with a PATH, --only or --skip";
+                return Err(usage(cause, "give either the set or the input"));
+            }
+            None => {
+                let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
+                bootapply::status_with(&cluster, &input, &self.logs.options()).await?
+            }
+        };
+        let is_ready = report.problems.is_empty() && report.health.iter().all(|entry| entry.health == Health::Ready);
         Ok(Ending::reported(if is_ready { Exit::Done } else { Exit::of_shortfall(&report) }, report))
     }
 }

@@ -114,7 +114,7 @@ fn count(report: &Report, health: Health) -> usize {
 
 fn verdict(report: &Report) -> &'static str {
     match count(report, Health::Ready) {
-        ready if ready == report.health.len() => "ready",
+        ready if ready == report.health.len() && report.problems.is_empty() => "ready",
         0 => "down",
         _ => "partial",
     }

@@ -1,0 +1,69 @@
+//! What a set has installed, read from the cluster alone.
+//!
+//! The live members stand in for the manifests. They carry the annotations that say when they are ready, and their
+//! Secrets have the values to mask. A member that someone has deleted leaves no trace, so it is not reported.
+
+use std::collections::HashMap;
+
+use futures_util::future::try_join_all;
+
+use crate::apply::FIELD_MANAGER;
+use crate::applyset::{ApplySet, member_ids};
+use crate::client::{Failure, Resource};
+use crate::cluster::Cluster;
+use crate::error::{Error, Problem};
+use crate::health::{WaitOptions, status_with};
+use crate::id::ObjectId;
+use crate::manifest::{Input, Manifest};
+use crate::report::Report;
+
+/// Reports the [`health`](Report::health) of each member of a set, whichever field manager applied it. `name` is as
+/// in [`ApplySetOptions`](crate::ApplySetOptions). A kind whose members cannot be seen is among the report's problems.
+///
+/// # Errors
+/// [`Error::Input`] for another tool's set; [`Error::Unreachable`]; [`Error::Cluster`] when the set does not exist, or
+/// its members cannot be read.
+pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOptions) -> Result<Report, Error> {
+    let set = ApplySet::new(name, cluster.namespace())?;
+    cluster.ready().await?;
+    let Some(record) = set.read(cluster).await? else {
+        let problem = Problem::new(format!("the set {name} does not exist in the namespace {}", cluster.namespace()));
+        return Err(Error::Cluster(problem.remedy("check its name, and give the -n that it was applied with")));
+    };
+    let mut resources = HashMap::new();
+    let mut problems = Vec::new();
+    for kind in &record.extent.kinds {
+        let look_up = || async {
+            let resource = cluster.mapper().preferred(kind).await.map_err(Failure::without_retry)?;
+            let is_unseen = cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry)?;
+            Ok((resource, is_unseen))
+        };
+        match cluster.retrying(kind, look_up).await.map_err(Failure::into_error)? {
+            (Some(resource), _) => drop(resources.insert(kind, resource)),
+            (None, true) => problems.push(
+                Problem::new(format!("the set may have members of the kind {kind}, whose API does not answer"))
+                    .remedy("check the APIService of that group"),
+            ),
+            (None, false) => cluster
+                .run()
+                .warn(Problem::new(format!("the server does not serve {kind} now, so none of that kind is shown"))),
+        }
+    }
+    let mut ids = member_ids(cluster, &set, &record, FIELD_MANAGER).await.map_err(Failure::into_error)?;
+    ids.sort();
+    let reads = ids.iter().filter_map(|id| Some(read_member(cluster, resources.get(&id.kind)?, id)));
+    let members = try_join_all(reads.collect::<Vec<_>>()).await.map_err(Failure::into_error)?;
+
+    let mut report = status_with(cluster, &Input::of(members.into_iter().flatten().collect()), options).await?;
+    for entry in &mut report.health {
+        entry.source = None;
+    }
+    report.problems.extend(problems);
+    Ok(report)
+}
+
+/// None when it has gone since it was listed.
+async fn read_member(cluster: &Cluster, resource: &Resource, id: &ObjectId) -> Result<Option<Manifest>, Failure> {
+    let get = || async { cluster.get(resource, id).await.map_err(Failure::without_retry) };
+    Ok(cluster.retrying(id, get).await?.map(|live| Manifest::of_live(id.clone(), &resource.version, &live)))
+}
