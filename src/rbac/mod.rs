@@ -1,16 +1,18 @@
 //! The least RBAC with which a service account can apply an input.
+//!
+//! `rights` and `set` go through the plan as an apply would, and note each request that it would make. `grants` holds
+//! those permissions, and merges them into rules, by name wherever RBAC allows that.
 
 mod grants;
-mod needs;
+mod rights;
 mod set;
-mod waits;
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use self::grants::Grants;
-use self::needs::Needs;
+use self::rights::Rights;
 use crate::apply::ApplyOptions;
 use crate::client::Failure;
 use crate::cluster::Cluster;
@@ -54,7 +56,7 @@ pub async fn rbac(
         cluster.run().warn(step.locate(problem.remedy("give rbac and apply the same -n")));
     }
 
-    let mut needs = Needs { cluster, plan: &plan, options, grants: Grants::default() };
+    let mut rights = Rights { cluster, plan: &plan, options, grants: Grants::default() };
     for step in &plan.steps {
         let added = async {
             let resource = cluster
@@ -62,31 +64,31 @@ pub async fn rbac(
                     resolve::resource(cluster, &plan, step).await.map_err(Failure::without_retry)
                 })
                 .await?;
-            needs.write(step, &resource);
-            needs.checks(step, &resource);
+            rights.write(step, &resource);
+            rights.checks(step, &resource);
             if options.read_only {
                 return Ok(());
             }
-            needs.waits(step, &resource).await?;
-            needs.parameters(step).await
+            rights.waits(step, &resource).await?;
+            rights.parameters(step).await
         };
         added.await.map_err(|failure| match failure.into_error() {
             Error::Cluster(problem) => Error::Cluster(step.locate(problem)),
             other => other,
         })?;
     }
-    needs.required_pods();
+    rights.required_pods();
     if let Some(owner) = owner {
-        needs.owner(owner).await?;
+        rights.owner(owner).await?;
     }
     if let Some(set) = &options.applyset {
-        needs.set(set).await?;
+        rights.set(set).await?;
     }
-    needs.delegation();
+    rights.delegation();
     if options.read_only {
-        needs.grants.keep_only_reads();
+        rights.grants.keep_only_reads();
     }
-    Ok(Input::of(objects(&needs.grants, namespace, name)))
+    Ok(Input::of(objects(&rights.grants, namespace, name)))
 }
 
 fn objects(grants: &Grants, home: &str, account: &str) -> Vec<Manifest> {

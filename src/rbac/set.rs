@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::needs::{APPLY, Needs, plural};
+use super::rights::{APPLY, Rights, plural};
 use crate::applyset::{ApplySet, ApplySetOptions, Container, Extent, ProtectedKind, SetName, member_ids};
 use crate::client::{Failure, Reason};
 use crate::error::{Error, Problem};
@@ -11,7 +11,7 @@ use crate::kinds::CRD;
 use crate::plan::Step;
 use crate::resolve;
 
-impl Needs<'_> {
+impl Rights<'_> {
     pub(super) async fn set(&mut self, options: &ApplySetOptions) -> Result<(), Error> {
         let home = self.cluster.namespace();
         let mut extent = Extent::default();

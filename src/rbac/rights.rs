@@ -1,4 +1,4 @@
-//! What each part of an apply asks of the server.
+//! What writing an object, and waiting for it, ask of the server.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use super::grants::{Grants, Plural};
 use crate::apply::ApplyOptions;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
+use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
@@ -16,8 +17,9 @@ use crate::plan::{Plan, Step};
 use crate::ports::split_repeated_ports;
 
 pub(super) const APPLY: &[&str] = &["create", "get", "patch"];
+const FOLLOW: &[&str] = &["list", "watch"];
 
-pub(super) struct Needs<'a> {
+pub(super) struct Rights<'a> {
     pub cluster: &'a Cluster,
     pub plan: &'a Plan,
     pub options: &'a ApplyOptions,
@@ -28,7 +30,7 @@ pub(super) fn plural(resource: &Resource) -> Plural<'_> {
     (&resource.kind.group, &resource.plural)
 }
 
-impl Needs<'_> {
+impl Rights<'_> {
     pub(super) fn read(&mut self, resource: &Resource, id: &ObjectId) {
         let id = resource.place(id, self.cluster.namespace());
         self.grants.allow(id.namespace.as_deref(), plural(resource), Some(&id.name), &["get"]);
@@ -147,5 +149,59 @@ impl Needs<'_> {
         found.ok_or_else(|| {
             Failure::new(Reason::NotFound, format!("the server has no kind {kind}")).remedy("install its CRD first")
         })
+    }
+
+    /// What judging an object's readiness reads. With `explains`, also what follows and diagnoses it.
+    pub(super) fn judge(&mut self, id: &ObjectId, resource: &Resource, explains: bool) {
+        match id.kind.pair() {
+            ("apps", "DaemonSet") => self.grants.allow(None, ("", "nodes"), None, FOLLOW),
+            kinds::CLAIM => self.grants.allow(None, ("storage.k8s.io", "storageclasses"), None, FOLLOW),
+            (group, _) if !kinds::is_built_in(group) => {
+                let name = format!("{}.{group}", resource.plural);
+                self.grants.allow(None, (kinds::CRD.0, "customresourcedefinitions"), Some(&name), &["get"]);
+            }
+            _ => {}
+        }
+        let namespace = id.namespace.as_deref().filter(|_| resource.namespaced);
+        // Only a watch sees the end of a Job that its TTL removes.
+        if explains || id.is(kinds::JOB) {
+            self.grants.allow(namespace, plural(resource), None, FOLLOW);
+        }
+        if explains && namespace.is_some() {
+            self.grants.allow(namespace, ("", "events"), None, FOLLOW);
+            if kinds::pod_template(&id.kind).is_some() {
+                self.grants.allow(namespace, ("", "pods"), None, FOLLOW);
+                self.logs(namespace);
+            }
+        }
+    }
+
+    pub(super) async fn waits(&mut self, step: &Step, resource: &Arc<Resource>) -> Result<(), Failure> {
+        if (self.options.wait || self.plan.awaits(step))
+            && Subject::of(step.id.clone(), resource.clone(), Some(&step.manifest)).needs_watching()
+        {
+            self.judge(&step.id, resource, true);
+        }
+        for dependency in &step.depends_on {
+            let resource = self.resource(&dependency.kind).await?;
+            self.read(&resource, dependency);
+            self.judge(dependency, &resource, false);
+        }
+        Ok(())
+    }
+
+    pub(super) fn required_pods(&mut self) {
+        for pod in &self.options.required_pods {
+            for plural in ["pods", "events"] {
+                self.grants.allow(Some(&pod.namespace), ("", plural), None, FOLLOW);
+            }
+            self.logs(Some(&pod.namespace));
+        }
+    }
+
+    fn logs(&mut self, namespace: Option<&str>) {
+        if self.options.waiting.logs.is_some() {
+            self.grants.allow(namespace, ("", "pods/log"), None, &["get"]);
+        }
     }
 }
