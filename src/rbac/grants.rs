@@ -65,6 +65,12 @@ impl Grants {
         !role["aggregationRule"].is_object() && role["rules"].items().iter().all(covers)
     }
 
+    /// The namespaces in which every Secret can be listed.
+    pub(super) fn namespaces_with_listed_secrets(&self) -> impl Iterator<Item = &str> {
+        let kinds = [("", "secrets"), ("*", "*")];
+        self.namespaces().filter(move |&name| kinds.iter().any(|&kind| self.allows(Some(name), kind, None, "list")))
+    }
+
     pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
         self.0.keys().flatten().map(String::as_str)
     }

@@ -88,6 +88,12 @@ pub async fn rbac(
     if options.read_only {
         rights.grants.keep_only_reads();
     }
+    let exposed: Vec<_> = rights.grants.namespaces_with_listed_secrets().collect();
+    if !exposed.is_empty() {
+        let cause = format!("the account can list, and so read, every Secret in {}", exposed.join(", "));
+        let remedy = "RBAC cannot narrow a list, which --prune and --owner need; drop them if it must not see those";
+        cluster.run().warn(Problem::new(cause).remedy(remedy));
+    }
     Ok(Input::of(objects(&rights.grants, namespace, name)))
 }
 

@@ -129,3 +129,14 @@ fn it_covers_a_binding_that_selects_the_parameters_of_someone_elses_policy() {
     grant(case.input(&[admission("ValidatingAdmissionPolicyBinding", binding)]), "");
     case.run(&format!("apply in.yaml {AS}")).exits(0).says("1 created");
 }
+
+#[test]
+fn a_role_that_can_list_secrets_gets_a_warning() {
+    let case = Case::shared();
+    let rbac = |flags: &str| case.run(&format!("rbac in.yaml --service-account $NS/ci --read-only {flags}")).exits(0);
+    case.input(&[config_map("c", "")]);
+    rbac("--applyset set --prune").never_says("every Secret");
+    case.input(&[secret("s", ""), config_map("far", "").with("namespace: default")]);
+    rbac("--applyset set").never_says("every Secret");
+    rbac("--applyset set --prune").says(&case.expand("every Secret in $NS, default"));
+}
