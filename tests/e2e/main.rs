@@ -27,6 +27,7 @@ mod prune;
 mod quirks;
 mod rbac;
 mod readiness;
+mod recipes;
 mod recreate;
 mod rerun;
 mod reviews;
