@@ -1,17 +1,43 @@
 //! The plan, and the passes that build it.
+//!
+//! [`Plan::with_scopes`] tells the whole story: place each manifest, merge duplicates, add namespaces, link each step
+//! to what it needs, divide the stages into phases, and sort.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::options::PlanOptions;
 use super::phase::{self, Phase, PhaseGate};
-use super::place::Placer;
-use super::step::Step;
+use super::step::{Placer, Step};
 use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
 use crate::kinds::{CRD, JOB, POD};
 use crate::manifest::{Definition, Input, Stage, merge_duplicates};
+
+/// How to order what follows Namespaces and CRDs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// By [`Tier`](crate::Tier), each tier concurrently.
+    #[default]
+    Tiers,
+    /// In load order, one at a time.
+    Files,
+}
+
+/// What decides a [`Plan`](crate::Plan) besides the input.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// The order.
+    pub order: Order,
+    /// Create the namespaces that the input needs and does not hold.
+    pub create_namespace: bool,
+    /// A namespace that is needed though no object of the input is in it.
+    pub(crate) also_needs: Option<String>,
+    /// Leaves out the namespaces of a stage's `createNamespace`, for commands that create nothing.
+    pub(crate) without_stage_namespaces: bool,
+}
 
 /// The input in the order in which it is applied.
 #[derive(Debug)]

@@ -1,13 +1,17 @@
 //! Finds the steps that each step needs.
+//!
+//! A step needs what its `depends-on` declares, the Namespace and CRD without which its object cannot exist, and what
+//! its manifest refers to. The first two kinds of link always hold. A reference holds only where it agrees with the
+//! order of phases and tiers.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::backends::Backends;
 use super::references;
 use super::step::{Link, Step};
 use super::tier::Tier;
 use crate::id::{GroupKind, ObjectId};
+use crate::json::Json;
 use crate::kinds::{self, ADMISSION, API_SERVICE, CRD, NAMESPACE, SERVICE};
 
 /// Fills in each step's needs, in whatever direction they point. `crd_names` has the input's CRD for each kind.
@@ -93,5 +97,39 @@ pub(super) fn add_policy_bindings(steps: &mut [Step]) {
             }
         }
         keep_strongest(&mut step.needs);
+    }
+}
+
+/// A namespace, and the key and value of a label.
+type Label = (Option<String>, String, String);
+
+/// The positions of the workloads whose pods carry each label, so that no Service is compared with every workload.
+struct Backends(HashMap<Label, HashSet<usize>>);
+
+impl Backends {
+    fn of(steps: &[Step]) -> Self {
+        let mut by_label = HashMap::<Label, HashSet<usize>>::new();
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.id.kind.group == "apps") {
+            let Some(template) = kinds::pod_template(&step.id.kind) else { continue };
+            let body = step.manifest.body();
+            let Some(pod) = body.pointer(template) else { continue };
+            for (key, value) in pod["metadata"]["labels"].entries() {
+                let label = (step.id.namespace.clone(), key.clone(), value.text().to_owned());
+                by_label.entry(label).or_default().insert(index);
+            }
+        }
+        Self(by_label)
+    }
+
+    fn behind(&self, service: &Step) -> Vec<usize> {
+        let body = service.manifest.body();
+        let mut carriers = Vec::new();
+        for (key, value) in body["spec"]["selector"].entries() {
+            let label = (service.id.namespace.clone(), key.clone(), value.text().to_owned());
+            let Some(workloads) = self.0.get(&label) else { return Vec::new() };
+            carriers.push(workloads);
+        }
+        let Some(fewest) = carriers.iter().min_by_key(|workloads| workloads.len()) else { return Vec::new() };
+        fewest.iter().copied().filter(|index| carriers.iter().all(|workloads| workloads.contains(index))).collect()
     }
 }

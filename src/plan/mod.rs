@@ -1,13 +1,13 @@
 //! The order of work as one graph: stages, tiers, and what each object needs first. No I/O.
+//!
+//! A [`Plan`] has a [`Step`] for each object. Three things order the steps, from coarse to fine: phases, which follow
+//! the input's stages; [`Tier`]s, which order the kinds within a phase; and links between single steps.
 
-mod backends;
 mod built_in;
 mod graph;
 mod links;
 mod namespaces;
-mod options;
 mod phase;
-mod place;
 mod references;
 mod sort;
 mod step;
@@ -15,8 +15,7 @@ mod step;
 pub(crate) mod tests;
 mod tier;
 
-pub use self::graph::Plan;
-pub use self::options::{Order, PlanOptions};
+pub use self::graph::{Order, Plan, PlanOptions};
 pub(crate) use self::phase::PhaseGate;
 pub(crate) use self::references::{claims, webhook_names};
 pub(crate) use self::step::Link;

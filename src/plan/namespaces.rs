@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::json;
 
-use super::options::PlanOptions;
+use super::graph::PlanOptions;
 use super::step::Step;
 use crate::id::ObjectId;
 use crate::kinds::{NAMESPACE, SYSTEM_NAMESPACES};

@@ -1,11 +1,17 @@
 //! One object's place in a plan.
+//!
+//! A [`Step`] is a manifest with all that its surroundings decide: its namespace, its tier and its stage. The
+//! [`Placer`] fills those in. Later passes add the step's phase, and its [`Link`]s to the steps that it needs.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::graph::Order;
 use super::tier::Tier;
 use crate::error::Problem;
-use crate::id::ObjectId;
-use crate::manifest::Manifest;
+use crate::id::{GroupKind, ObjectId};
+use crate::kinds;
+use crate::manifest::{Manifest, Stage};
 
 /// Why one step follows another, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,5 +80,37 @@ impl Step {
     /// Whether this step supplies a whole object of the kind. A patch is part of an object that someone else makes.
     pub(crate) fn provides(&self, kind: (&str, &str)) -> bool {
         self.id.is(kind) && !self.manifest.directives.patch
+    }
+}
+
+pub(super) struct Placer<'a> {
+    pub default_namespace: &'a str,
+    pub stages: &'a [Stage],
+    pub order: Order,
+    /// Whether each kind is taken to be namespaced. Kinds are added as they are met.
+    pub scopes: HashMap<GroupKind, bool>,
+}
+
+impl Placer<'_> {
+    pub(super) fn step(&mut self, mut manifest: Arc<Manifest>, stage: usize) -> Step {
+        let settings = self.stages.get(stage);
+        // A patch only ever changes an object that exists, so creating only would make it do nothing.
+        if settings.is_some_and(|stage| stage.create_only) && !manifest.directives.patch {
+            Arc::make_mut(&mut manifest).directives.create_only = true;
+        }
+        let namespace = settings.and_then(|stage| stage.namespace.as_deref()).unwrap_or(self.default_namespace);
+        let id = self.place(&manifest.id, namespace);
+        let own_namespace = id.namespace.as_deref().unwrap_or(namespace);
+        let depends_on = manifest.directives.depends_on.iter().map(|id| self.place(id, own_namespace)).collect();
+        let tier = match Tier::of(&manifest) {
+            tier if tier > Tier::Definitions && self.order == Order::Files => Tier::Files,
+            tier => tier,
+        };
+        Step { id, manifest, tier, stage, phase: 0, needs: Vec::new(), depends_on, implied: false }
+    }
+
+    fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {
+        let namespaced = *self.scopes.entry(id.kind.clone()).or_insert_with(|| !kinds::is_cluster_scoped(&id.kind));
+        id.kind.named(namespaced.then(|| id.namespace.as_deref().unwrap_or(fallback)), &id.name)
     }
 }
