@@ -68,7 +68,7 @@ impl<'a> Context<'a> {
         let (mut listings, mut loaded) = (BTreeMap::new(), HashMap::new());
         let mut observed: Vec<&ObjectId> = Vec::new();
         for (index, step) in plan.steps.iter().enumerate() {
-            steps_by_stage[step.stage].push(index);
+            step.stages().for_each(|stage| steps_by_stage[stage].push(index));
             if step.provides(CRD) {
                 listings.insert(index, OnceCell::new());
             }

@@ -1,6 +1,6 @@
 //! Carries out the schedule's actions against the cluster, side by side, and gathers the report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -93,9 +93,17 @@ impl<'a> Driver<'a> {
         }
         self.schedule.abandon();
         self.carry_out_due_actions();
+        // An object in two stages was judged at two gates. It is listed once, as unready if either found it so.
+        let mut health: Vec<_> = self.health.into_values().flatten().collect();
+        let unready: HashSet<_> =
+            health.iter().filter(|entry| !entry.health.passes()).map(|entry| entry.object.clone()).collect();
+        let mut listed = HashSet::new();
+        health.retain(|entry| {
+            entry.health.passes() != unready.contains(&entry.object) && listed.insert(entry.object.clone())
+        });
         Report {
             results: self.results,
-            health: self.health.into_values().flatten().collect(),
+            health,
             stages: self.timeline.into_results(),
             stage_names: self.context.plan.stage_names(),
             ..Report::default()

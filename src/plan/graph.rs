@@ -97,7 +97,9 @@ impl Plan {
 
         let mut problems = Vec::new();
         let mut placer = Placer { default_namespace: namespace, stages, order: options.order, scopes };
-        let steps = input.manifests.iter().map(|manifest| placer.step(manifest.clone(), manifest.stage)).collect();
+        let mut steps: Vec<_> =
+            input.manifests.iter().map(|manifest| placer.step(manifest.clone(), manifest.stage)).collect();
+        note_other_stages(&mut steps, stages, &mut problems);
         let mut steps = merge_duplicates(steps, |step: &Step| (&step.id, &step.manifest), &mut problems);
         for (manifest, stage) in namespaces::implied(&steps, stages, options) {
             steps.push(Step { implied: true, ..placer.step(Arc::new(manifest), stage) });
@@ -127,13 +129,18 @@ impl Plan {
 
     /// The last phase of the stage that a phase belongs to.
     pub(crate) fn last_phase_of_stage(&self, phase: usize) -> usize {
-        let stage = self.phases[phase].stage;
-        self.phases.partition_point(|other| other.stage <= stage) - 1
+        phase::last_of(&self.phases, self.phases[phase].stage)
+    }
+
+    /// The phases that do not end without a step: its own, and the last one of each other stage that holds its object.
+    pub(crate) fn phases_holding(&self, step: &Step) -> impl Iterator<Item = usize> {
+        std::iter::once(step.phase).chain(step.also_in.iter().map(|&stage| phase::last_of(&self.phases, stage)))
     }
 
     /// Whether the readiness of a step's object is awaited even without `--wait`, because other phases follow.
     pub(crate) fn awaits(&self, step: &Step) -> bool {
-        self.phases[self.last_phase_of_stage(step.phase)].gate == PhaseGate::Stage || self.awaits_as_hook(step)
+        let is_gated = |stage| self.phases[phase::last_of(&self.phases, stage)].gate == PhaseGate::Stage;
+        step.stages().any(is_gated) || self.awaits_as_hook(step)
     }
 
     pub(crate) fn awaits_as_hook(&self, step: &Step) -> bool {
@@ -144,6 +151,35 @@ impl Plan {
     pub(crate) fn stage_names(&self) -> HashMap<ObjectId, Arc<str>> {
         let names: Vec<Arc<str>> = self.stages.iter().map(|stage| stage.name.as_str().into()).collect();
         self.steps.iter().filter_map(|step| Some((step.id.clone(), names.get(step.stage)?.clone()))).collect()
+    }
+}
+
+/// Of the steps for one object only the first is kept, so this tells the first about the stages of the others.
+fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Problem>) {
+    if stages.len() < 2 {
+        return;
+    }
+    let mut firsts = HashMap::<&ObjectId, usize>::new();
+    let mut repeats = Vec::new();
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.manifest.directives.generated) {
+        let first = *firsts.entry(&step.id).or_insert(index);
+        if steps[first].stage != step.stage {
+            repeats.push((first, index));
+        }
+    }
+    for (first, repeat) in repeats {
+        let (kept, other) = (&steps[first], &steps[repeat]);
+        let stage = other.stage;
+        let is_create_only = |step: &Step| step.manifest.directives.create_only;
+        if is_create_only(kept) != is_create_only(other) && stages[kept.stage].create_only != stages[stage].create_only
+        {
+            let (one, another) = (&stages[kept.stage].name, &stages[stage].name);
+            let problem = Problem::new(format!("it is in the stages {one} and {another}, which differ in createOnly"));
+            problems.push(other.locate(problem.remedy("remove it from one of them, or give both the same setting")));
+        }
+        if !kept.also_in.contains(&stage) {
+            steps[first].also_in.push(stage);
+        }
     }
 }
 

@@ -62,10 +62,10 @@ pub(super) fn move_to_first_use(steps: &mut [Step], stages: &[Stage]) {
         }
     }
     for step in steps.iter_mut().filter(|step| step.provides(NAMESPACE)) {
-        if let Some(&stage) = first_use.get(&step.id.name)
-            && depths[stage] < depths[step.stage]
-        {
-            step.stage = stage;
-        }
+        // The other stages that hold the Namespace wait for it, so it must not come after any of them either.
+        let candidates = step.stages().chain(first_use.get(&step.id.name).copied());
+        let earliest = candidates.min_by_key(|&stage| depths[stage]).unwrap_or(step.stage);
+        step.also_in.retain(|&stage| stage != earliest);
+        step.stage = earliest;
     }
 }

@@ -76,6 +76,11 @@ pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
     phases
 }
 
+/// The position of a stage's last phase.
+pub(super) fn last_of(phases: &[Phase], stage: usize) -> usize {
+    phases.partition_point(|phase| phase.stage <= stage) - 1
+}
+
 fn parts_of(steps: &[Step]) -> Vec<Part> {
     let mut parts: Vec<Part> = steps.iter().map(|step| part_of_hook(step.manifest.hook)).collect();
     let with_pre_install = steps.iter().zip(&parts).filter(|(_, part)| matches!(part, Part::PreInstall(_)));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::phase::Phase;
+use super::phase::{self, Phase};
 use super::step::{Link, Step};
 use super::tier::Tier;
 use crate::error::Problem;
@@ -43,6 +43,7 @@ impl Graph {
             step.needs.iter().for_each(|&(need, link)| add(index, need, Some(link)));
             add(index, start(step.phase), None);
             add(end(step.phase), index, None);
+            step.also_in.iter().for_each(|&stage| add(end(phase::last_of(phases, stage)), index, None));
         }
         for (index, phase) in phases.iter().enumerate() {
             phase.after.iter().for_each(|&earlier| add(start(index), end(earlier), None));

@@ -32,6 +32,8 @@ pub struct Step {
     pub(crate) tier: Tier,
     /// The position in the input's stages; 0 without stages.
     pub(crate) stage: usize,
+    /// The other stages that hold the same object. They do not write it, and do not end without it.
+    pub(crate) also_in: Vec<usize>,
     /// The position in the plan's phases.
     pub(crate) phase: usize,
     /// Always earlier steps.
@@ -73,6 +75,11 @@ impl Step {
         self.needs.iter().map(|&(index, _)| index)
     }
 
+    /// Every stage that holds the object, its own first.
+    pub(crate) fn stages(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(self.stage).chain(self.also_in.iter().copied())
+    }
+
     pub(crate) fn locate(&self, problem: Problem) -> Problem {
         problem.at(&self.manifest.source).about(&self.id)
     }
@@ -106,7 +113,7 @@ impl Placer<'_> {
             tier if tier > Tier::Definitions && self.order == Order::Files => Tier::Files,
             tier => tier,
         };
-        Step { id, manifest, tier, stage, phase: 0, needs: Vec::new(), depends_on, implied: false }
+        Step { id, manifest, tier, stage, also_in: Vec::new(), phase: 0, needs: Vec::new(), depends_on, implied: false }
     }
 
     fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {

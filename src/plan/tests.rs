@@ -198,6 +198,15 @@ fn a_namespace_moves_to_the_first_stage_that_uses_it_unless_it_always_exists() {
 }
 
 #[test]
+fn a_namespace_in_two_stages_comes_after_neither() {
+    let (holding, using) = (vec![namespace("shop")], vec![inside(config_map("a"), "shop")]);
+    let stages =
+        vec![(vec![], vec![]), (vec![0], vec![]), (vec![1], holding.clone()), (vec![], holding), (vec![3], using)];
+    let plan = plan(&staged(stages));
+    assert_eq!(plan.steps[0].stages().collect::<Vec<_>>(), [3]);
+}
+
+#[test]
 fn an_object_cannot_need_a_stage_that_needs_its_own() {
     let crd_too_late = staged(vec![(vec![], vec![widget("w")]), (vec![0], vec![]), (vec![1], vec![crd()])]);
     assert!(refusal(&crd_too_late).ends_with("widgets.a.test of stage s2, which cannot be applied before stage s0"));

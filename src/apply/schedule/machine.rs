@@ -59,9 +59,10 @@ struct PhaseProgress {
     state: PhaseState,
     tiers: Tiers,
     steps: Vec<usize>,
-    /// How many steps have succeeded, and how many have failed or were skipped.
-    succeeded: usize,
-    lost: usize,
+    /// How many steps have not ended, counting those that another stage writes for this one.
+    unfinished: usize,
+    /// Whether any of those has failed or was skipped.
+    has_lost_a_step: bool,
     followers: Vec<usize>,
 }
 
@@ -92,14 +93,15 @@ impl<'a> Schedule<'a> {
                 state,
                 tiers,
                 steps: Vec::new(),
-                succeeded: 0,
-                lost: 0,
+                unfinished: 0,
+                has_lost_a_step: false,
                 followers: Vec::new(),
             });
         }
         let mut dependents = vec![Vec::new(); plan.steps.len()];
         for (index, step) in plan.steps.iter().enumerate() {
             step.needs().for_each(|need| dependents[need].push(index));
+            plan.phases_holding(step).for_each(|phase| phases[phase].unfinished += 1);
             let phase = &mut phases[step.phase];
             phase.steps.push(index);
             phase.tiers.add(step.tier, index);
@@ -140,9 +142,9 @@ impl<'a> Schedule<'a> {
     /// Makes at most one move in a phase. After a move the phase is marked as changed, so it is looked at again.
     fn advance(&mut self, index: usize) {
         let phase = &mut self.phases[index];
-        let is_written = phase.succeeded + phase.lost == phase.steps.len();
+        let is_written = phase.unfinished == 0;
         match phase.state {
-            PhaseState::Writing if is_written && phase.lost > 0 => self.fail_phase(index),
+            PhaseState::Writing if is_written && phase.has_lost_a_step => self.fail_phase(index),
             PhaseState::Writing if is_written => {
                 phase.state = PhaseState::AtGate;
                 self.due.push_back(Action::AwaitGate { phase: index });
@@ -207,7 +209,6 @@ impl<'a> Schedule<'a> {
 
     pub(in crate::apply) fn succeeded(&mut self, step: usize) {
         self.set_state(step, StepState::Ended);
-        self.phases[self.plan.steps[step].phase].succeeded += 1;
         for dependent in std::mem::take(&mut self.dependents[step]) {
             if let StepState::Waiting { unmet_needs } = self.steps[dependent] {
                 self.set_state(dependent, StepState::Waiting { unmet_needs: unmet_needs - 1 });
@@ -281,7 +282,9 @@ impl<'a> Schedule<'a> {
     /// Ends a step without success, and returns the steps that need it.
     fn lose(&mut self, step: usize) -> Vec<usize> {
         self.set_state(step, StepState::Ended);
-        self.phases[self.plan.steps[step].phase].lost += 1;
+        for phase in self.plan.phases_holding(&self.plan.steps[step]) {
+            self.phases[phase].has_lost_a_step = true;
+        }
         std::mem::take(&mut self.dependents[step])
     }
 
@@ -303,6 +306,12 @@ impl<'a> Schedule<'a> {
         self.slots_taken += usize::from(new == StepState::Running(Hold::Slot));
         self.slots_taken -= usize::from(old == StepState::Running(Hold::Slot));
         self.changed.insert(phase);
+        if new == StepState::Ended {
+            for holder in self.plan.phases_holding(&self.plan.steps[step]) {
+                self.phases[holder].unfinished -= 1;
+                self.changed.insert(holder);
+            }
+        }
     }
 }
 

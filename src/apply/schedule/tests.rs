@@ -146,6 +146,19 @@ fn a_failed_gate_skips_the_stages_that_need_it_and_no_other() {
 }
 
 #[test]
+fn a_stage_does_not_end_without_an_object_that_another_stage_writes_for_it() {
+    let shared = || (vec![], vec![config_map("shared")]);
+    let plan = plan(&staged(vec![shared(), shared(), (vec![1], vec![config_map("app")])]));
+    let mut bench = Bench::new(&plan, 8);
+    assert_eq!(bench.due(), "shared");
+    assert_eq!(bench.succeed("shared"), "gate 0, gate 1");
+
+    let mut bench = Bench::new(&plan, 8);
+    assert_eq!(bench.due(), "shared");
+    assert_eq!(bench.fail("shared"), "skip app for Phase(1)");
+}
+
+#[test]
 fn after_a_stop_nothing_starts() {
     let plan = joined_stages();
     let mut bench = Bench::new(&plan, 1);

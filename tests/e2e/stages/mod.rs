@@ -131,6 +131,22 @@ fn a_create_only_stage_leaves_its_objects_as_they_are() {
 }
 
 #[test]
+fn an_object_in_two_stages_holds_both_back_and_must_have_the_same_settings_in_both() {
+    let case = Case::shared();
+    let db = [deployment("db", "")];
+    site(&case, &[("a", "wait: false", &db), ("b", "needs: []", &db), ("app", "", &[config_map("app", "")])]);
+    let mut running = case.spawn("apply site");
+    running.awaits("waiting for deployment.apps/db");
+    assert!(!case.has("configmaps/app"));
+    make_ready(&case, "db");
+    running.finish().exits(0);
+    assert!(case.has("configmaps/app"));
+
+    site(&case, &[("a", "", &db), ("b", "createOnly: true", &db)]);
+    case.run("plan site").exits(2).says("b.yaml:2").says("stages a and b, which differ in createOnly");
+}
+
+#[test]
 fn plan_shows_and_draws_the_stages() {
     let case = Case::offline();
     site(&case, &[("a", "wait: false", &[config_map("one", "")]), ("b", "namespace: own", &[config_map("two", "")])]);
