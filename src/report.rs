@@ -270,6 +270,8 @@ pub struct Report {
     /// From an apply or a diff with stages: one for each stage, in the input's order.
     pub stages: Vec<StageResult>,
     pub(crate) stage_names: HashMap<ObjectId, Arc<str>>,
+    /// An object was skipped although all that it needs was written, as when its dependency did not become ready.
+    pub(crate) has_unmet_dependency: bool,
 }
 
 impl Report {
@@ -291,6 +293,13 @@ impl Report {
     /// Whether nothing failed, was skipped or is unready.
     pub fn is_success(&self) -> bool {
         self.count(Outcome::Failed) + self.count(Outcome::Skipped) + self.problems.len() + self.unready().count() == 0
+    }
+
+    /// Whether nothing went wrong but that objects were refused, and what needs them was skipped. This is what
+    /// [`Mode::BestEffort`](crate::Mode::BestEffort) forgives.
+    pub fn is_success_but_for_refusals(&self) -> bool {
+        let has_finished = !self.cut_short && !self.unauthorized && self.problems.is_empty();
+        has_finished && !self.has_unmet_dependency && self.unready().count() == 0
     }
 }
 

@@ -97,7 +97,8 @@ impl<'a> Context<'a> {
         self.writer.progress.done(index)
     }
 
-    fn placed(&self, index: usize, done: &Done) -> ObjectId {
+    /// The step's object, with the scope that its kind turned out to have.
+    pub(super) fn placed(&self, index: usize, done: &Done) -> ObjectId {
         done.resource.place(&self.plan.steps[index].id, self.cluster.namespace())
     }
 

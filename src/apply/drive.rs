@@ -105,6 +105,7 @@ impl<'a> Driver<'a> {
             results: self.results,
             health,
             stages: self.timeline.into_results(),
+            has_unmet_dependency: self.outcomes.contains(&Some(Outcome::Skipped)),
             stage_names: self.context.plan.stage_names(),
             ..Report::default()
         }

@@ -16,6 +16,8 @@ mod step;
 mod timeline;
 mod write;
 
+use std::collections::HashSet;
+
 use self::context::Context;
 use self::drive::Driver;
 use self::options::Execution;
@@ -79,10 +81,12 @@ async fn execute(
     }
     health::warn_without_metrics(cluster, &plan).await;
     let mut report = driver.run().await;
-    if !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort) {
+    let awaits_the_end = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
+    if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
     }
     report.problems.extend(discovery::conclude(&context).await);
+    timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
         membership.finish(input, &context.applied(), set, execution == Execution::Diff, &mut report).await;
     }
@@ -96,12 +100,14 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     if options.wait {
         subjects.extend((0..context.plan.steps.len()).filter_map(|index| context.subject(index)));
         subjects.extend(discovery::awaiting_ca(context));
-        report.health.clear();
+        // What failed a gate stays in the report even if it has recovered, since it is why stages were skipped.
+        report.health.retain(|entry| !entry.health.passes());
     } else if options.required_pods.is_empty() {
         return;
     }
     let health = health::await_ready(&context.cache, subjects, &options.required_pods, &options.waiting).await;
-    report.health.extend(health);
+    let listed: HashSet<_> = report.health.iter().map(|entry| entry.object.clone()).collect();
+    report.health.extend(health.into_iter().filter(|entry| !listed.contains(&entry.object)));
 }
 
 /// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.

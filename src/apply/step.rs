@@ -126,7 +126,7 @@ async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Pr
     }
 
     let subjects = awaited.into_iter().filter_map(|need| context.subject(need)).collect();
-    health::await_dependencies(&context.cache, subjects, &outside).await?;
+    health::await_dependencies(&context.cache, subjects, &outside, &context.options.waiting).await?;
     admission::await_loaded(context, &guards).await;
     admission::await_ca_bundles(context, &guards).await.map_err(|(guard, failure)| Failure {
         message: format!("it depends on {}: {}", steps[guard].id, failure.message),

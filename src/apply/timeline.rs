@@ -1,11 +1,17 @@
 //! Turns the beginnings and ends of phases into each stage's events, outcome and time.
+//!
+//! A stage's event tells how it left its gate. The report tells how it is at the end of the run: see [`revise`].
+
+use std::collections::HashSet;
 
 use tokio::time::Instant;
 
+use super::context::Context;
 use super::schedule::PhaseEnd;
 use crate::event::Event;
+use crate::id::ObjectId;
 use crate::plan::Plan;
-use crate::report::{StageOutcome, StageResult};
+use crate::report::{Report, StageOutcome, StageResult};
 use crate::run::Run;
 
 #[derive(Clone)]
@@ -64,5 +70,24 @@ impl<'a> Timeline<'a> {
     pub(super) fn into_results(self) -> Vec<StageResult> {
         let result = |state| if let StageState::Ended(result) = state { Some(result) } else { None };
         self.stages.into_iter().filter_map(result).collect()
+    }
+}
+
+/// Brings the stages' outcomes up to date with what was found after their gates. `was_awaited` says that the run
+/// ended with a wait for all objects.
+pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
+    let mut faulty: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
+    faulty.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
+    let is_faulty =
+        |&index: &usize| context.done(index).is_some_and(|done| faulty.contains(&context.placed(index, done)));
+    for (stage, steps) in report.stages.iter_mut().zip(&context.steps_by_stage) {
+        if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
+            continue;
+        }
+        if steps.iter().any(is_faulty) {
+            stage.outcome = StageOutcome::Failed;
+        } else if was_awaited {
+            stage.outcome = StageOutcome::Ready;
+        }
     }
 }

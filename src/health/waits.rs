@@ -53,6 +53,7 @@ pub(crate) async fn await_dependencies(
     cache: &Cache,
     mut subjects: Vec<Subject>,
     outside: &[&ObjectId],
+    options: &WaitOptions,
 ) -> Result<(), Problem> {
     let cluster = &cache.cluster;
     let find = async |id: &ObjectId| {
@@ -73,7 +74,7 @@ pub(crate) async fn await_dependencies(
     };
     subjects.retain(|subject| !subject.is_done_when_applied());
     subjects.extend(try_join_all(outside.iter().map(|id| find(id))).await?);
-    let health = wait_until(cache, Purpose::Dependency, &WaitOptions::default(), |view| {
+    let health = wait_until(cache, Purpose::Dependency, options, |view| {
         subjects.iter().map(|subject| subject.judge(view)).collect()
     })
     .await;
@@ -83,7 +84,8 @@ pub(crate) async fn await_dependencies(
         return Ok(());
     };
     let stop = cluster.run().stop().map(|stop| format!("{stop}: ")).unwrap_or_default();
-    let findings: String = unready.findings.iter().take(1).map(|finding| format!("; {finding}")).collect();
+    let shown = if options.logs.is_some() { unready.findings.len() } else { 1 };
+    let findings: String = unready.findings.iter().take(shown).map(|finding| format!("; {finding}")).collect();
     Err(Problem::new(format!(
         "{stop}it depends on {}, which is not ready: {}{findings}",
         unready.object, unready.detail

@@ -185,7 +185,7 @@ impl Rights<'_> {
         for dependency in &step.depends_on {
             let resource = self.resource(&dependency.kind).await?;
             self.read(&resource, dependency);
-            self.judge(dependency, &resource, false);
+            self.judge(dependency, &resource, self.options.waiting.logs.is_some());
         }
         Ok(())
     }

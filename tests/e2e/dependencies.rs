@@ -28,6 +28,26 @@ fn a_dependency_that_fails_skips_its_dependents() {
 }
 
 #[test]
+fn a_dependency_obeys_ready_for_and_logs() {
+    let case = Case::controlled();
+    let late = |dependency: &str| config_map("late", "").depending_on(dependency);
+    case.input(&[late("apps/namespaces/$NS/Deployment/db"), deployment("db", "")]);
+    let mut running = case.spawn("apply in.yaml --ready-for 1h");
+    case.start_pods("db", 1);
+    running.awaits("it must stay ready for 3600s");
+    drop(running);
+
+    case.input(&[late("/namespaces/$NS/Pod/check"), pod("check", "restartPolicy: Never")]);
+    let running = case.spawn("apply in.yaml --logs");
+    let ended = json!({ "terminated": { "exitCode": 1, "message": "last words" } });
+    let container =
+        json!({ "name": "app", "image": "app:1", "imageID": "", "ready": false, "restartCount": 0, "state": ended });
+    case.set_status("pods/check", json!({ "phase": "Failed", "containerStatuses": [container] }));
+    running.finish().fails_at_once().says("last words");
+    assert!(!case.has("configmaps/late"));
+}
+
+#[test]
 fn a_custom_resource_is_held_behind_a_webhook_that_starts_late() {
     let case = Case::shared();
     let webhook = Webhook::new(&case, "widgets");

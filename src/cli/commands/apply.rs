@@ -28,7 +28,7 @@ pub struct Apply {
     /// Start no further write after a failure
     #[arg(long, env = "BOOTAPPLY_STRICT")]
     strict: bool,
-    /// Exit 0 although objects failed or a path is missing
+    /// Exit 0 although objects were refused or a path is missing
     #[arg(long, env = "BOOTAPPLY_BEST_EFFORT")]
     best_effort: bool,
     #[command(flatten)]
@@ -60,12 +60,7 @@ impl Apply {
         loading.allow_missing = self.best_effort;
         let (input, cluster) = session.prepare_for(&self.manifests, loading, &options).await?;
         let report = bootapply::apply(&cluster, &input, &options).await?;
-        // Best effort forgives objects that the server refused; not a run that could not finish.
-        let is_forgiven = self.best_effort
-            && !report.cut_short
-            && !report.unauthorized
-            && report.problems.is_empty()
-            && report.unready().count() == 0;
+        let is_forgiven = self.best_effort && report.is_success_but_for_refusals();
         Ok(Ending::reported(if is_forgiven { Exit::Done } else { Exit::of_report(&report) }, report))
     }
 }

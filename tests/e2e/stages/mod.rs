@@ -146,6 +146,38 @@ fn an_object_in_two_stages_holds_both_back_and_must_have_the_same_settings_in_bo
     case.run("plan site").exits(2).says("b.yaml:2").says("stages a and b, which differ in createOnly");
 }
 
+/// The outcome of each stage in the summary of a run with `-o json`.
+fn stage_outcomes(ran: &Ran) -> Vec<Value> {
+    let summary = ran.events().pop().unwrap();
+    summary["stages"].as_array().unwrap().iter().map(|stage| stage["outcome"].clone()).collect()
+}
+
+#[test]
+fn the_summary_gives_the_state_of_each_stage_at_the_end() {
+    let case = Case::shared();
+    let (first, hasty, last) = ([deployment("first", "")], [config_map("c", "")], [deployment("last", "")]);
+    site(&case, &[("first", "", &first), ("hasty", "wait: false", &hasty), ("last", "", &last)]);
+    let running = case.spawn("apply site --wait -o json");
+    make_ready(&case, "first");
+    eventually("the last stage", || case.find("deployments/last"));
+    case.merge("deployments/first", json!({ "spec": { "paused": true } }));
+    case.set_status("deployments/first", json!({ "observedGeneration": 2, "updatedReplicas": 0 }));
+    make_ready(&case, "last");
+    assert_eq!(stage_outcomes(&running.finish().exits(1)), ["failed", "ready", "ready"]);
+}
+
+#[test]
+fn best_effort_forgives_neither_a_failed_gate_nor_an_unready_dependency() {
+    let case = Case::shared();
+    site(&case, &[("guard", "", &[fail_open_webhook("$NS")]), ("app", "", &[config_map("app", "")])]);
+    for flags in ["", "--wait"] {
+        case.run(&format!("apply site --best-effort --missing-timeout 0 {flags}")).exits(1).says("has no caBundle");
+    }
+    let dependent = config_map("app", "").depending_on("apps/namespaces/$NS/Deployment/db");
+    case.apply(&[deployment("db", "paused: true"), dependent], "--best-effort").exits(1).says("it is paused");
+    assert!(!case.has("configmaps/app"));
+}
+
 #[test]
 fn plan_shows_and_draws_the_stages() {
     let case = Case::offline();

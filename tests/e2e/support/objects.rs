@@ -113,3 +113,10 @@ pub fn api_service() -> String {
         insecureSkipTLSVerify: true, service: {namespace: $NS, name: absent}}";
     object("apiregistration.k8s.io/v1", "APIService", "v1.$NS.aggregated.test", spec)
 }
+
+/// It has no rules and no CA, and calls the Service `hook`.
+pub fn fail_open_webhook(name: &str) -> String {
+    let hook = "{name: open.$NS.test, admissionReviewVersions: [v1], sideEffects: None, failurePolicy: Ignore, \
+        clientConfig: {service: {namespace: $NS, name: hook}}}";
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", name, &format!("webhooks: [{hook}]"))
+}
