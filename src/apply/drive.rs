@@ -13,7 +13,7 @@ use super::options::Mode;
 use super::schedule::{Action, Blocker, Schedule};
 use super::step::{self, Signal};
 use super::timeline::Timeline;
-use super::{discovery, prefetch};
+use super::{discovery, prefetch, warnings};
 use crate::client::Failure;
 use crate::error::{Error, Problem};
 use crate::event::Event;
@@ -40,6 +40,7 @@ pub(super) struct Driver<'a> {
     /// What each gate saw last, by phase, so that the report's order does not depend on timing.
     health: BTreeMap<usize, Vec<ObjectHealth>>,
     results: Vec<ObjectResult>,
+    has_warned_of_bypass: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -55,6 +56,7 @@ impl<'a> Driver<'a> {
             outcomes: vec![None; context.plan.steps.len()],
             health: BTreeMap::new(),
             results: Vec::with_capacity(context.plan.steps.len()),
+            has_warned_of_bypass: false,
         }
     }
 
@@ -153,6 +155,13 @@ impl<'a> Driver<'a> {
         self.schedule.succeeded(index);
         if step.provides(CRD) && !self.context.options.dry_run {
             self.work.push(discovery::await_listed(self.context, index).map(|_| Answer::Discovered).boxed());
+        }
+        if result.outcome == Outcome::Created
+            && !self.has_warned_of_bypass
+            && let Some(warning) = warnings::bypassed_webhook(self.context, index)
+        {
+            self.has_warned_of_bypass = true;
+            self.context.cluster.run().warn(warning);
         }
         // A namespace that the input does not hold is reported only if this run created it.
         if !step.implied || result.outcome == Outcome::Created {

@@ -14,6 +14,7 @@ mod progress;
 mod schedule;
 mod step;
 mod timeline;
+mod warnings;
 mod write;
 
 use std::collections::HashSet;
@@ -79,7 +80,7 @@ async fn execute(
         membership =
             Some(Membership::begin(cluster, set, record, &plan, &options.field_manager, options.dry_run).await?);
     }
-    health::warn_without_metrics(cluster, &plan).await;
+    warnings::warn_without_metrics(cluster, &plan).await;
     let mut report = driver.run().await;
     let awaits_the_end = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
     if awaits_the_end {

@@ -9,7 +9,6 @@ mod filing;
 mod history;
 mod judgement;
 mod logs;
-mod metrics;
 mod options;
 mod quote;
 mod reflector;
@@ -24,7 +23,6 @@ mod waits;
 mod written;
 
 pub(crate) use self::cache::Cache;
-pub(crate) use self::metrics::warn_without_metrics;
 pub use self::options::WaitOptions;
 pub use self::required::RequiredPod;
 pub(crate) use self::rules::blockers;

@@ -13,3 +13,21 @@ fn a_run_repairs_two_dead_webhooks_that_share_a_name() {
     case.apply(&[secret("s", ""), fail_open(&mutating), fail_open(&validating)], "").exits(0);
     assert!(case.has("secrets/s"));
 }
+
+#[test]
+fn a_first_run_says_once_that_its_webhook_does_not_see_its_objects() {
+    let warnings = |case: &Case, input: &[String]| {
+        let events = case.apply(input, "-o json").exits(0).events();
+        events.into_iter().filter(|event| event["event"] == "warning").collect::<Vec<_>>()
+    };
+    let case = Case::shared();
+    let guard = Webhook::new(&case, "secrets").configuration;
+    let input = [secret("a", ""), secret("b", ""), guard.replace("Validating", "Mutating"), guard.clone()];
+    let first = warnings(&case, &input);
+    assert_eq!(first.len(), 1, "{first:?}");
+    assert!(first[0]["cause"].to_string().contains("secret/a") && first[0]["remedy"].to_string().contains("stage"));
+    assert!(warnings(&case, &input).is_empty());
+
+    let unselected = secret("$NS", "").with("namespace: default");
+    assert!(warnings(&Case::shared(), &[config_map("c", ""), unselected, guard]).is_empty());
+}
