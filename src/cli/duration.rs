@@ -5,8 +5,10 @@ use std::time::Duration;
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
     // kube reads an empty text as zero, and takes a sign and a last `0` without a unit.
     let is_plain = text == "0" || !text.starts_with(['-', '+']) && text.ends_with(char::is_alphabetic);
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|_| is_plain);
-    parsed.map(Duration::from).ok_or("write it with units, as 90s or 2m30s")
+    match text.parse::<kube::core::Duration>() {
+        Ok(duration) if is_plain => Ok(duration.into()),
+        _ => Err("write it with units, as 90s or 2m30s"),
+    }
 }
 
 /// kubectl takes zero for "no limit" here and "look once" there. Guessing would mean a hang or a false failure.

@@ -42,7 +42,10 @@ pub(crate) async fn probe(url: &Url) -> Result<Response<Incoming>, Failure> {
 
 /// Where a redirect leads. None for any other reply, and for a `Location` that is no HTTP(S) URL.
 pub(crate) fn redirect<B>(from: &Url, response: &Response<B>) -> Option<Url> {
-    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    if !response.status().is_redirection() {
+        return None;
+    }
+    let location = response.headers().get(LOCATION)?;
     let target = from.join(str::from_utf8(location.as_bytes()).ok()?).ok()?;
     matches!(target.scheme(), "http" | "https").then_some(target)
 }
@@ -60,8 +63,11 @@ async fn send(url: &Url, config: rustls::ClientConfig, dialer: proxy::Dialer) ->
 
 fn basic_authorization(url: &Url) -> Option<HeaderValue> {
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    if pair == ":" {
+        return None;
+    }
     let encoded = BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>());
-    HeaderValue::try_from(format!("Basic {encoded}")).ok().filter(|_| pair != ":")
+    HeaderValue::try_from(format!("Basic {encoded}")).ok()
 }
 
 /// Without the user and password.

@@ -18,7 +18,7 @@ pub(crate) fn merge_duplicates<T>(
     let mut first: HashMap<&ObjectId, &Manifest> = HashMap::with_capacity(items.len());
     let mut keep = Vec::with_capacity(items.len());
     for (id, manifest) in items.iter().map(view) {
-        let earlier = first.get(id).filter(|_| !manifest.directives.generated).copied();
+        let earlier = if manifest.directives.generated { None } else { first.get(id).copied() };
         keep.push(earlier.is_none());
         match earlier {
             Some(earlier) => problems.extend(disagreement(earlier, manifest).map(|problem| problem.about(id))),

@@ -48,7 +48,9 @@ pub async fn rbac(
     let plan = resolve::plan_writes(cluster, input, &options.plan).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
-    if let Some(step) = plan.steps.iter().find(is_defaulted).filter(|_| cluster.namespace() != namespace) {
+    if cluster.namespace() != namespace
+        && let Some(step) = plan.steps.iter().find(is_defaulted)
+    {
         let problem = Problem::new(format!(
             "it names no namespace, so it is allowed in {:?}; a pod of the account would put it in {namespace:?}",
             cluster.namespace()

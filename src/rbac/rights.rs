@@ -119,17 +119,15 @@ impl Rights<'_> {
             let (namespace, body) = (step.id.namespace.as_deref(), &bodies[&step.id]);
             if step.id.kind.kind.ends_with("Binding") {
                 let (kind, name) = (body["roleRef"]["kind"].text(), body["roleRef"]["name"].text());
-                let role = bodies.get(&ObjectId::new((RBAC, kind), namespace.filter(|_| kind == "Role"), name));
+                let role_namespace = if kind == "Role" { namespace } else { None };
+                let role = bodies.get(&ObjectId::new((RBAC, kind), role_namespace, name));
                 if !role.is_some_and(|role| self.grants.cover(namespace, role)) {
                     needed.push((namespace, kind, Some(name), "bind"));
                 }
             } else if !self.grants.cover(namespace, body) {
-                needed.push((
-                    namespace,
-                    &step.id.kind.kind,
-                    Some(step.id.name.as_str()).filter(|_| !self.options.creates_only(step)),
-                    "escalate",
-                ));
+                // A POST has no name in its path, so a rule for it cannot have one.
+                let name = if self.options.creates_only(step) { None } else { Some(step.id.name.as_str()) };
+                needed.push((namespace, &step.id.kind.kind, name, "escalate"));
             }
         }
         for (namespace, kind, name, verb) in needed {
@@ -162,7 +160,7 @@ impl Rights<'_> {
             }
             _ => {}
         }
-        let namespace = id.namespace.as_deref().filter(|_| resource.namespaced);
+        let namespace = if resource.namespaced { id.namespace.as_deref() } else { None };
         // Only a watch sees the end of a Job that its TTL removes.
         if explains || id.is(kinds::JOB) {
             self.grants.allow(namespace, plural(resource), None, FOLLOW);

@@ -99,7 +99,9 @@ impl Rights<'_> {
 
     /// A Namespace or CRD is searched for objects that must stay before it is deleted or given an owner.
     fn search(&mut self, id: &ObjectId) {
-        if let Some((plural, group)) = id.name.split_once('.').filter(|_| id.is(CRD)) {
+        if id.is(CRD)
+            && let Some((plural, group)) = id.name.split_once('.')
+        {
             self.grants.allow(None, (group, plural), None, &["list"]);
         } else if let Some(Container::Namespace(name)) = Container::of(id, &serde_json::Value::Null) {
             self.grants.allow(Some(&name), ("*", "*"), None, &["list"]);

@@ -49,10 +49,10 @@ impl Palette {
         };
         let would = if dry_run && is_change { "would be " } else { "" };
         let place = result.object.namespace.as_ref().map(|namespace| format!(" ({namespace})")).unwrap_or_default();
-        let rest = match result.cause.as_ref().filter(|_| cause == Cause::Shown) {
-            Some(caveat) if is_change => format!(", {caveat}{place}"),
-            Some(cause) => format!("{place}: {cause}"),
-            None => place,
+        let rest = match (&result.cause, cause) {
+            (Some(caveat), Cause::Shown) if is_change => format!(", {caveat}{place}"),
+            (Some(cause), Cause::Shown) => format!("{place}: {cause}"),
+            _ => place,
         };
         let outcome = self.paint(style, &format!("{would}{}", result.outcome));
         format!("{} {outcome}{}", self.paint(PLAIN, &result.object.reference()), self.line(PLAIN, &rest))

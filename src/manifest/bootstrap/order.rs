@@ -50,7 +50,10 @@ fn resolve(fields: &mut Fields<'_>, declared: &[DeclaredStage]) -> Vec<BTreeSet<
     }
     let mut all_needs = Vec::new();
     for (index, entry) in declared.iter().enumerate() {
-        let mut needs: BTreeSet<usize> = index.checked_sub(1).filter(|_| entry.needs.is_none()).into_iter().collect();
+        let mut needs = BTreeSet::new();
+        if entry.needs.is_none() && index > 0 {
+            needs.insert(index - 1);
+        }
         for (name, line) in entry.needs.iter().flatten() {
             match indices.get(name.as_str()) {
                 Some(needed) => needs.extend([needed]),

@@ -39,11 +39,14 @@ impl ImageRule {
 
 /// Applies the most specific rule, once.
 pub(super) fn rewrite(rules: &[ImageRule], image: &str) -> Option<String> {
+    if image.is_empty() {
+        return None;
+    }
     let (repository, version) = split_version(image);
     let repository = full_name(repository);
     let matches =
         |rule: &&ImageRule| rule.old == repository || rule.old.ends_with('/') && repository.starts_with(&rule.old);
-    let rule = rules.iter().filter(matches).max_by_key(|rule| rule.old.len()).filter(|_| !image.is_empty())?;
+    let rule = rules.iter().filter(matches).max_by_key(|rule| rule.old.len())?;
     rule.used.store(true, Ordering::Relaxed);
     let version = if split_version(&rule.new).1.is_empty() { version } else { "" };
     Some(format!("{}{}{version}", rule.new, &repository[rule.old.len()..]))
