@@ -90,7 +90,10 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
         Some(stop @ Stop::Deadline(_)) if read.errors.iter().any(|error| !error.stderr.is_empty()) => {
             timeout(LATE_PARSING, off_thread(parse)).await.map_err(|_| stop)
         }
-        _ => run.blocking(parse).await,
+        _ => {
+            let explain = || run.waiting("parsing", || "parsing the input".to_owned());
+            Run::explaining(run.blocking(parse), explain).await
+        }
     };
     let (mut input, mut problems) = match parsed {
         Ok(parsed) => parsed,
