@@ -12,6 +12,8 @@ fn health(ran: &Ran) -> Value {
 fn the_status_of_a_set_judges_its_members_by_their_own_rules() {
     let case = Case::shared();
     case.run("status --applyset set").exits(1).says("does not exist");
+    case.apply(&[config_map("Bad", "")], "--applyset failed").exits(1);
+    case.run("status --applyset failed").exits(1).says("has no members");
     case.apply(&[config_map("stranger", "")], "").exits(0);
     let exempt = deployment("exempt", "").annotated("bootapply/wait", "false");
     let ruled = widget("ruled", "state: starting").annotated("bootapply/ready-when", "jsonpath={.spec.state}=up");
