@@ -114,3 +114,14 @@ impl Error {
         if problems.is_empty() { Ok(()) } else { Err(Self::Input(problems)) }
     }
 }
+
+/// Joins names for a message, and counts those past the first twenty.
+pub(crate) fn listed(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const MOST_LISTED: usize = 20;
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(MOST_LISTED).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -27,6 +27,9 @@ pub(crate) const VOLUME: (&str, &str) = ("", "PersistentVolume");
 
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// The fields of a ConfigMap or a Secret that hold its keys.
+pub(crate) const DATA_MAPS: [&str; 2] = ["data", "binaryData"];
+
 pub(crate) const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 /// Groups that the API server itself serves, or once served. Waiting adds no kind to them.

@@ -47,12 +47,12 @@ mod mask;
 mod owner;
 mod ownership;
 mod plan;
-mod ports;
 mod rbac;
 mod report;
 mod resolve;
 mod run;
 mod source;
+mod ssa;
 mod sync;
 
 pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, Validation, apply, diff};

@@ -14,11 +14,12 @@ use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::manifest::Input;
-use crate::ownership::adoption::keeper_of_data;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::ownership::object::{Claimant, Objection, objection};
+use crate::ownership::object::{Objection, OurManager, objection};
+use crate::ownership::predecessors::keeper_of_data;
 use crate::plan::{Plan, PlanOptions, Step};
 use crate::resolve::{self, split_reference};
+use crate::ssa::Live;
 
 /// The same as [`set_owner_for`], for an apply with the default options.
 ///
@@ -50,7 +51,7 @@ pub async fn set_owner_for(
         .map_err(Failure::into_error)?;
     check_references(&plan, &id)?;
 
-    let claimant = Claimant { adopt_from: &options.adopt_from, ..Claimant::new(&options.field_manager) };
+    let claimant = OurManager { adopt_from: &options.adopt_from, ..OurManager::new(&options.field_manager) };
     let spared = spared(cluster, &plan, claimant, set.as_ref()).await.map_err(Failure::into_error)?;
     let reference = json!({ "apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": live.uid() });
     let spared_as_written: HashSet<_> =
@@ -118,7 +119,7 @@ struct Standing {
 async fn spared(
     cluster: &Cluster,
     plan: &Plan,
-    claimant: Claimant<'_>,
+    claimant: OurManager<'_>,
     set: Option<&ApplySet>,
 ) -> Result<HashSet<ObjectId>, Failure> {
     let reads: Vec<_> = plan.steps.iter().map(|step| standing(cluster, step, claimant)).collect();
@@ -151,7 +152,7 @@ async fn spared(
     Ok(spared)
 }
 
-async fn standing(cluster: &Cluster, step: &Step, claimant: Claimant<'_>) -> Result<Standing, Failure> {
+async fn standing(cluster: &Cluster, step: &Step, claimant: OurManager<'_>) -> Result<Standing, Failure> {
     let mut standing = Standing { container: None, set_id: None, objection: None };
     if step.manifest.directives.patch {
         return Ok(standing);
@@ -171,7 +172,7 @@ async fn standing(cluster: &Cluster, step: &Step, claimant: Claimant<'_>) -> Res
                 None => keeper_of_data(&step.id, &live, &body, &claimant)
                     .map(|_| "it holds data that the manifest does not".to_owned()),
             };
-            standing.container = Container::of(&step.id, &live).map(|_| live);
+            standing.container = Container::of(&step.id, &live.body).map(|_| live.body);
             unexpected
         }
     };
@@ -182,8 +183,8 @@ async fn standing(cluster: &Cluster, step: &Step, claimant: Claimant<'_>) -> Res
     Ok(standing)
 }
 
-async fn read(cluster: &Cluster, step: &Step) -> Result<Option<Value>, Failure> {
+async fn read(cluster: &Cluster, step: &Step) -> Result<Option<Live>, Failure> {
     let Some(resource) = resolve::served(cluster, step).await? else { return Ok(None) };
     let id = resource.place(&step.id, cluster.namespace());
-    cluster.retrying(&id, || async { cluster.get(&resource, &id).await.map_err(Failure::without_retry) }).await
+    cluster.retrying(&id, || async { cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) }).await
 }

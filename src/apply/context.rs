@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
-use super::options::{ApplyOptions, Execution};
-use super::prefetched::Prefetched;
+use super::options::ApplyOptions;
+use super::prefetch::Prefetched;
 use super::progress::Done;
-use super::write::Writer;
+use super::writer::Writer;
 use crate::applyset::ApplySet;
 use crate::cluster::Cluster;
 use crate::error::Problem;
@@ -62,7 +62,7 @@ impl<'a> Context<'a> {
         plan: &'a Plan,
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
-        execution: Execution,
+        with_diffs: bool,
     ) -> Self {
         let mut steps_by_stage = vec![Vec::new(); plan.stages.len().max(1)];
         let (mut listings, mut loaded) = (BTreeMap::new(), HashMap::new());
@@ -82,7 +82,7 @@ impl<'a> Context<'a> {
             cluster,
             plan,
             options,
-            writer: Writer::new(cluster, plan, options, set, execution),
+            writer: Writer::new(cluster, plan, options, set, with_diffs),
             cache: Cache::new(cluster, Some(plan), observed.into_iter()),
             prefetched: Prefetched::default(),
             steps_by_stage,

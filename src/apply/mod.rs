@@ -6,22 +6,22 @@ mod crd;
 mod discovery;
 mod drive;
 mod gate;
+mod lookups;
+mod object;
 mod options;
 mod policy_probe;
 mod prefetch;
-mod prefetched;
 mod progress;
 mod schedule;
 mod step;
 mod timeline;
 mod warnings;
-mod write;
+mod writer;
 
 use std::collections::HashSet;
 
 use self::context::Context;
 use self::drive::Driver;
-use self::options::Execution;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use crate::applyset::{ApplySet, Membership};
 use crate::cluster::Cluster;
@@ -39,7 +39,7 @@ use crate::resolve;
 /// # Errors
 /// Only for what stops the whole run. Check [`Report::is_success`] for the fate of the objects.
 pub async fn apply(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
-    execute(cluster, input, options, if options.dry_run { Execution::DryRun } else { Execution::Write }).await
+    execute(cluster, input, options, false).await
 }
 
 /// A dry run whose results carry a [`diff`](crate::ObjectResult::diff) of each change.
@@ -47,15 +47,10 @@ pub async fn apply(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> 
 /// # Errors
 /// As for [`apply`].
 pub async fn diff(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
-    execute(cluster, input, &ApplyOptions { dry_run: true, ..options.clone() }, Execution::Diff).await
+    execute(cluster, input, &ApplyOptions { dry_run: true, ..options.clone() }, true).await
 }
 
-async fn execute(
-    cluster: &Cluster,
-    input: &Input,
-    options: &ApplyOptions,
-    execution: Execution,
-) -> Result<Report, Error> {
+async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_diffs: bool) -> Result<Report, Error> {
     options.check()?;
     if options.applyset.as_ref().is_some_and(|set| set.prune) {
         input.check_prunable()?;
@@ -69,7 +64,7 @@ async fn execute(
     generate_names(cluster, &mut plan);
     cluster.run().emit(Event::Started { objects: plan.steps.iter().filter(|step| !step.implied).count() });
 
-    let context = Context::new(cluster, &plan, options, set.as_ref(), execution);
+    let context = Context::new(cluster, &plan, options, set.as_ref(), with_diffs);
     let mut driver = Driver::new(&context);
     let mut membership = None;
     if let Some(set) = &set {
@@ -89,7 +84,7 @@ async fn execute(
     report.problems.extend(discovery::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
-        membership.finish(input, &context.applied(), set, execution == Execution::Diff, &mut report).await;
+        membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
     }
     Ok(cluster.run().close(report))
 }

@@ -101,6 +101,14 @@ impl ApplyOptions {
         directives.on_conflict.unwrap_or(if is_forced { OnConflict::Force } else { self.on_conflict })
     }
 
+    pub(super) fn dry_run_mode(&self) -> DryRun {
+        match (self.dry_run, self.read_only) {
+            (false, _) => DryRun::None,
+            (true, false) => DryRun::Server,
+            (true, true) => DryRun::Client,
+        }
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
         if self.read_only && !self.dry_run {
             return Err(Error::input(
@@ -116,12 +124,13 @@ impl ApplyOptions {
     }
 }
 
-/// How the decision on each object is carried out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Execution {
-    Write,
-    /// The server says what would happen.
-    DryRun,
-    /// A dry run whose results carry a diff.
-    Diff,
+/// Whether writes change the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum DryRun {
+    #[default]
+    None,
+    /// The server says what it would store.
+    Server,
+    /// Nothing but reads is sent, and the result is worked out locally.
+    Client,
 }

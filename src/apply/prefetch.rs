@@ -1,25 +1,51 @@
 //! Reads what exists before writing: by LIST where that is cheaper, else one GET an object.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::context::Context;
-use super::write::Prior;
 use crate::client::{Page, Request, Resource, Selection};
 use crate::id::ObjectId;
 use crate::kinds::CRD;
 use crate::report::Outcome;
 use crate::resolve;
+use crate::sync::lock;
 
 /// Below this, GETs go side by side and cost no more than a LIST that may be all other people's objects.
 const WORTH_A_LIST: usize = 10;
 const LARGEST_PAGE: usize = 500;
 /// Reading ahead only saves time, so a slow server may not spend more than this on it.
 const LONGEST_PREFETCH: Duration = Duration::from_secs(5);
+/// An object that waited longer than this for its turn is read again.
+const TRUSTED_FOR: Duration = Duration::from_secs(30);
+
+/// What a list showed of one object.
+pub(super) enum Listed {
+    /// The object stays unparsed, so that a whole tier takes little memory.
+    Present(Box<str>),
+    Absent,
+}
+
+/// The objects that were read ahead of their steps.
+#[derive(Default)]
+pub(super) struct Prefetched(Mutex<HashMap<usize, (Instant, Listed)>>);
+
+impl Prefetched {
+    pub(super) fn take(&self, index: usize) -> Option<Listed> {
+        let (at, listed) = lock(&self.0).remove(&index)?;
+        (at.elapsed() < TRUSTED_FOR).then_some(listed)
+    }
+
+    fn put(&self, index: usize, listed: Listed) {
+        lock(&self.0).insert(index, (Instant::now(), listed));
+    }
+}
 
 /// Lists the kinds of which these steps have many. Whatever fails or is left over falls to GETs.
 pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
@@ -97,13 +123,13 @@ async fn list(
         for json in page.items() {
             let Ok(Item { metadata }) = serde_json::from_str(json.get()) else { return };
             match wanted.remove(&resource.kind.named(metadata.namespace.as_deref(), &metadata.name)) {
-                Some(index) => context.prefetched.put(index, Prior::Listed(json.get().into())),
+                Some(index) => context.prefetched.put(index, Listed::Present(json.get().into())),
                 None => spare = spare.saturating_sub(1),
             }
         }
         next = page.metadata.next;
         if next.is_empty() {
-            wanted.drain().for_each(|(_, index)| context.prefetched.put(index, Prior::Absent));
+            wanted.drain().for_each(|(_, index)| context.prefetched.put(index, Listed::Absent));
         }
     }
 }

@@ -9,9 +9,9 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::Context;
+use super::object::{Applied, Failed};
 use super::progress::Done;
 use super::schedule::Hold;
-use super::write::{Applied, Failed};
 use super::{admission, crd};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::error::Problem;
@@ -57,21 +57,22 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
             blocked_by.clone_from(webhook);
         }
     };
+    let failed = |failure: Failure| (Outcome::Failed, failure.into());
     let written = async {
-        crd::check(context, index)?;
+        crd::check(context, index).map_err(failed)?;
         let applied = context.writer.write(step, context.prefetched.take(index), before_retry).await?;
         if step.provides(CRD) && !context.options.dry_run {
             hold(Hold::LaterTiers);
-            Box::pin(crd::await_served(context, index, applied.outcome)).await?;
+            Box::pin(crd::await_served(context, index, applied.outcome)).await.map_err(failed)?;
         }
-        Ok::<_, Failed>(applied)
+        Ok(applied)
     };
     match written.await {
         Ok(Applied { id, outcome, resource, written, caveat, diff }) => {
             context.writer.progress.record(index, Done { outcome, at: Instant::now(), resource, written });
             ObjectResult { cause: caveat, diff, ..result(id, outcome) }
         }
-        Err(Failed { outcome, failure, diff }) => {
+        Err((outcome, Failed { failure, diff })) => {
             let result = ObjectResult { diff, ..result(step.id.clone(), outcome) };
             if outcome == Outcome::Failed {
                 result.failed(failure.kind(), failure.into())

@@ -8,18 +8,18 @@ use serde_json::Value;
 
 use super::locate::Parents;
 use super::member::has_entry;
-use crate::client::{Failure, Page, Reason, Request, Resource, Selection};
+use crate::client::{self, Failure, Page, Reason, Request, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{CRD, NAMESPACE, PROJECT};
-use crate::ownership::managed_fields::entries;
 use crate::ownership::marks::{PART_OF, SET_ID, keep_mark};
-use crate::ownership::object::{CONTROLLER_MANAGER, Claimant, other_applier};
+use crate::ownership::object::{CONTROLLER_MANAGER, OurManager, other_applier};
+use crate::ssa::Live;
 
 /// One object's metadata can hold 256 KiB of annotations. Small pages of few lists bound the memory.
 const PAGE_SIZE: usize = 32;
-pub(super) const LISTS_AT_ONCE: usize = 4;
+const LISTS_AT_ONCE: usize = 4;
 const CONTAINERS_AT_ONCE: usize = 4;
 /// Helm's release records outlive a takeover by bootapply, and are worthless without their objects.
 const HELM_RECORD_PREFIX: &str = "sh.helm.release.";
@@ -59,7 +59,7 @@ enum Hold {
 
 pub(crate) struct Search<'a> {
     pub cluster: &'a Cluster,
-    pub claimant: Claimant<'a>,
+    pub claimant: OurManager<'a>,
     /// The id of the run's own set.
     pub set_id: Option<&'a str>,
     /// Objects that the caller has judged already.
@@ -126,7 +126,7 @@ impl Search<'_> {
             return Err(Failure::new(Reason::Rejected, "it serves no version"));
         };
         let resource = Resource::new(kind, version["name"].text(), crd["spec"]["names"]["plural"].text());
-        let hold = |object: &Value| self.hold_on(&resource, object);
+        let hold = |object: &Live| self.hold_on(&resource, object);
         find_in_list(self.cluster, &resource, None, hold).await
     }
 
@@ -142,21 +142,21 @@ impl Search<'_> {
         }
     }
 
-    fn hold_on(&self, resource: &Resource, object: &Value) -> Option<(ObjectId, Hold)> {
-        let id = resource.id_of(object);
+    fn hold_on(&self, resource: &Resource, object: &Live) -> Option<(ObjectId, Hold)> {
+        let id = resource.id_of(&object.body);
         if self.judged.contains(&id) || object.is_terminating() || is_controllers_copy(object) {
             return None;
         }
         let is_own_set = |set: &str| Some(set) == self.set_id;
-        let hold = if let Some(mark) = keep_mark(object) {
+        let hold = if let Some(mark) = keep_mark(&object.body) {
             Hold::Because(format!("that is marked {mark}"))
-        } else if object.controller().is_some() || object.name().starts_with(HELM_RECORD_PREFIX) {
+        } else if object.body.controller().is_some() || object.name().starts_with(HELM_RECORD_PREFIX) {
             // Operators copy labels and annotations to what they make. The owner is judged instead.
             return None;
         } else if object.label(SET_ID).is_some_and(|set| !is_own_set(set)) {
             Hold::Because("that is the parent of another set".to_owned())
         } else if let Some(set) =
-            object.label(PART_OF).filter(|set| !is_own_set(set) || has_entry(object, self.claimant.manager))
+            object.label(PART_OF).filter(|set| !is_own_set(set) || has_entry(object, self.claimant.name))
         {
             Hold::MemberOf(set.to_owned())
         } else {
@@ -168,9 +168,9 @@ impl Search<'_> {
 
 /// Endpoints get their Service's labels, and ReplicaSets their Deployment's annotations. A PersistentVolumeClaim
 /// never counts as a copy, because it holds data.
-fn is_controllers_copy(object: &Value) -> bool {
-    let mut managers = entries(object).filter(|entry| entry.subresource.is_none()).peekable();
-    object["kind"] != "PersistentVolumeClaim"
+fn is_controllers_copy(object: &Live) -> bool {
+    let mut managers = object.main_entries().peekable();
+    object.kind() != "PersistentVolumeClaim"
         && managers.peek().is_some()
         && managers.all(|entry| entry.manager == CONTROLLER_MANAGER)
 }
@@ -180,7 +180,7 @@ pub(super) async fn find_in_list<T>(
     cluster: &Cluster,
     resource: &Resource,
     namespace: Option<&str>,
-    mut pick: impl FnMut(&Value) -> Option<T>,
+    mut pick: impl FnMut(&Live) -> Option<T>,
 ) -> Result<Option<T>, Failure> {
     let selection = Selection::of(namespace);
     let mut next = String::new();
@@ -198,7 +198,7 @@ pub(super) async fn find_in_list<T>(
         let reply = cluster.retrying(&resource.plural, read_page).await??;
         let page = Page::of(&reply)?;
         for item in page.items() {
-            if let Some(found) = pick(&resource.item(item.get().as_bytes())?) {
+            if let Some(found) = pick(&client::live(resource.item(item.get().as_bytes())?)?) {
                 return Ok(Some(found));
             }
         }

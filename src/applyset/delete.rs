@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::manifest::Input;
-use crate::ownership::object::Claimant;
+use crate::ownership::object::OurManager;
 use crate::report::{ObjectResult, Outcome, Report};
 
 /// Objects that were found and may be deleted. Nothing is deleted before [`execute`](Self::execute).
@@ -123,8 +123,8 @@ impl Deletion {
         }
     }
 
-    fn claimant(&self) -> Claimant<'_> {
-        self.set.as_ref().map_or(Claimant::new(&self.manager), |(_, record)| record.claimant(&self.manager))
+    fn claimant(&self) -> OurManager<'_> {
+        self.set.as_ref().map_or(OurManager::new(&self.manager), |(_, record)| record.claimant(&self.manager))
     }
 
     async fn judge(&self, candidates: Vec<Member>, needs: Needs) -> Result<Verdicts, Error> {

@@ -7,12 +7,10 @@ use super::member::{Claim, Member, publish};
 use crate::client::{Failure, Reason, Request, Secrets};
 use crate::cluster::Cluster;
 use crate::error::Problem;
-use crate::json::Json;
-use crate::ownership::field_set::below;
-use crate::ownership::managed_fields::{Entry, Operation, entries};
 use crate::ownership::marks::{DIGEST, MADE_BY, PART_OF};
 use crate::ownership::predecessors::patch_manager;
 use crate::report::{ObjectResult, Outcome, Report};
+use crate::ssa::{Live, ManagedFields, Operation};
 
 pub(super) struct Disowning<'a> {
     pub cluster: &'a Cluster,
@@ -80,21 +78,22 @@ impl Disowning<'_> {
     }
 
     async fn attempt(&self, member: &Member) -> Result<Outcome, Failure> {
-        let Some(live) = self.cluster.get(&member.resource, &member.id).await? else { return Ok(Outcome::Absent) };
+        let Some(live) = self.cluster.get_live(&member.resource, &member.id).await? else { return Ok(Outcome::Absent) };
         let manager = self.manager_of(member);
         let Some(patch) = patch_without(&live, &manager) else {
             // If our entry existed when the run began, an earlier attempt removed it and its reply was lost.
             return Ok(if member.claim == Claim::Entry { Outcome::Released } else { Outcome::Unchanged });
         };
         let request = Request::merge_patch(&member.resource, &member.id, &patch, &manager).dry_run(self.dry_run);
-        match self.cluster.send(request.metadata_only().hiding(Secrets::of(&member.id, [&live]))).await {
+        match self.cluster.send(request.metadata_only().hiding(Secrets::of(&member.id, [&live.body]))).await {
             Err(failure) if failure.reason == Reason::NotFound => return Ok(Outcome::Absent),
             reply => reply?.object()?,
         };
-        let sets_owners = |entry: Entry<'_>| {
-            entry.manager == manager && !below(entry.fields, ["metadata", "ownerReferences"]).is_null()
-        };
-        if entries(&live).any(sets_owners) {
+        if live
+            .managers
+            .iter()
+            .any(|entry| entry.manager == manager && entry.fields.has(&["metadata", "ownerReferences"]))
+        {
             let problem = Problem::new("it keeps its ownerReferences, so it is still deleted when its owner is");
             self.cluster
                 .run()
@@ -105,17 +104,16 @@ impl Disowning<'_> {
 }
 
 /// The merge patch that removes all traces of `manager`. None if there are none.
-fn patch_without(live: &Value, manager: &str) -> Option<Value> {
-    let (ours, others): (Vec<_>, Vec<_>) = entries(live).partition(|entry| entry.manager == manager);
+fn patch_without(live: &Live, manager: &str) -> Option<Value> {
+    let (ours, others): (Vec<_>, Vec<_>) = live.managers.iter().partition(|entry| entry.manager == manager);
     if ours.is_empty() {
         return None;
     }
     // The server ignores an empty list, and takes a list of one empty entry for no entries.
     let remaining = if others.is_empty() { json!([{}]) } else { json!(others) };
-    let mut metadata =
-        json!({ "resourceVersion": live["metadata"]["resourceVersion"].text(), "managedFields": remaining });
+    let mut metadata = json!({ "resourceVersion": live.resource_version(), "managedFields": remaining });
     for (map, key) in [("labels", PART_OF), ("annotations", MADE_BY), ("annotations", DIGEST)] {
-        let owns = |entry: &Entry<'_>| !below(entry.fields, ["metadata", map, key]).is_null();
+        let owns = |entry: &&ManagedFields| entry.fields.has(&["metadata", map, key]);
         let another_applies_it = others.iter().any(|entry| entry.operation == Operation::Apply && owns(entry));
         if ours.iter().any(owns) && !another_applies_it {
             metadata[map][key] = Value::Null;

@@ -9,10 +9,9 @@ use crate::cluster::Cluster;
 use crate::error::Source;
 use crate::event::Event;
 use crate::id::ObjectId;
-use crate::json::Json;
-use crate::ownership::managed_fields::entries;
-use crate::ownership::object::{Claimant, Objection, objection};
+use crate::ownership::object::{Objection, OurManager, objection};
 use crate::report::{ObjectResult, Outcome, Report};
+use crate::ssa::Live;
 
 pub(super) struct Member {
     pub id: ObjectId,
@@ -39,10 +38,10 @@ pub(super) enum Claim {
 }
 
 impl Member {
-    pub(super) fn new(resource: Arc<Resource>, mut live: Value, claimant: &Claimant<'_>) -> Self {
+    pub(super) fn new(resource: Arc<Resource>, live: Live, claimant: &OurManager<'_>) -> Self {
         let objection = objection(&live, claimant);
-        let claim = if has_entry(&live, claimant.manager) { Claim::Entry } else { Claim::Nothing };
-        live.take_metadata("managedFields");
+        let claim = if has_entry(&live, claimant.name) { Claim::Entry } else { Claim::Nothing };
+        let live = live.body;
         Self { id: resource.id_of(&live), resource, live, source: None, phase: 0, objection, claim }
     }
 
@@ -55,8 +54,8 @@ impl Member {
     }
 }
 
-pub(super) fn has_entry(live: &Value, manager: &str) -> bool {
-    entries(live).any(|entry| entry.manager == manager && entry.subresource.is_none())
+pub(super) fn has_entry(live: &Live, manager: &str) -> bool {
+    live.main_entries().any(|entry| entry.manager == manager)
 }
 
 pub(super) fn failed(result: ObjectResult, failure: Failure) -> ObjectResult {

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::contents::find_in_list;
 use super::member::{Claim, Member, has_entry};
 use super::record::Record;
 use super::set::ApplySet;
-use crate::client::{Failure, Resource, Selection};
+use crate::client::{self, Failure, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::is_built_in;
 use crate::ownership::marks::PART_OF;
+use crate::ssa::Live;
 
 #[derive(Default)]
 pub(super) struct Members {
@@ -37,6 +38,7 @@ impl Members {
 /// The parent as an object to delete.
 pub(super) fn parent(set: &ApplySet, record: &Record) -> Member {
     let live = json!({ "metadata": { "name": set.parent.name, "namespace": set.parent.namespace, "uid": record.uid } });
+    let live = Live { meta: Default::default(), managers: Vec::new(), body: live };
     Member::new(Arc::new(set.resource.clone()), live, &record.claimant(""))
 }
 
@@ -123,13 +125,18 @@ impl Lister<'_> {
     async fn list(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<Member>, Failure> {
         let selection = Selection { labels: format!("{PART_OF}={}", self.set.id), ..Selection::of(namespace) };
         let mut members = Vec::new();
-        let listed = self.cluster.list(resource, &selection, |live| members.extend(self.member(resource, live))).await;
+        let listed = self
+            .cluster
+            .list(resource, &selection, |live| {
+                members.extend(client::live(live).map(|live| self.member(resource, live)).transpose())
+            })
+            .await;
         listed.map_err(Failure::without_retry)?;
-        Ok(members)
+        members.into_iter().collect()
     }
 
-    fn member(&self, resource: &Arc<Resource>, live: Value) -> Option<Member> {
-        if live.namespace().is_some_and(|namespace| !self.record.extent.namespaces.contains(namespace)) {
+    fn member(&self, resource: &Arc<Resource>, live: Live) -> Option<Member> {
+        if live.body.namespace().is_some_and(|namespace| !self.record.extent.namespaces.contains(namespace)) {
             return None;
         }
         let claim = if has_entry(&live, self.manager) {
@@ -151,8 +158,8 @@ pub(super) async fn defined_kinds(
         |name: &str| name.split_once('.').is_some_and(|(_, group)| kinds.iter().any(|kind| kind.group == group));
     // Only the CRDs of these groups are read whole, because schemas are large.
     let mut candidates = Vec::new();
-    let collect = |crd: &Value| {
-        candidates.extend(is_in_groups(crd.name()).then(|| crds.id_of(crd)));
+    let collect = |crd: &Live| {
+        candidates.extend(is_in_groups(crd.name()).then(|| crds.id_of(&crd.body)));
         None::<()>
     };
     find_in_list(cluster, &crds, None, collect).await?;

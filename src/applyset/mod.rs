@@ -2,7 +2,6 @@
 
 mod contents;
 mod delete;
-mod dependents;
 mod disown;
 mod lease;
 mod locate;
@@ -21,7 +20,6 @@ mod set;
 
 pub(crate) use self::contents::{Container, Search};
 pub use self::delete::Deletion;
-pub(crate) use self::dependents::dependents_of;
 pub(crate) use self::members::member_ids;
 pub(crate) use self::options::SetName;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::contents::find_in_list;
@@ -16,15 +15,15 @@ use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
-use crate::json::Json;
 use crate::kinds::is_built_in;
 use crate::manifest::Input;
-use crate::ownership::adoption::keeper_of_data;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::ownership::object::{Claimant, Objection, Other};
+use crate::ownership::object::{Objection, Other, OurManager};
+use crate::ownership::predecessors::keeper_of_data;
 use crate::plan::{Plan, PlanOptions, Step};
 use crate::report::{ObjectResult, Outcome};
 use crate::resolve;
+use crate::ssa::Live;
 
 #[derive(Default)]
 pub(super) struct Named {
@@ -52,7 +51,7 @@ enum Finding {
 pub(super) async fn find(
     cluster: &Cluster,
     input: &Input,
-    claimant: Claimant<'_>,
+    claimant: OurManager<'_>,
     accepts: Accepts<'_>,
 ) -> Result<Named, Error> {
     let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
@@ -80,7 +79,7 @@ pub(super) async fn find(
 struct Finder<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
-    claimant: Claimant<'a>,
+    claimant: OurManager<'a>,
     accepts: Accepts<'a>,
     /// The kinds of the input that have a CRD, read when the first kind turns out not to be served.
     defined: OnceCell<Result<HashSet<GroupKind>, Failure>>,
@@ -96,7 +95,7 @@ impl Finder<'_> {
         if step.manifest.directives.generated {
             return Ok(Finding::Generated(self.generated_from(&resource, id).await));
         }
-        let read = || async { self.cluster.get(&resource, &id).await.map_err(Failure::without_retry) };
+        let read = || async { self.cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) };
         let Some(live) = self.cluster.retrying(&id, read).await? else { return Ok(Finding::Absent) };
         if !step.manifest.directives.patch {
             self.check_set(&live).await?;
@@ -104,7 +103,7 @@ impl Finder<'_> {
         Ok(Finding::Present(Box::new(self.member(step, resource, live))))
     }
 
-    fn member(&self, step: &Step, resource: Arc<Resource>, live: Value) -> Member {
+    fn member(&self, step: &Step, resource: Arc<Resource>, live: Live) -> Member {
         let body = step.manifest.body();
         let keeper =
             keeper_of_data(&step.id, &live, &body, &self.claimant).map(|name| Objection::Foreign(Other::Maker(name)));
@@ -123,19 +122,19 @@ impl Finder<'_> {
         let prefix = pattern.name.trim_end_matches('*');
         // The server and bootapply both shorten a long prefix.
         let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME_PREFIX)];
-        let matching = |object: &Value| object.name().starts_with(prefix).then(|| resource.id_of(object));
+        let matching = |object: &Live| object.name().starts_with(prefix).then(|| resource.id_of(&object.body));
         let found = find_in_list(self.cluster, resource, pattern.namespace.as_deref(), matching).await;
         found.unwrap_or(Some(pattern))
     }
 
-    async fn check_set(&self, live: &Value) -> Result<(), Failure> {
+    async fn check_set(&self, live: &Live) -> Result<(), Failure> {
         let Some(id) = live.label(PART_OF) else { return Ok(()) };
         match self.accepts {
             Accepts::Any => return Ok(()),
             Accepts::Only(set) if set.id == id => return Ok(()),
             Accepts::Only(_) | Accepts::None => {}
         }
-        let other = self.parents.find(self.cluster, id, live.namespace()).await;
+        let other = self.parents.find(self.cluster, id, live.meta.namespace.as_deref()).await;
         let remedy = match other.flags() {
             Some(flags) => format!("pass {flags} if that set is yours, or drop the object from the input"),
             None => "drop it from the input, or take it out of its set with 'bootapply release PATH'".to_owned(),

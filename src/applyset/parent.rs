@@ -1,7 +1,5 @@
 //! Reads and writes the parent of a set.
 
-use serde_json::Value;
-
 use super::lease::{Lease, Store};
 use super::locate;
 use super::record::{self, Extent, Record};
@@ -12,6 +10,7 @@ use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::report::{ObjectResult, Outcome};
 use crate::run::Run;
+use crate::ssa::Live;
 
 pub(super) type SetLease = Lease<Parent>;
 
@@ -30,11 +29,11 @@ impl ApplySet {
         Ok(Some(Record::of(&parent)))
     }
 
-    async fn fetch(&self, cluster: &Cluster) -> Result<Option<Value>, Failure> {
+    async fn fetch(&self, cluster: &Cluster) -> Result<Option<Live>, Failure> {
         let attempt = || async {
             match cluster.send(Request::get(self.resource.object_path(&self.parent)).metadata_only().urgent()).await {
                 Err(failure) if failure.reason == Reason::NotFound => Ok(None),
-                reply => reply?.object().map(Some),
+                reply => reply?.live().map(Some),
             }
         };
         cluster.retrying(&self.parent, attempt).await
@@ -87,7 +86,7 @@ impl ApplySet {
 
 impl Parent {
     async fn send(&self, request: Request) -> Result<Record, Failure> {
-        Ok(Record::of(&self.cluster.send(request.metadata_only().urgent()).await?.object()?))
+        Ok(Record::of(&self.cluster.send(request.metadata_only().urgent()).await?.live()?))
     }
 }
 

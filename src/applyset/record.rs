@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
-use crate::json::Json;
-use crate::ownership::managed_fields::entries;
 use crate::ownership::marks::SET_ID;
-use crate::ownership::object::{Claimant, MakerMarks};
+use crate::ownership::object::{MakerMarks, OurManager};
+use crate::ssa::Live;
 
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
@@ -58,15 +57,15 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(super) fn of(parent: &Value) -> Self {
+    pub(super) fn of(parent: &Live) -> Self {
         let list =
             |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
-        let namespaces = list(NAMESPACES).chain(parent.namespace()).map(str::to_owned).collect();
-        let managers = entries(parent).filter_map(|entry| entry.manager.strip_suffix(MANAGER_SUFFIX));
+        let namespaces = list(NAMESPACES).chain(parent.meta.namespace.as_deref()).map(str::to_owned).collect();
+        let managers = parent.managers.iter().filter_map(|entry| entry.manager.strip_suffix(MANAGER_SUFFIX));
         Self {
             extent: Extent { kinds: list(KINDS).map(GroupKind::parse).collect(), namespaces },
             uid: parent.uid().to_owned(),
-            version: parent["metadata"]["resourceVersion"].text().to_owned(),
+            version: parent.resource_version().to_owned(),
             holder: parent.annotation(HOLDER).map(str::to_owned),
             managers: managers.map(str::to_owned).collect(),
             marks: if parent.label(MARKS_MAKERS).is_some() { MakerMarks::Written } else { MakerMarks::MayBeMissing },
@@ -74,8 +73,8 @@ impl Record {
     }
 
     /// A run on this set under the field manager `manager`.
-    pub(super) fn claimant<'a>(&self, manager: &'a str) -> Claimant<'a> {
-        Claimant { marks: self.marks, ..Claimant::new(manager) }
+    pub(super) fn claimant<'a>(&self, manager: &'a str) -> OurManager<'a> {
+        OurManager { marks: self.marks, ..OurManager::new(manager) }
     }
 }
 
@@ -85,7 +84,7 @@ pub(super) fn parent_manager(manager: &str) -> String {
 }
 
 /// Refuses an object that is not the parent of bootapply's set with this id.
-pub(super) fn check(parent: &Value, id: &str) -> Result<(), Problem> {
+pub(super) fn check(parent: &Live, id: &str) -> Result<(), Problem> {
     let tool = parent.annotation(TOOLING).map(|tooling| tooling.rsplit_once('/').map_or(tooling, |(tool, _)| tool));
     let cause = match tool {
         None => "it exists, and is not the parent of a set".to_owned(),

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::manifest::Input;
-use crate::ownership::object::Claimant;
+use crate::ownership::object::OurManager;
 use crate::report::{ObjectResult, Outcome, Report};
 
 /// Takes the set's label and our entry in `managedFields` off objects, and changes no value. Without an input, it
@@ -43,7 +43,7 @@ struct Releasing<'a> {
 impl Releasing<'_> {
     async fn input(&self, input: &Input, set: Option<&ApplySet>) -> Result<Report, Error> {
         let accepts = set.map_or(Accepts::Any, Accepts::Only);
-        let named = named::find(self.cluster, input, Claimant::new(&self.options.field_manager), accepts).await?;
+        let named = named::find(self.cluster, input, OurManager::new(&self.options.field_manager), accepts).await?;
         let mut lease = None;
         if let Some(set) = set {
             match set.read(self.cluster).await? {

@@ -15,7 +15,7 @@ use crate::health::{self, Written};
 use crate::json::Json;
 use crate::kinds::is_built_in;
 use crate::ownership::marks::PART_OF;
-use crate::ownership::object::{Claimant, objection};
+use crate::ownership::object::{OurManager, objection};
 use crate::report::{FailureKind, Outcome, Report};
 
 /// An object that changed this often between our read and our deletion, and was ours each time, is deleted by its UID
@@ -25,7 +25,7 @@ const MOST_REREADS: usize = 3;
 /// Keeps each doomed Namespace and CRD that holds an object which must stay.
 pub(super) async fn spare_containers(
     cluster: &Cluster,
-    claimant: Claimant<'_>,
+    claimant: OurManager<'_>,
     set_id: Option<&str>,
     verdicts: &mut Verdicts,
 ) -> Result<(), Failure> {
@@ -46,7 +46,7 @@ pub(super) async fn spare_containers(
 pub(super) struct Removal<'a> {
     pub cluster: &'a Cluster,
     pub lease: Option<&'a SetLease>,
-    pub claimant: Claimant<'a>,
+    pub claimant: OurManager<'a>,
     /// The outcome to report for a deleted object.
     pub outcome: Outcome,
     /// Wait until everything is gone.
@@ -135,8 +135,9 @@ impl Removal<'_> {
                 return Ok(absent);
             }
             if failure.reason == Reason::Outdated {
-                let reread =
-                    || async { self.cluster.get(&member.resource, &member.id).await.map_err(Failure::without_retry) };
+                let reread = || async {
+                    self.cluster.get_live(&member.resource, &member.id).await.map_err(Failure::without_retry)
+                };
                 let Some(now) = self.cluster.retrying(&member.id, reread).await? else { return Ok(absent) };
                 if now.uid() != member.live.uid() {
                     return Ok(Answer::Replaced);
@@ -145,7 +146,7 @@ impl Removal<'_> {
                 if now.is_terminating() {
                     return Ok(Answer::Terminating);
                 }
-                let was_released = member.claim == Claim::Entry && !has_entry(&now, self.claimant.manager);
+                let was_released = member.claim == Claim::Entry && !has_entry(&now, self.claimant.name);
                 if was_released || now.label(PART_OF) != member.live.label(PART_OF) {
                     let cause = "it was released, or changed sets, since it was read";
                     return Err(Failure::new(Reason::Conflict, cause).remedy("run it again"));
@@ -155,8 +156,7 @@ impl Removal<'_> {
                     return Err(Failure::new(Reason::Conflict, cause).remedy("run it again"));
                 }
                 rereads += 1;
-                version =
-                    if rereads < MOST_REREADS { now["metadata"]["resourceVersion"].text() } else { "" }.to_owned();
+                version = if rereads < MOST_REREADS { now.resource_version() } else { "" }.to_owned();
             }
             retry.pause(failure.without_retry()).await?;
         }

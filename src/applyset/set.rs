@@ -15,6 +15,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::ownership::marks::PART_OF;
 use crate::plan::{Plan, Step};
+use crate::ssa::Live;
 
 const LONGEST_NAME: usize = 253;
 
@@ -66,9 +67,9 @@ impl ApplySet {
 
     /// Refuses a member of another set. Two sets under one field manager would take an object from each other
     /// without any conflict.
-    pub(crate) async fn admit(&self, cluster: &Cluster, live: &Value) -> Result<(), Failure> {
+    pub(crate) async fn check_membership(&self, cluster: &Cluster, live: &Live) -> Result<(), Failure> {
         let Some(id) = live.label(PART_OF).filter(|&id| id != self.id) else { return Ok(()) };
-        let other = self.other_parents.find(cluster, id, live.namespace()).await;
+        let other = self.other_parents.find(cluster, id, live.meta.namespace.as_deref()).await;
         let remedy = match other.flags() {
             // A forgotten -n is likelier than two sets of one name.
             Some(flags) if other.is_named(&self.parent.name) => format!("if that is the set you mean, pass {flags}"),

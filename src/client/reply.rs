@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::failure::Failure;
 use super::resource::Resource;
+use crate::ssa::Live;
 
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
@@ -21,6 +22,10 @@ impl Reply {
 
     pub(crate) fn object(&self) -> Result<Value, Failure> {
         object(&self.body)
+    }
+
+    pub(crate) fn live(&self) -> Result<Live, Failure> {
+        live(self.object()?)
     }
 
     /// A deletion is answered with a Status, or with the object while finalizers hold it.
@@ -38,6 +43,10 @@ impl Reply {
 fn object(json: &[u8]) -> Result<Value, Failure> {
     let object = serde_json::from_slice::<Value>(json).ok();
     object.filter(|object| object["metadata"]["name"].is_string()).ok_or_else(Failure::invalid_response)
+}
+
+pub(crate) fn live(object: Value) -> Result<Live, Failure> {
+    Live::parse(object).ok_or_else(Failure::invalid_response)
 }
 
 /// One page of a list, with its items unparsed.

@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::connection::{Connection, Shared};
 use super::gate::Gate;
-use crate::client::{ConnectOptions, Detail, Failure, Page, Reason, Reply, Request, Resource, Selection};
+use crate::client::{self, ConnectOptions, Detail, Failure, Page, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::id::ObjectId;
 use crate::mapper::{Discovery, Mapper};
 use crate::run::{Run, Stop};
+use crate::ssa::Live;
 
 /// The items asked for in one page of a list, as kubectl asks.
 const PAGE_ITEMS: usize = 500;
@@ -147,6 +148,11 @@ impl Cluster {
             Err(failure) if failure.reason == Reason::NotFound => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    /// Like `get`, with the metadata parsed.
+    pub(crate) async fn get_live(&self, resource: &Resource, id: &ObjectId) -> Result<Option<Live>, Failure> {
+        self.get(resource, id).await?.map(client::live).transpose()
     }
 
     /// Pages through a list of whole objects. Returns its resourceVersion.

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::handle::Cluster;
 use crate::client::{Failure, Reason, RetryPolicy};
-use crate::run::{QUIET_WAIT, REPEAT_WAITING, Run, Stop};
+use crate::run::{QUIET_WAIT, REPEAT_WAITING, Run};
 
 /// Long enough for a starting server to load its RBAC rules, or a changed schema.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -58,8 +58,8 @@ impl<'a> Retry<'a> {
 
     /// Waits until the next attempt is due, or gives up with the failure to report.
     pub(crate) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
-        if let Reason::Stopped(stop) = failure.reason {
-            return Err(self.stopped(stop).unwrap_or(failure));
+        if matches!(failure.reason, Reason::Stopped(_)) {
+            return Err(self.with_last_cause(failure));
         }
         let policy = failure.retry;
         let since =
@@ -99,18 +99,13 @@ impl<'a> Retry<'a> {
         }
         self.last = Some((failure, since));
         let slept = self.run.until_stopped(sleep(delay)).await;
-        slept.map_err(|stop| self.stopped(stop).unwrap_or_else(|| stop.into()))
+        slept.map_err(|stop| self.with_last_cause(stop.into()))
     }
 
-    /// Reports the last failure with the stop, because that failure is why the time ran out.
-    fn stopped(&mut self, stop: Stop) -> Option<Failure> {
-        let (last, _) = self.last.take()?;
-        Some(Failure {
-            message: format!("{stop}: {}", last.message),
-            remedy: last.remedy,
-            details: last.details,
-            ..stop.into()
-        })
+    /// Reports a stop with the failure that was being retried, because that failure is why the time ran out.
+    pub(crate) fn with_last_cause(&mut self, failure: Failure) -> Failure {
+        let (Reason::Stopped(stop), Some((last, _))) = (&failure.reason, self.last.take()) else { return failure };
+        Failure { message: format!("{stop}: {}", last.message), remedy: last.remedy, details: last.details, ..failure }
     }
 }
 
@@ -137,7 +132,7 @@ impl Cluster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::run::Deadlines;
+    use crate::run::{Deadlines, Stop};
 
     /// Fails with `reason` until the policy gives up. Returns the seconds that took, and the last failure.
     async fn give_up(reason: Reason) -> (u64, Failure) {

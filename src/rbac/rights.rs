@@ -14,7 +14,7 @@ use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
 use crate::plan::{Plan, Step};
-use crate::ports::split_repeated_ports;
+use crate::ssa::normalize::split_repeated_ports;
 
 pub(super) const APPLY: &[&str] = &["create", "get", "patch"];
 const FOLLOW: &[&str] = &["list", "watch"];

@@ -8,7 +8,8 @@ use crate::client::Resource;
 use crate::id::GroupKind;
 use crate::kinds::{CLAIM, CRD, NAMESPACE, POD, PROJECT, SECRET, SERVICE_ACCOUNT, VOLUME};
 use crate::ownership::marks::MADE_BY;
-use crate::ownership::object::Claimant;
+use crate::ownership::object::OurManager;
+use crate::ssa::Live;
 
 /// `path` is `NAME` or `NAMESPACE/NAME`. The UID is the name.
 fn member(kind: (&str, &str), path: &str, mut live: Value) -> Member {
@@ -18,7 +19,7 @@ fn member(kind: (&str, &str), path: &str, mut live: Value) -> Member {
         live["metadata"][key] = value.into();
     }
     let resource = Arc::new(Resource::new(GroupKind::new(kind.0, kind.1), "v1", "unused"));
-    Member { claim: Claim::Entry, ..Member::new(resource, live, &Claimant::new("bootapply")) }
+    Member { claim: Claim::Entry, ..Member::new(resource, Live::parse(live).unwrap(), &OurManager::new("bootapply")) }
 }
 
 fn plain(kind: (&str, &str), path: &str) -> Member {

@@ -47,8 +47,6 @@ pub(crate) enum Reason {
     Unauthorized,
     /// TLS failed over a certificate.
     Untrusted,
-    /// The fault is probably final, but a stale cache in the server can cause it, so it is worth a few seconds.
-    Unsettled,
     /// The object changed since it was read.
     Outdated,
     /// The resourceVersion of a watch or list is too old.
@@ -98,7 +96,7 @@ impl Reason {
             | Self::Outdated
             | Self::Expired => RetryPolicy::UntilDeadline,
             Self::Missing | Self::NotServed | Self::Terminating => RetryPolicy::UntilMissingTimeout,
-            Self::Denied | Self::Unauthorized | Self::Untrusted | Self::Unsettled => RetryPolicy::Briefly,
+            Self::Denied | Self::Unauthorized | Self::Untrusted => RetryPolicy::Briefly,
             Self::NotFound
             | Self::AlreadyExists
             | Self::Conflict
@@ -149,8 +147,11 @@ pub(crate) enum Refusal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ConflictingManager {
+    /// As the server spells it: `.spec.containers[name="web"].image`.
+    pub field: String,
     pub manager: String,
-    pub subresource: Option<String>,
+    /// Empty unless the manager wrote through a subresource.
+    pub subresource: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,10 +187,6 @@ impl Failure {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
-    pub(crate) fn reclassified(self, reason: Reason) -> Self {
-        Self { retry: reason.retry_policy(), reason, ..self }
-    }
-
     pub(crate) fn retried(self, retry: RetryPolicy) -> Self {
         Self { retry, ..self }
     }
@@ -203,13 +200,12 @@ impl Failure {
         }
     }
 
-    /// Takes each field's path with the manager that owns the field.
-    pub(crate) fn conflict(fields: impl IntoIterator<Item = (String, ConflictingManager)>) -> Self {
-        let (paths, rivals): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
-        let owned = paths.iter().zip(&rivals).map(|(path, rival)| format!("{path} is owned by {:?}", rival.manager));
+    pub(crate) fn conflict(managers: impl IntoIterator<Item = ConflictingManager>) -> Self {
+        let managers: Vec<_> = managers.into_iter().collect();
+        let owned = managers.iter().map(|other| format!("{} is owned by {:?}", other.field, other.manager));
         let mut failure = Self::new(Reason::Conflict, format!("conflict: {}", owned.collect::<Vec<_>>().join("; ")))
             .remedy(CONFLICT_REMEDY);
-        failure.details.managers = rivals;
+        failure.details.managers = managers;
         failure
     }
 
@@ -245,7 +241,7 @@ impl Failure {
             Reason::Terminating => FailureKind::Terminating,
             Reason::Stopped(Stop::Deadline(_)) => FailureKind::Timeout,
             Reason::Stopped(Stop::Cancelled) | Reason::Halted => FailureKind::Interrupted,
-            Reason::Rejected | Reason::Unsettled | Reason::StaleVersion | Reason::OverQuota => FailureKind::Rejected,
+            Reason::Rejected | Reason::StaleVersion | Reason::OverQuota => FailureKind::Rejected,
             Reason::Unreachable
             | Reason::Transient
             | Reason::Silent
@@ -265,6 +261,11 @@ impl Failure {
             Reason::Unauthorized => Error::Unreachable(self.into()),
             _ => Error::Cluster(self.into()),
         }
+    }
+
+    /// Whether the failure says nothing of the request, which may well succeed when it is sent again.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.retry == RetryPolicy::UntilDeadline
     }
 
     /// Whether a write that failed so may have been carried out all the same.

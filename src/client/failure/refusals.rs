@@ -22,11 +22,11 @@ const IMMUTABLE: [&str; 12] = [
 
 /// Each cause reads `conflict with "MANAGER" with subresource "NAME" using VERSION`; the subresource is optional.
 pub(super) fn conflict(causes: &[StatusCause]) -> Failure {
-    let rival = |cause: &StatusCause| {
+    Failure::conflict(causes.iter().map(|cause| {
         let mut quoted = cause.message.split('"').skip(1).step_by(2).map(str::to_owned);
-        ConflictingManager { manager: quoted.next().unwrap_or_default(), subresource: quoted.next() }
-    };
-    Failure::conflict(causes.iter().map(|cause| (cause.field.clone(), rival(cause))))
+        let (manager, subresource) = (quoted.next().unwrap_or_default(), quoted.next().unwrap_or_default());
+        ConflictingManager { field: cause.field.clone(), manager, subresource }
+    }))
 }
 
 pub(super) fn malformed(message: &str) -> Failure {
@@ -129,8 +129,8 @@ mod tests {
             cause("conflict with \"kubectl\" with subresource \"scale\" using apps/v1"),
         ]);
         let rivals: Vec<_> =
-            rivals.details.managers.iter().map(|rival| (&*rival.manager, rival.subresource.as_deref())).collect();
-        assert_eq!(rivals, [("helm", None), ("kubectl", Some("scale"))]);
+            rivals.details.managers.iter().map(|rival| (&*rival.manager, &*rival.subresource)).collect();
+        assert_eq!(rivals, [("helm", ""), ("kubectl", "scale")]);
     }
 
     #[test]

@@ -2,14 +2,12 @@
 //!
 //! The first release stored no such annotation, so its sets can hold objects that it only added to.
 
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::footprint::Footprint;
 use crate::id::split_api_version;
-use crate::json::Json;
-use crate::kinds::is_built_in;
-use crate::ownership::field_set::{below, is_leaf};
-use crate::ownership::managed_fields::{Entry, Operation};
+use crate::kinds::{DATA_MAPS, is_built_in};
+use crate::ssa::{FieldSet, Live, ManagedFields, Operation};
 
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
@@ -58,9 +56,9 @@ pub(crate) enum MakerMarks {
 
 /// Our side of an object.
 pub(super) struct Ours<'a> {
-    pub footprint: Footprint<'a>,
+    pub footprint: Footprint,
     /// When we last changed a value.
-    pub time: Option<&'a str>,
+    pub time: Option<&'a Time>,
     pub marks: MakerMarks,
 }
 
@@ -69,57 +67,64 @@ pub(super) fn is_creator(manager: &str) -> bool {
 }
 
 /// Whether the manager of `entry` created the object.
-pub(super) fn made(entry: &Entry<'_>, live: &Value, ours: &Ours<'_>) -> bool {
-    if EDITORS.contains(&entry.manager) {
+pub(super) fn made(entry: &ManagedFields, live: &Live, ours: &Ours<'_>) -> bool {
+    if EDITORS.contains(&entry.manager.as_str()) {
         return false;
     }
-    if is_creator(entry.manager) || owns_creation_fields(entry, live["kind"].text()) {
+    if is_creator(&entry.manager) || owns_creation_fields(entry, live.kind()) {
         return true;
     }
-    let created = live["metadata"]["creationTimestamp"].as_str();
-    let (we_wrote_at_creation, they_wrote_at_creation) = (ours.time == created, entry.time == created);
+    let created = live.meta.creation_timestamp.as_ref();
+    let (we_wrote_at_creation, they_wrote_at_creation) = (ours.time == created, entry.time.as_ref() == created);
     // Times have whole seconds, so both can be true. Only the absence of a mark can then decide.
     if we_wrote_at_creation && ours.marks == MakerMarks::Written {
         return false;
     }
-    let theirs = Footprint::of([entry.fields]);
+    let theirs = Footprint::of([&entry.fields]);
     if entry.operation == Operation::Apply {
         let came_first = they_wrote_at_creation && !we_wrote_at_creation;
         return came_first && ours.marks == MakerMarks::MayBeMissing && !theirs.content.is_empty();
     }
     // An update owns the "." of each map that it brought into being.
-    let made_map = |map: &Value| !map["."].is_null();
-    if ours.footprint.content.iter().any(|path| made_map(&entry.fields[path[0]])) {
+    let made_map = |map: Option<&FieldSet>| map.is_some_and(|map| map.is_member() && !map.is_leaf());
+    if ours.footprint.content.iter().any(|path| made_map(entry.fields.field(path.top()))) {
         return true;
     }
     // A controller lists its tokens and pull secrets in every ServiceAccount.
-    let is_account = live["kind"] == "ServiceAccount";
-    let made_labels = made_map(below(entry.fields, ["metadata", "labels"]));
+    let is_account = live.kind() == "ServiceAccount";
+    let made_labels = made_map(entry.fields.below(&["metadata", "labels"]));
     // A bare ServiceAccount or Namespace leaves no `managedFields` entry, so a missing entry proves nothing.
-    let may_be_bare = is_account || live["kind"] == "Namespace";
+    let may_be_bare = is_account || live.kind() == "Namespace";
     if ours.footprint.is_empty()
         && (made_labels || they_wrote_at_creation && !may_be_bare && !theirs.metadata.is_empty())
     {
         return true;
     }
     let we_add_nothing = ours.footprint.content.is_subset(&theirs.content);
-    let we_label = ours.footprint.metadata.iter().any(|path| path.get(1) == Some(&"f:labels"));
+    let we_label = ours
+        .footprint
+        .metadata
+        .iter()
+        .any(|path| path.starts_with(&crate::ssa::FieldPath::of_fields("/metadata/labels")));
     if we_label && made_labels && (we_add_nothing || they_wrote_at_creation) {
         return true;
     }
     let we_came_first = we_wrote_at_creation && !they_wrote_at_creation;
-    let is_custom = !is_built_in(split_api_version(entry.api_version).0);
+    let is_custom = !is_built_in(split_api_version(&entry.api_version).0);
     let is_key_in_older_map = |top: &str| {
-        let map = &entry.fields[top];
-        (is_custom || matches!(top, "f:data" | "f:binaryData")) && !is_leaf(map) && !made_map(map)
+        let map = entry.fields.field(top);
+        (is_custom || DATA_MAPS.contains(&top)) && map.is_some_and(|map| !map.is_leaf()) && !made_map(map)
     };
-    we_add_nothing && !we_came_first && !is_account && theirs.content.iter().any(|path| !is_key_in_older_map(path[0]))
+    we_add_nothing
+        && !we_came_first
+        && !is_account
+        && theirs.content.iter().any(|path| !is_key_in_older_map(path.top()))
 }
 
-fn owns_creation_fields(entry: &Entry<'_>, kind: &str) -> bool {
-    let owns = |path: &[&str]| !below(entry.fields, path.iter().copied()).is_null();
+fn owns_creation_fields(entry: &ManagedFields, kind: &str) -> bool {
+    let owns = |path: &[&str]| entry.fields.has(path);
     let owns_pair = |pair: &[&str; 2]| pair.iter().all(|name| owns(&["spec", name]));
-    is_built_in(split_api_version(entry.api_version).0)
+    is_built_in(split_api_version(&entry.api_version).0)
         && (SET_AT_CREATION.iter().any(|(kinds, path)| kinds.contains(&kind) && owns(path))
             || DEFAULT_PAIRS.iter().any(|(own, pair)| *own == kind && owns_pair(pair)))
 }

@@ -2,9 +2,8 @@
 
 use super::footprint::Footprint;
 use crate::kinds::LAST_APPLIED;
-use crate::ownership::field_set::below;
-use crate::ownership::managed_fields::{Entry, Operation};
 use crate::ownership::marks::PART_OF;
+use crate::ssa::{ManagedFields, Operation};
 
 /// The field managers of tools that apply whole manifests, and that prune by records of their own.
 const APPLIERS: [&str; 13] = [
@@ -32,20 +31,20 @@ pub(crate) fn is_applier(manager: &str) -> bool {
 }
 
 /// Flux and Argo CD are also the controllers of their own custom resources, where they write only routine fields.
-pub(super) fn is_known_applier(entry: &Entry<'_>) -> bool {
-    is_applier(entry.manager) && !Footprint::of([entry.fields]).is_empty()
+pub(super) fn is_known_applier(entry: &ManagedFields) -> bool {
+    is_applier(&entry.manager) && !Footprint::of([&entry.fields]).is_empty()
 }
 
 /// Whether a manager of any name has applied a manifest of the whole object.
-pub(super) fn applied_whole(entry: &Entry<'_>, ours: &Footprint<'_>) -> bool {
-    let owns = |map, key| !below(entry.fields, ["metadata", map, key]).is_null();
+pub(super) fn applied_whole(entry: &ManagedFields, ours: &Footprint) -> bool {
+    let owns = |map, key| entry.fields.has(&["metadata", map, key]);
     if entry.operation == Operation::Update {
         return owns("annotations", LAST_APPLIED);
     }
     if owns("labels", PART_OF) {
         return true;
     }
-    let theirs = Footprint::of([entry.fields]);
+    let theirs = Footprint::of([&entry.fields]);
     if !ours.content.is_empty() {
         // A controller adds fields or changes values. Only another manifest repeats our values.
         return !ours.content.is_disjoint(&theirs.content);

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::ownership::marks::{MADE_BY, PART_OF};
+use crate::ssa::Live;
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 const LATER: &str = "2030-01-01T00:00:09Z";
@@ -24,8 +25,12 @@ fn object(kind: &str, entries: &[Value]) -> Value {
     json!({ "kind": kind, "metadata": { "name": "x", "creationTimestamp": CREATED, "managedFields": entries } })
 }
 
+fn parsed(object: &Value) -> Live {
+    Live::parse(object.clone()).unwrap()
+}
+
 fn verdict(live: &Value) -> String {
-    objection(live, &Claimant::new("bootapply")).map_or("ours".to_owned(), |objection| objection.to_string())
+    objection(&parsed(live), &OurManager::new("bootapply")).map_or("ours".to_owned(), |objection| objection.to_string())
 }
 
 #[test]
@@ -105,7 +110,10 @@ fn the_maker_of_an_object_without_a_mark_is_inferred() {
 #[test]
 fn a_placeholder_that_was_filled_at_once_is_ours_where_makers_are_marked() {
     let live = object("ConfigMap", &[ours(CREATED, &[]), entry("agent", "Update", CREATED, &["data .", "data a"])]);
-    assert_eq!(objection(&live, &Claimant { marks: MakerMarks::Written, ..Claimant::new("bootapply") }), None);
+    assert_eq!(
+        objection(&parsed(&live), &OurManager { marks: MakerMarks::Written, ..OurManager::new("bootapply") }),
+        None
+    );
 }
 
 #[test]
@@ -113,7 +121,10 @@ fn the_made_by_mark_holds_until_the_maker_is_adopted_from() {
     let mut live = object("ConfigMap", &[ours(CREATED, &["data a"])]);
     live["metadata"]["annotations"] = json!({ MADE_BY: "agent" });
     assert_eq!(verdict(&live), "it was made by agent");
-    assert_eq!(objection(&live, &Claimant { adopt_from: &["agent".to_owned()], ..Claimant::new("bootapply") }), None);
+    assert_eq!(
+        objection(&parsed(&live), &OurManager { adopt_from: &["agent".to_owned()], ..OurManager::new("bootapply") }),
+        None
+    );
 }
 
 #[test]
@@ -129,7 +140,7 @@ fn a_namespace_that_was_created_bare_is_ours_only_while_our_manifest_is_bare_too
 
 #[test]
 fn before_the_first_apply_only_a_creator_is_recorded_as_the_maker() {
-    let recorded = |kind, entry| maker_to_record(&object(kind, &[entry]), &Claimant::new("bootapply"));
+    let recorded = |kind, entry| creator_to_record(&parsed(&object(kind, &[entry])), &OurManager::new("bootapply"));
     assert!(recorded("Node", entry("agent", "Update", LATER, &["metadata labels .", "metadata labels os"])).is_some());
     assert!(recorded("ConfigMap", entry("agent", "Apply", LATER, &["data a"])).is_some());
     assert_eq!(recorded("ServiceAccount", entry("tokens", "Update", CREATED, &["secrets ."])), None);

@@ -1,0 +1,109 @@
+//! All that the write of one object asks of the server and of the rest of the run.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::decide::RunFacts;
+use super::desired::Desired;
+use crate::client::{Detail, Failure, Resource, Selection};
+use crate::error::Problem;
+use crate::ssa::{Live, Schema};
+
+/// The requests for one object. Each is one attempt.
+pub(in crate::apply) trait ObjectApi: RunContext {
+    /// None when the object does not exist.
+    async fn get(&mut self) -> Result<Option<Live>, Failure>;
+    async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure>;
+    /// Deletes the object, with the UID and the resourceVersion of `live` as preconditions.
+    async fn delete(&mut self, live: &Live) -> Result<(), Failure>;
+}
+
+/// What a write must know of other objects, and what it tells the run.
+pub(in crate::apply) trait RunContext {
+    /// The namespace of objects that name none.
+    fn default_namespace(&self) -> &str;
+    /// Fails for an object that is another set's member, or whose namespace is being deleted.
+    async fn check_may_write(&mut self, desired: &Desired, live: &Live) -> Result<(), Failure>;
+    /// Fails unless the ServiceAccount exists, or will by the time that this object is written.
+    async fn check_account(&mut self, name: &str) -> Result<(), Failure>;
+    async fn autoscaler(&mut self) -> Result<Autoscaler, Failure>;
+    /// The schema of a CRD outside the input. None for a kind that has no CRD, or whose CRD does not prune.
+    async fn schema(&mut self) -> Result<Known<Option<Arc<Schema>>>, Failure>;
+    /// Whether the object's kind is served in this version.
+    async fn serves(&mut self, version: &str) -> Result<bool, Failure>;
+    async fn list(
+        &mut self,
+        detail: Detail,
+        resource: &Resource,
+        selection: &Selection,
+        each: impl FnMut(Value) + Send,
+    ) -> Result<(), Failure>;
+    /// What this run has done that bears on a failure.
+    async fn facts(&mut self, failure: &Failure) -> RunFacts;
+    /// Waits until the next attempt is due, or gives up with the failure to report.
+    async fn pause(&mut self, failure: Failure) -> Result<(), Failure>;
+    /// The failure to report. A stop is joined with the failure that was being retried.
+    fn give_up(&mut self, failure: Failure) -> Failure;
+    /// Warns once, however many attempts the object takes.
+    fn warn(&mut self, problem: Problem);
+    /// Warns only for the first object that has this problem.
+    fn warn_once_a_run(&mut self, problem: Problem);
+}
+
+/// A fact that RBAC may keep from us.
+#[derive(Clone)]
+pub(in crate::apply) enum Known<T> {
+    As(T),
+    Hidden,
+}
+
+/// Whether an autoscaler targets the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::apply) enum Autoscaler {
+    None,
+    Present,
+    /// We may not list autoscalers.
+    Hidden,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::apply) enum Verb {
+    Create,
+    Apply { force: bool },
+    MergePatch,
+}
+
+pub(in crate::apply) struct WriteRequest<'a> {
+    pub verb: Verb,
+    pub body: &'a Value,
+    pub dry_run: bool,
+    /// Whether the server's warnings reach the user.
+    pub reports_warnings: bool,
+    pub reply: Detail,
+}
+
+impl<'a> WriteRequest<'a> {
+    pub(super) fn new(verb: Verb, body: &'a Value) -> Self {
+        Self { verb, body, dry_run: false, reports_warnings: true, reply: Detail::Whole }
+    }
+
+    pub(super) fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
+    /// A dry run that is sent only to learn something, so that the server's warnings would mislead.
+    pub(super) fn probe(self) -> Self {
+        Self { dry_run: true, reports_warnings: false, ..self }
+    }
+
+    pub(super) fn metadata_only(self) -> Self {
+        Self { reply: Detail::Metadata, ..self }
+    }
+}
+
+/// The server's answer to a write.
+pub(in crate::apply) struct Answer {
+    pub is_created: bool,
+    pub object: Live,
+}

@@ -1,0 +1,215 @@
+//! One object as it is to be: its manifest, the rules under which it is written, and what it takes from the live
+//! object. No I/O.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::api::Autoscaler;
+use super::decide::{Action, decide_update};
+use crate::checksum::sha256;
+use crate::client::Resource;
+use crate::client::failure::ConflictingManager;
+use crate::id::ObjectId;
+use crate::json::{Json, encode};
+use crate::kinds::SECRET;
+use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
+use crate::ownership::object::{CONTROLLER_MANAGER, OurManager};
+use crate::ownership::predecessors::{creator, own_updates, predecessors};
+use crate::ssa::adoption::{Adoption, Predecessor};
+use crate::ssa::merge::{self, Conflict};
+use crate::ssa::normalize::split_repeated_ports;
+use crate::ssa::{ApplyConfig, Live, Schema};
+
+const REPLICAS: [&str; 2] = ["spec", "replicas"];
+
+/// What the manifest is to its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::apply) enum Role {
+    /// It is the whole object.
+    Whole,
+    /// It is the object as first created. An object that exists is left alone.
+    CreateOnly,
+    /// It is a part of an object that someone else creates.
+    Patch,
+    /// It is a patch under `--create-only`, so its object must exist, and is left alone.
+    SkippedPatch,
+}
+
+#[derive(Clone)]
+pub(in crate::apply) struct Desired {
+    pub id: ObjectId,
+    pub resource: Arc<Resource>,
+    pub body: Value,
+    /// The schema of a custom resource, where the input's CRD tells it.
+    pub schema: Option<Arc<Schema>>,
+    pub role: Role,
+    pub manager: String,
+    pub adopt_from: Vec<String>,
+    pub on_conflict: OnConflict,
+    pub may_recreate: bool,
+}
+
+impl Desired {
+    pub(super) fn config(&self) -> ApplyConfig<'_> {
+        ApplyConfig { id: &self.id, body: &self.body, schema: self.schema.as_deref(), manager: &self.manager }
+    }
+
+    pub(super) fn our_manager(&self) -> OurManager<'_> {
+        OurManager { adopt_from: &self.adopt_from, ..OurManager::new(&self.manager) }
+    }
+
+    pub(super) fn is_patch(&self) -> bool {
+        matches!(self.role, Role::Patch | Role::SkippedPatch)
+    }
+
+    pub(super) fn leaves_existing_alone(&self) -> bool {
+        matches!(self.role, Role::CreateOnly | Role::SkippedPatch)
+    }
+
+    pub(super) fn has_repeated_ports(&self) -> bool {
+        split_repeated_ports(&self.id.kind, &self.body).is_some()
+    }
+
+    pub(super) fn predecessors<'a>(&self, live: &'a Live) -> Vec<Predecessor<'a>> {
+        if self.is_patch() { own_updates(live, &self.manager) } else { predecessors(live, &self.our_manager()) }
+    }
+
+    pub(super) fn adopts_from(&self, other: &ConflictingManager, live: &Live) -> bool {
+        other.subresource.is_empty()
+            && self.predecessors(live).iter().any(|earlier| earlier.entry.manager == other.manager)
+    }
+
+    pub(super) fn adoption(&self, live: &Live) -> Adoption {
+        Adoption::of(live, self.config(), &self.predecessors(live))
+    }
+
+    pub(super) fn conflicts<'a>(&self, live: &'a Live) -> Vec<Conflict<'a>> {
+        merge::conflicts(self.config(), live, &self.predecessors(live))
+    }
+
+    /// Whether an apply would change `spec.replicas`, and an autoscaler may therefore have a say.
+    pub(super) fn would_rescale(&self, live: &Live) -> bool {
+        let Some(current) = live.body["spec"]["replicas"].as_i64() else { return false };
+        let wanted = self.body["spec"]["replicas"].as_i64();
+        if !self.body["spec"].is_object() || wanted.unwrap_or(1) == current {
+            return false;
+        }
+        // A workload at zero is out of an autoscaler's hands, so only we can stop it or start it again.
+        match (wanted, self.owns_replicas_alone(live)) {
+            (Some(0), _) => false,
+            (_, true) => current != 0,
+            // A field that the manifest has dropped falls to its default only if it was ours alone.
+            (wanted, false) => wanted.is_some(),
+        }
+    }
+
+    fn owns_replicas_alone(&self, live: &Live) -> bool {
+        let ownership = self.adoption(live);
+        ownership.ours.has(&REPLICAS) && !ownership.others.has(&REPLICAS)
+    }
+
+    /// Keeps the live number of replicas if an autoscaler may have chosen it. Returns a caveat for the result.
+    pub(super) fn leave_replicas_to(&mut self, autoscaler: Autoscaler, live: &Live) -> Option<&'static str> {
+        let was_autoscaled =
+            live.managers.iter().any(|entry| entry.manager == CONTROLLER_MANAGER && entry.subresource == "scale");
+        let caveat = match autoscaler {
+            Autoscaler::Present => "replicas left to its autoscaler",
+            Autoscaler::Hidden if was_autoscaled => "replicas left to its autoscaler",
+            Autoscaler::Hidden if !self.body["spec"]["replicas"].is_i64() => {
+                "replicas kept, since its autoscalers cannot be listed"
+            }
+            _ => return None,
+        };
+        // Until the autoscaler first scales the workload, the field is ours and would go if we stopped naming it.
+        let is_ours = self.owns_replicas_alone(live);
+        let spec = self.body.get_mut("spec")?.as_object_mut()?;
+        spec.remove("replicas");
+        if is_ours {
+            spec.insert("replicas".to_owned(), live.body["spec"]["replicas"].clone());
+        }
+        Some(caveat)
+    }
+
+    /// The conflicting fields that are to be left to their managers.
+    pub(super) fn conflicts_to_yield<'a>(&self, live: &'a Live) -> Vec<Conflict<'a>> {
+        if self.on_conflict == OnConflict::Yield { self.conflicts(live) } else { Vec::new() }
+    }
+
+    /// Who created an object that we only add to. The mark keeps it from being deleted as ours.
+    pub(super) fn creator_to_mark(&self, live: &Live) -> Option<String> {
+        match live.annotation(MADE_BY) {
+            _ if self.role != Role::Whole => None,
+            Some(creator) if self.adopt_from.iter().any(|name| name == creator) => None,
+            Some(creator) => Some(creator.to_owned()),
+            None => {
+                let creator = creator(live, self.config(), &self.our_manager())?;
+                // The mark is no reason to write an object to which the manifest adds nothing.
+                (!matches!(decide_update(self, live), Action::Nothing)).then_some(creator)
+            }
+        }
+    }
+
+    /// Lets a later run see that the manifest of an object that may be recreated is unchanged. A Secret gets no digest,
+    /// since its values could be guessed from one.
+    pub(super) fn mark_digest(&mut self, live: Option<&Live>) {
+        let is_new_or_marked = live.is_none_or(|live| live.annotation(DIGEST).is_some());
+        if self.may_recreate && self.role == Role::Whole && !self.id.is(SECRET) && is_new_or_marked {
+            let digest = sha256(encode(&self.body).as_bytes());
+            self.body.set_annotation(DIGEST, &digest);
+        }
+    }
+
+    /// The whole manifest of the object `a`, under the field manager `us`.
+    #[cfg(test)]
+    pub(super) fn for_test(kind: (&str, &str), mut body: Value) -> Self {
+        body["apiVersion"] = "v1".into();
+        body["metadata"]["name"] = "a".into();
+        let id = ObjectId::new(kind, Some("default"), "a");
+        Self {
+            resource: Arc::new(Resource::new(id.kind.clone(), "v1", "objects")),
+            id,
+            body,
+            schema: None,
+            role: Role::Whole,
+            manager: "us".to_owned(),
+            adopt_from: Vec::new(),
+            on_conflict: OnConflict::Fail,
+            may_recreate: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The replicas that are sent where an autoscaler targets the workload.
+    fn sent(owner: &str, current: i64, wanted: Value) -> Value {
+        let live = Live::for_test(
+            json!({ "spec": { "replicas": current } }),
+            &[(owner, "Apply", json!({ "f:spec": { "f:replicas": {} } }))],
+        );
+        let mut desired = Desired::for_test(("apps", "Deployment"), json!({ "spec": wanted }));
+        if desired.would_rescale(&live) {
+            desired.leave_replicas_to(Autoscaler::Present, &live);
+        }
+        desired.body["spec"]["replicas"].clone()
+    }
+
+    #[test]
+    fn an_autoscaled_workload_keeps_its_size() {
+        assert_eq!(sent("autoscaler", 3, json!({ "replicas": 1 })), Value::Null);
+        assert_eq!(sent("us", 3, json!({ "replicas": 1 })), 3);
+        assert_eq!(sent("us", 3, json!({})), 3);
+        assert_eq!(sent("autoscaler", 3, json!({})), Value::Null);
+    }
+
+    #[test]
+    fn an_autoscaled_workload_can_be_stopped_and_started_again() {
+        assert_eq!(sent("us", 3, json!({ "replicas": 0 })), 0);
+        assert_eq!(sent("us", 0, json!({ "replicas": 2 })), 2);
+    }
+}

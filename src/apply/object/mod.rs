@@ -1,0 +1,96 @@
+//! Makes one object as its manifest says.
+//!
+//! [`apply_object`] is the whole flow. It reads the object, and `decide` chooses an [`Action`]. Most objects then need
+//! nothing, or one server-side apply. When the server refuses, `on_refusal` says what comes next: a merge patch, a
+//! recreation, a retry or a failure. Both functions are pure, and are in `decide.rs`.
+//!
+//! The server and the rest of the run are behind the traits in `api.rs`. `apply/writer.rs` implements them for a real
+//! cluster, and `tests.rs` for a fake one.
+
+mod api;
+mod decide;
+mod desired;
+mod dry_run;
+mod patch;
+mod recreate;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::ops::ControlFlow::{Break, Continue};
+
+pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, RunContext, Verb, WriteRequest};
+use self::decide::{Action, Next, on_refusal};
+pub(super) use self::decide::{RunFacts, retry_policy};
+pub(super) use self::desired::{Desired, Role};
+pub(super) use self::write::{Applied, Failed, Observed, Settings};
+use self::write::{Change, ObjectWrite};
+use super::options::DryRun;
+use crate::client::Failure;
+
+/// `observed` is what is known of the object already.
+pub(super) async fn apply_object(
+    api: &mut impl ObjectApi,
+    manifest: Desired,
+    observed: Observed,
+    settings: Settings,
+) -> Result<Applied, Failed> {
+    let mut write = ObjectWrite::new(api, manifest, observed, settings);
+    let mut action = Action::Read;
+    loop {
+        // The rare paths are boxed, or each of thousands of waiting objects would carry their state.
+        let result = match &action {
+            Action::Read => write.read().await.map(|()| Continue(write.decide())),
+            Action::Nothing => Ok(Break(Change::none())),
+            Action::Refuse(failure) => Err(failure.clone()),
+            Action::Write(method) => Box::pin(execute(&mut write, method)).await.map(Break),
+            Action::KeepAdmittedValues(refusal) => match Box::pin(recreate::keep_admitted_values(&mut write)).await {
+                Ok(true) => Ok(Continue(write.decide())),
+                Ok(false) => Ok(Continue(Action::Recreate(refusal.clone()))),
+                Err(failure) => Err(failure),
+            },
+            Action::Recreate(refusal) => match Box::pin(recreate::check(&mut write, refusal)).await {
+                Ok(predicted) if settings.dry_run != DryRun::None => Ok(Break(predicted)),
+                // The next read waits until the old object is gone. It then finds none, and the apply creates one.
+                Ok(_) => Box::pin(recreate::delete(&mut write)).await.map(|()| Continue(Action::Read)),
+                Err(failure) => Err(failure),
+            },
+        };
+        let failure = match result {
+            Ok(Break(change)) => return write.finish(change),
+            Ok(Continue(next)) => {
+                action = next;
+                continue;
+            }
+            Err(failure) => failure,
+        };
+
+        let facts = write.api.facts(&failure).await;
+        action = match on_refusal(&failure, &action, &write.situation(), &facts) {
+            Next::Do(next) => next,
+            Next::DropFields(paths) => {
+                write.drop_fields(&paths);
+                write.decide()
+            }
+            Next::ForceForDiff => {
+                write.force_for_diff(failure);
+                write.decide()
+            }
+            Next::Retry { policy, reread } => match write.pause(failure.retried(policy), reread).await {
+                Ok(()) => Action::Read,
+                Err(failure) => return Err(write.fail(failure)),
+            },
+            Next::Fail => return Err(write.fail(failure)),
+            Next::FailWithRemedy(remedy) => return Err(write.fail(failure.remedy(remedy))),
+        };
+    }
+}
+
+async fn execute(write: &mut ObjectWrite<'_, impl ObjectApi>, method: &decide::Method) -> Result<Change, Failure> {
+    write.validate().await?;
+    match write.settings.dry_run {
+        DryRun::None => write.send_by(method).await,
+        DryRun::Server => dry_run::on_server(write, method).await,
+        DryRun::Client => dry_run::on_client(write, method),
+    }
+}

@@ -1,0 +1,450 @@
+//! The state of one object's write, and the plain steps of it: reading, validating, creating, applying and reporting.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::api::{Answer, Known, ObjectApi, Verb, WriteRequest};
+use super::decide::{Action, Method, Situation, decide, terminating};
+use super::desired::{Desired, Role};
+use super::patch;
+use crate::apply::options::{DryRun, Validation};
+use crate::client::failure::{Refusal, RefusedField};
+use crate::client::{Failure, Reason, Resource, RetryPolicy};
+use crate::diff::{self, without_server_fields};
+use crate::error::{Problem, listed};
+use crate::health::Written;
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::kinds::{SECRET, is_built_in, token_account};
+use crate::manifest::directives::{MADE_BY, OnConflict};
+use crate::ownership::object::other_applier;
+use crate::report::Outcome;
+use crate::ssa::schema::Depth;
+use crate::ssa::{FieldPath, Live, Schema, merge};
+
+/// What the run has settled about one object before its write begins.
+#[derive(Clone, Copy, Default)]
+pub(in crate::apply) struct Settings {
+    pub dry_run: DryRun,
+    pub with_diff: bool,
+    pub validation: Validation,
+    pub is_in_set: bool,
+    /// It has only a `generateName`, and we chose its name.
+    pub is_generated: bool,
+    /// It is a namespace that the input needs and does not hold.
+    pub is_implied: bool,
+    /// A new object of this size is answered with its metadata only, since the whole reply would double the time that
+    /// it takes on a slow link. A field that the server dropped from it is found by the next run.
+    pub is_large: bool,
+    /// This run has created the object's namespace or CRD, or would have.
+    pub is_in_new_namespace_or_crd: bool,
+    /// What this run has done to the object's CRD.
+    pub crd: Option<Outcome>,
+}
+
+/// What is known of the object in the cluster.
+pub(in crate::apply) enum Observed {
+    Unread,
+    Present(Arc<Live>),
+    Absent,
+    /// We may write it, but not read it.
+    Unreadable,
+}
+
+impl Observed {
+    pub(super) fn live(&self) -> Option<&Arc<Live>> {
+        if let Self::Present(live) = self { Some(live) } else { None }
+    }
+}
+
+/// How far the writes to one object have got, over all attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sent {
+    #[default]
+    Nothing,
+    /// The reply to a write was lost.
+    MayHaveLanded,
+    /// The first of several writes has changed the object.
+    Changed,
+    /// The object was deleted in order to be recreated.
+    Deleted,
+}
+
+/// What one attempt leaves for the next.
+#[derive(Default)]
+pub(super) struct WriteState {
+    pub sent: Sent,
+    pub has_reread_for_conflict: bool,
+    /// The body as it was before it took the values that a webhook had set.
+    pub unadmitted_body: Option<Value>,
+    /// The conflict to fail with, once a forced dry run has given the diff.
+    conflict: Option<Failure>,
+    caveat: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// No write was needed.
+    None,
+    Created,
+    /// The object was written, which need not have changed it.
+    Updated,
+    Recreated,
+}
+
+/// What an action did, or would do.
+pub(super) struct Change {
+    pub effect: Effect,
+    /// The object afterwards, as far as it is known. Null where no write was needed.
+    pub after: Value,
+    pub caveat: Option<String>,
+}
+
+impl Change {
+    pub(super) fn new(effect: Effect, after: Value) -> Self {
+        Self { effect, after, caveat: None }
+    }
+
+    pub(super) fn none() -> Self {
+        Self::new(Effect::None, Value::Null)
+    }
+}
+
+pub(in crate::apply) struct Applied {
+    pub id: ObjectId,
+    pub outcome: Outcome,
+    pub resource: Arc<Resource>,
+    pub written: Written,
+    /// What the outcome alone does not tell.
+    pub caveat: Option<String>,
+    pub diff: Option<String>,
+}
+
+pub(in crate::apply) struct Failed {
+    pub failure: Failure,
+    /// The change that a conflict keeps out.
+    pub diff: Option<String>,
+}
+
+impl From<Failure> for Failed {
+    fn from(failure: Failure) -> Self {
+        Self { failure, diff: None }
+    }
+}
+
+pub(super) struct ObjectWrite<'a, A> {
+    pub api: &'a mut A,
+    pub settings: Settings,
+    /// The object as the input has it.
+    pub manifest: Arc<Desired>,
+    /// The manifest as this attempt has fitted it to the live object.
+    pub desired: Arc<Desired>,
+    pub observed: Observed,
+    pub state: WriteState,
+}
+
+impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
+    pub(super) fn new(api: &'a mut A, manifest: Desired, observed: Observed, settings: Settings) -> Self {
+        let manifest = Arc::new(manifest);
+        Self { api, settings, desired: manifest.clone(), manifest, observed, state: WriteState::default() }
+    }
+
+    pub(super) fn situation(&self) -> Situation<'_> {
+        Situation { desired: &self.desired, observed: &self.observed, state: &self.state, settings: &self.settings }
+    }
+
+    pub(super) fn decide(&self) -> Action {
+        decide(&self.desired, &self.observed, &self.settings)
+    }
+
+    /// The body is copied only here, so an object that is sent as its manifest has it is never copied.
+    pub(super) fn desired_mut(&mut self) -> &mut Desired {
+        Arc::make_mut(&mut self.desired)
+    }
+
+    /// The object that an update starts from.
+    pub(super) fn live(&self) -> Result<Arc<Live>, Failure> {
+        self.observed.live().cloned().ok_or_else(|| Failure::new(Reason::NotFound, "it does not exist"))
+    }
+
+    /// Starts an attempt.
+    pub(super) async fn read(&mut self) -> Result<(), Failure> {
+        // A denied read is repeated, because the denial may have come from a server that was starting.
+        if matches!(self.observed, Observed::Unread | Observed::Unreadable) {
+            self.observed = match self.api.get().await {
+                Ok(Some(live)) => Observed::Present(live.into()),
+                Ok(None) => Observed::Absent,
+                Err(failure) if failure.reason == Reason::Denied => Observed::Unreadable,
+                // The kind is not served. The write will fail too, with a more useful error.
+                Err(failure) if failure.reason == Reason::NotServed => Observed::Absent,
+                Err(failure) => return Err(failure),
+            };
+        }
+        self.desired = self.manifest.clone();
+        self.state =
+            WriteState { unadmitted_body: None, conflict: None, caveat: None, ..std::mem::take(&mut self.state) };
+        let live = self.observed.live().cloned();
+        if self.desired.may_recreate {
+            self.desired_mut().mark_digest(live.as_deref());
+        }
+        let Some(live) = live else { return Ok(()) };
+        self.api.check_may_write(&self.desired, &live).await?;
+        if self.desired.leaves_existing_alone() {
+            return Ok(());
+        }
+        if live.managers.is_empty() {
+            Box::pin(self.reveal_ownership()).await?;
+        }
+        self.merge_live_values().await
+    }
+
+    /// An object without `managedFields` has them made up by the first apply. A dry run that sets nothing shows them.
+    async fn reveal_ownership(&mut self) -> Result<(), Failure> {
+        let needs_write = !matches!(self.decide(), Action::Nothing | Action::Refuse(_));
+        if !needs_write || self.desired.role != Role::Whole || self.settings.dry_run == DryRun::Client {
+            return Ok(());
+        }
+        let Desired { body, id, .. } = &*self.desired;
+        let empty = json!({ "apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": { "name": id.name } });
+        let request = WriteRequest::new(Verb::Apply { force: false }, &empty).probe().metadata_only();
+        match (self.api.send(request).await, &mut self.observed) {
+            (Ok(answer), Observed::Present(live)) => Arc::make_mut(live).managers = answer.object.managers,
+            (Err(failure), _) if failure.retry != RetryPolicy::Never => return Err(failure),
+            // The write itself will meet this refusal, or mend its cause.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Leaves to others what is theirs, and adds our marks.
+    async fn merge_live_values(&mut self) -> Result<(), Failure> {
+        let live = self.live()?;
+        if self.desired.would_rescale(&live) {
+            let autoscaler = self.api.autoscaler().await?;
+            self.state.caveat = self.desired_mut().leave_replicas_to(autoscaler, &live);
+        }
+        let yielded = self.desired.conflicts_to_yield(&live);
+        if !yielded.is_empty() {
+            yielded.iter().for_each(|conflict| conflict.path.remove_from(&mut self.desired_mut().body));
+            let fields =
+                listed(yielded.iter().map(|conflict| format!("{} to {:?}", conflict.path, conflict.owner.manager)));
+            let remedy = "the other manager's value stays; to silence this, drop the field from the manifest";
+            self.api.warn(Problem::new(format!("it yields {fields}")).remedy(remedy));
+        }
+        if let Some(creator) = self.desired.creator_to_mark(&live) {
+            self.desired_mut().body.set_annotation(MADE_BY, &creator);
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_fields(&mut self, paths: &[FieldPath]) {
+        for path in paths {
+            if path.get(&self.desired.body).is_some_and(|value| !value.is_null()) {
+                let cause = format!("the unknown field {path} is left out");
+                self.api.warn(Problem::new(cause).remedy("check the field's spelling and indentation"));
+            }
+            path.remove_from(&mut self.desired_mut().body);
+            self.state.unadmitted_body.iter_mut().for_each(|body| path.remove_from(body));
+        }
+    }
+
+    pub(super) fn force_for_diff(&mut self, conflict: Failure) {
+        self.state.conflict = Some(conflict);
+        self.desired_mut().on_conflict = OnConflict::Force;
+    }
+
+    /// Refuses what the server would accept and then not keep.
+    pub(super) async fn validate(&mut self) -> Result<(), Failure> {
+        let desired = self.desired.clone();
+        if desired.id.is(SECRET)
+            && let Some(account) = token_account(&desired.body)
+        {
+            // A controller deletes a token Secret whose account does not exist, right after the Secret is created.
+            self.api.check_account(account).await?;
+        }
+        if is_built_in(&desired.id.kind.group) {
+            return Ok(());
+        }
+        // An apply takes some unknown fields of a custom resource, and the server then prunes them in silence.
+        if let Some(schema) = &desired.schema {
+            return self.check_schema(schema);
+        }
+        match self.api.schema().await? {
+            Known::As(Some(schema)) => self.check_schema(&schema),
+            // A creation refuses every unknown field.
+            Known::Hidden if self.settings.dry_run != DryRun::Client => {
+                match self.api.send(WriteRequest::new(Verb::Create, &desired.body).probe()).await {
+                    Err(failure) if failure.reason == Reason::Malformed || failure.is_transient() => Err(failure),
+                    _ => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_schema(&self, schema: &Schema) -> Result<(), Failure> {
+        let has_new_schema = self.settings.crd.is_some_and(|outcome| outcome != Outcome::Unchanged);
+        let server_has_no_say = match self.settings.dry_run {
+            DryRun::None => false,
+            DryRun::Server => has_new_schema,
+            DryRun::Client => true,
+        };
+        let depth = if server_has_no_say && !self.desired.is_patch() { Depth::Values } else { Depth::UnknownFields };
+        let violations = schema.check(&self.desired.body, depth);
+        if violations.is_empty() {
+            return Ok(());
+        }
+        let lines: Vec<_> =
+            violations.iter().map(|violation| format!("{}: {}", violation.path, violation.cause)).collect();
+        let unknown = violations.iter().filter(|violation| violation.is_unknown_field);
+        let refused =
+            |path: &FieldPath| RefusedField { path: path.to_string()[1..].to_owned(), reason: Refusal::Unknown };
+        Err(Failure::malformed(&lines, unknown.map(|violation| refused(&violation.path)).collect()))
+    }
+
+    /// In a dry run, the same requests change nothing.
+    pub(super) async fn send_by(&mut self, method: &Method) -> Result<Change, Failure> {
+        let is_large =
+            self.settings.is_large && self.observed.live().is_none() && self.settings.dry_run == DryRun::None;
+        let desired = self.desired.clone();
+        let Answer { is_created, object } = match method {
+            Method::Create => self.create().await?,
+            Method::Apply if is_large => self.send(self.apply_request(&desired.body).metadata_only()).await?,
+            Method::Apply => self.apply().await?,
+            Method::MergePatch(in_the_way) => {
+                let live = self.live()?;
+                Answer { is_created: false, object: patch::merge_patch(self, &live, in_the_way).await? }
+            }
+        };
+        let dropped = if is_large { Vec::new() } else { merge::dropped(&desired.body, &object.body) };
+        if !dropped.is_empty() {
+            let cause = format!("the server does not store {}", listed(&dropped));
+            self.api
+                .warn(Problem::new(cause).remedy("a feature gate may be closed, or a webhook may have removed that"));
+        }
+        // The server accepts an apply to an object that is being deleted.
+        if object.is_terminating() {
+            return Err(terminating(&object));
+        }
+        Ok(Change::new(if is_created { Effect::Created } else { Effect::Updated }, object.body))
+    }
+
+    fn apply_request<'b>(&self, body: &'b Value) -> WriteRequest<'b> {
+        WriteRequest::new(Verb::Apply { force: self.desired.on_conflict == OnConflict::Force }, body)
+    }
+
+    pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
+        let mut desired = self.desired.clone();
+        if let (true, Some(live)) = (desired.is_patch(), self.observed.live()) {
+            // An apply that names a UID cannot create an object.
+            Arc::make_mut(&mut desired).body.set_metadata("uid", live.uid().into());
+        }
+        self.send(self.apply_request(&desired.body)).await
+    }
+
+    async fn create(&mut self) -> Result<Answer, Failure> {
+        let desired = self.desired.clone();
+        let answer = self.send(WriteRequest::new(Verb::Create, &desired.body)).await?;
+        if desired.role != Role::Whole || self.settings.dry_run != DryRun::None {
+            return Ok(answer);
+        }
+        self.note(Sent::Changed);
+        if answer.object.managers.is_empty() {
+            let cause = "this server does not track the fields of an object that lists one port twice";
+            let remedy = "a field that leaves the manifest will stay; Kubernetes 1.29 tracks them";
+            self.api.warn(Problem::new(cause).remedy(remedy));
+        } else {
+            // A creation owns the defaults too, so the next run could not tell that nothing has changed.
+            patch::merge_patch(self, &answer.object, &[]).await?;
+        }
+        Ok(answer)
+    }
+
+    /// Sends a write that changes the cluster, unless the whole run is a dry run.
+    pub(super) async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure> {
+        if self.settings.dry_run != DryRun::None {
+            return self.api.send(request.dry_run()).await;
+        }
+        let result = self.api.send(request).await;
+        if result.as_ref().is_err_and(Failure::is_ambiguous) {
+            self.note(Sent::MayHaveLanded);
+        }
+        result
+    }
+
+    pub(super) fn note(&mut self, sent: Sent) {
+        self.state.sent = self.state.sent.max(sent);
+    }
+
+    pub(super) async fn pause(&mut self, failure: Failure, reread: bool) -> Result<(), Failure> {
+        let is_conflict = failure.reason == Reason::Conflict;
+        self.api.pause(failure).await?;
+        self.state.has_reread_for_conflict |= is_conflict;
+        if reread {
+            self.observed = Observed::Unread;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(self, change: Change) -> Result<Applied, Failed> {
+        let (desired, live) = (&*self.desired, self.observed.live());
+        let before = live.map(|live| &live.body);
+        let after = if change.effect == Effect::None { before.unwrap_or(&change.after) } else { &change.after };
+        let outcome = self.outcome(&change);
+        let has_diff = self.settings.with_diff && outcome != Outcome::Unchanged;
+        let diff = has_diff.then(|| diff::unified(&desired.resource, &desired.id, before, Some(after)));
+        if let Some(failure) = self.state.conflict {
+            return Err(Failed { failure, diff });
+        }
+        if change.effect == Effect::Updated
+            && desired.role == Role::Whole
+            && let Some(other) = live.and_then(|live| other_applier(live, &desired.our_manager()))
+        {
+            let problem = Problem::new(format!("{other}, which may undo this apply or delete the object"));
+            self.api.warn_once_a_run(
+                problem.remedy("drop that tool's objects from the input, or take them with --adopt-from"),
+            );
+        }
+        let caveat = if change.effect == Effect::Recreated || self.state.sent == Sent::Deleted {
+            Some("recreated".to_owned())
+        } else {
+            change.caveat.clone().or(self.state.caveat.map(str::to_owned))
+        };
+        let (id, resource) = (desired.id.clone(), desired.resource.clone());
+        Ok(Applied { id, outcome, resource, written: Written::of(after), caveat, diff })
+    }
+
+    /// Never says "unchanged" of an object that an earlier attempt may have changed.
+    fn outcome(&self, change: &Change) -> Outcome {
+        let content = |object| without_server_fields(&self.desired.resource, object);
+        match (change.effect, &self.observed, self.state.sent) {
+            (_, _, Sent::Deleted) => Outcome::Configured,
+            (Effect::Created, _, _) => Outcome::Created,
+            (Effect::None, _, Sent::Nothing) => Outcome::Unchanged,
+            (Effect::None, _, _) if self.desired.role == Role::CreateOnly => Outcome::Created,
+            (Effect::Updated, Observed::Absent, Sent::MayHaveLanded | Sent::Changed) => Outcome::Created,
+            // The content is compared, since the server also raises the resourceVersion for a controller's status.
+            (Effect::Updated, Observed::Present(live), Sent::Nothing | Sent::MayHaveLanded)
+                if content(&live.body) == content(&change.after) =>
+            {
+                Outcome::Unchanged
+            }
+            _ => Outcome::Configured,
+        }
+    }
+
+    pub(super) fn fail(self, failure: Failure) -> Failed {
+        let mut failure = self.api.give_up(self.state.conflict.unwrap_or(failure));
+        if self.state.sent == Sent::Deleted {
+            failure.message.insert_str(0, "it is gone: it was deleted to be recreated, and was not created again: ");
+        }
+        let is_diff_on_server = self.settings.with_diff && self.settings.dry_run == DryRun::Server;
+        if failure.reason == Reason::Denied && is_diff_on_server && !matches!(self.observed, Observed::Unreadable) {
+            failure = failure.remedy(
+                "a diff asks the server for a dry run of each write; with --read-only it needs only get and list",
+            );
+        }
+        failure.into()
+    }
+}
