@@ -183,6 +183,7 @@ impl<'a> Writer<'a> {
             adopt_from: options.adopt_from.clone(),
             on_conflict: options.on_conflict_of(step),
             may_recreate: directives.recreate,
+            overrules: false,
         };
         Ok((desired, warnings))
     }

@@ -10,6 +10,11 @@ pub(crate) const PART_OF: &str = "applyset.kubernetes.io/part-of";
 /// The label that holds a set's id on the set's parent.
 pub(crate) const SET_ID: &str = "applyset.kubernetes.io/id";
 
+/// Whether bootapply itself writes this label or annotation.
+pub(crate) fn is_our_mark(key: &str) -> bool {
+    [PART_OF, MADE_BY, DIGEST].contains(&key)
+}
+
 /// The name under which the server records our fields, unless the user gives another.
 pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
 

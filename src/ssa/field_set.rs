@@ -103,6 +103,14 @@ impl FieldSet {
         Some(set)
     }
 
+    /// The member whose path the server spells so.
+    pub(crate) fn find(&self, spelling: &str) -> Option<FieldPath> {
+        self.children.iter().find_map(|(element, below)| match spelling.strip_prefix(&element.to_string())? {
+            "" => Some(FieldPath::default().join(element.clone())),
+            rest => Some(below.find(rest)?.under(element.clone())),
+        })
+    }
+
     /// Adds `below` to what the set has at this child.
     pub(crate) fn insert(&mut self, element: &PathElement, below: &Self) {
         let is_member = below.is_member || below.is_leaf();

@@ -105,24 +105,51 @@ pub(crate) fn conflicts<'a>(
             continue;
         }
         let mut paths = Vec::new();
-        find_changed(&owner.fields, &live.body, config.body, &FieldPath::default(), &mut paths);
-        // Where anyone owns a part of a value, the value is merged, and owning it is no claim on its content.
-        let owns_parts =
-            |entry: &ManagedFields, path| entry.fields.at(path, &live.body).is_some_and(|set| !set.is_leaf());
-        let whole = paths.iter().filter(|path| !live.managers.iter().any(|entry| owns_parts(entry, path)));
-        found.extend(whole.map(|path| Conflict { path: path.clone(), owner }));
+        find_changed(&owner.fields, &live.body, config.body, Place::root(config), &FieldPath::default(), &mut paths);
+        for path in paths {
+            // Where anyone owns a part of a value, the value is merged, and owning it is no claim on its content.
+            let owns_parts =
+                |entry: &ManagedFields| entry.fields.at(&path, &live.body).is_some_and(|set| !set.is_leaf());
+            // A zero value that we own too was sent before, and is only left out of the reply.
+            let is_shared_zero = path.get(&live.body).is_none()
+                && path.get(config.body).is_some_and(is_zero)
+                && live.applied_by(config.manager).is_some_and(|ours| ours.fields.at(&path, config.body).is_some());
+            if !is_shared_zero && !live.managers.iter().any(owns_parts) {
+                found.push(Conflict { path, owner });
+            }
+        }
     }
     found
 }
 
-/// Collects the fields of `owned` that the manifest would change.
-fn find_changed(owned: &FieldSet, live: &Value, wanted: &Value, at: &FieldPath, found: &mut Vec<FieldPath>) {
+/// Collects the fields of `owned` that the manifest would change or add.
+fn find_changed(
+    owned: &FieldSet,
+    live: &Value,
+    wanted: &Value,
+    place: Place<'_>,
+    at: &FieldPath,
+    found: &mut Vec<FieldPath>,
+) {
     for (element, below) in owned.children() {
-        let Some((live, wanted)) = element.get(live).zip(element.get(wanted)) else { continue };
-        if !below.is_leaf() {
-            find_changed(below, live, wanted, &at.join(element.clone()), found);
-        } else if live != wanted && !is_empty_map(live) && element.as_field().is_some() {
+        let Some(wanted) = element.get(wanted) else { continue };
+        let place = element.as_field().map_or(place.item(), |name| place.member(name));
+        let is_changed = match element.get(live) {
+            // A manager can own an empty map or a zero value that the server does not store.
+            None => below.is_member(),
+            Some(live) => below.is_leaf() && live != wanted && (!is_empty_map(live) || place.is_atomic_map()),
+        };
+        if is_changed && element.as_field().is_some() {
             found.push(at.join(element.clone()));
+        } else if !below.is_leaf() {
+            find_changed(
+                below,
+                element.get(live).unwrap_or(&Value::Null),
+                wanted,
+                place,
+                &at.join(element.clone()),
+                found,
+            );
         }
     }
 }

@@ -132,6 +132,11 @@ impl FieldPath {
         Self(self.0.iter().cloned().chain([element]).collect())
     }
 
+    pub(super) fn under(mut self, element: PathElement) -> Self {
+        self.0.insert(0, element);
+        self
+    }
+
     pub(crate) fn field(&self, name: &str) -> Self {
         self.join(PathElement::Field(name.to_owned()))
     }
@@ -187,9 +192,8 @@ fn follow(value: &Value, spelling: &str) -> (FieldPath, usize) {
         }
     }
     let ends = steps.into_iter().filter_map(|(element, rest)| {
-        let (mut path, left) = follow(element.get(value)?, rest);
-        path.0.insert(0, element);
-        Some((path, left))
+        let (path, left) = follow(element.get(value)?, rest);
+        Some((path.under(element), left))
     });
     ends.min_by_key(|&(_, left)| left).unwrap_or((FieldPath::default(), spelling.len()))
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod bundles;
 mod command_line;
+mod conflicts;
 mod connection;
 mod container;
 mod delete;

@@ -9,8 +9,9 @@ use crate::health::blockers;
 use crate::json::Json;
 use crate::kinds::SERVICE;
 use crate::manifest::directives::OnConflict;
+use crate::ssa::merge::Conflict;
 use crate::ssa::no_op::is_no_op;
-use crate::ssa::{FieldPath, Live, leftovers};
+use crate::ssa::{FieldPath, Live, ManagedFields, leftovers};
 
 #[derive(Debug)]
 pub(super) enum Action {
@@ -102,6 +103,10 @@ pub(super) enum Next {
     Do(Action),
     /// Take these fields out of the manifest, and decide again.
     DropFields(Vec<FieldPath>),
+    /// Leave these fields to their managers, and decide again.
+    Yield(Vec<(FieldPath, ManagedFields)>),
+    /// The conflicts are ours to settle.
+    Force,
     /// Fail with this conflict, but first find the change that it keeps out.
     ForceForDiff,
     /// Start again after a pause. With `reread`, what is known of the object may be out of date.
@@ -129,7 +134,7 @@ pub(super) fn on_refusal(failure: &Failure, action: &Action, now: &Situation<'_>
     let is_blind_creation = method == Some(&Method::Create) && matches!(observed, Observed::Unreadable);
     let retry_now = Next::Retry { policy: RetryPolicy::UntilDeadline, reread: true };
 
-    let droppable = droppable_fields(failure, now);
+    let (droppable, yieldable) = (droppable_fields(failure, now), yieldable_fields(failure, now));
     match failure.reason {
         _ if method.is_some() && !droppable.is_empty() => Next::DropFields(droppable),
         _ if is_update && method == Some(&Method::Apply) && may_be_a_leftover(failure) => {
@@ -148,8 +153,10 @@ pub(super) fn on_refusal(failure: &Failure, action: &Action, now: &Situation<'_>
         // A namespace that we may neither read nor create may well exist. Its objects will show whether it does.
         Reason::Denied if is_blind_creation && settings.is_implied => Next::Do(Action::Nothing),
 
+        Reason::Conflict if is_ours_to_settle(failure, now) => Next::Force,
         // The other manager may have written since the object was read.
         Reason::Conflict if may_yield(failure, desired) && !state.has_reread_for_conflict => retry_now,
+        Reason::Conflict if !yieldable.is_empty() => Next::Yield(yieldable),
         Reason::Conflict if settings.with_diff && desired.on_conflict != OnConflict::Force => Next::ForceForDiff,
 
         Reason::Outdated | Reason::NotFound => retry_now,
@@ -172,7 +179,7 @@ fn droppable_fields(failure: &Failure, now: &Situation<'_>) -> Vec<FieldPath> {
             Refusal::Unknown => now.settings.validation == Validation::Warn,
             _ => false,
         };
-        if is_droppable && path.elements().last().is_some_and(|last| last.as_field().is_some()) {
+        if is_droppable && is_field_of(&path, now.desired) {
             paths.push(path);
         }
     }
@@ -192,9 +199,34 @@ fn may_be_immutable(failure: &Failure) -> bool {
     failure.reason == Reason::Immutable || failure.reason == Reason::Invalid && !fields.is_empty() && all_may_be
 }
 
+fn is_ours_to_settle(conflict: &Failure, now: &Situation<'_>) -> bool {
+    let (others, Some(live)) = (&conflict.details.managers, now.observed.live()) else { return false };
+    !now.desired.is_forced() && !others.is_empty() && others.iter().all(|other| now.desired.may_overrule(other, live))
+}
+
 fn may_yield(conflict: &Failure, desired: &Desired) -> bool {
-    desired.on_conflict == OnConflict::Yield
-        || conflict.details.managers.iter().any(|other| other.subresource == "scale")
+    desired.may_yield() || conflict.details.managers.iter().any(|other| other.subresource == "scale")
+}
+
+/// The fields to yield among those that the server names. It knows conflicts that the local merge cannot see.
+fn yieldable_fields(failure: &Failure, now: &Situation<'_>) -> Vec<(FieldPath, ManagedFields)> {
+    let mut fields = Vec::new();
+    for other in &failure.details.managers {
+        let owners = now.observed.live().into_iter().flat_map(|live| &live.managers);
+        for owner in owners.filter(|entry| entry.manager == other.manager) {
+            let Some(path) = owner.fields.find(&other.field) else { continue };
+            let conflict = Conflict { path, owner };
+            if is_field_of(&conflict.path, now.desired) && now.desired.yields(&conflict) {
+                fields.push((conflict.path, owner.clone()));
+            }
+        }
+    }
+    fields
+}
+
+/// Taking out anything else would change nothing, and the same refusal would come for ever.
+fn is_field_of(path: &FieldPath, desired: &Desired) -> bool {
+    path.elements().last().is_some_and(|last| last.as_field().is_some()) && path.get(&desired.body).is_some()
 }
 
 /// Otherwise the first read stands, so that a write whose reply was lost is still reported as a change.

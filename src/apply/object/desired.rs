@@ -14,12 +14,13 @@ use crate::id::ObjectId;
 use crate::json::{Json, encode};
 use crate::kinds::SECRET;
 use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
+use crate::ownership::marks::is_our_mark;
 use crate::ownership::object::{CONTROLLER_MANAGER, OurManager};
-use crate::ownership::predecessors::{creator, own_updates, predecessors};
+use crate::ownership::predecessors::{creator, own_updates, patch_manager, predecessors};
 use crate::ssa::adoption::{Adoption, Predecessor};
 use crate::ssa::merge::{self, Conflict};
 use crate::ssa::normalize::split_repeated_ports;
-use crate::ssa::{ApplyConfig, Live, Schema};
+use crate::ssa::{ApplyConfig, FieldPath, Live, Schema};
 
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
@@ -48,6 +49,8 @@ pub(in crate::apply) struct Desired {
     pub adopt_from: Vec<String>,
     pub on_conflict: OnConflict,
     pub may_recreate: bool,
+    /// The server has named only conflicts that are ours to settle, so the apply is forced.
+    pub overrules: bool,
 }
 
 impl Desired {
@@ -131,9 +134,43 @@ impl Desired {
         Some(caveat)
     }
 
-    /// The conflicting fields that are to be left to their managers.
-    pub(super) fn conflicts_to_yield<'a>(&self, live: &'a Live) -> Vec<Conflict<'a>> {
-        if self.on_conflict == OnConflict::Yield { self.conflicts(live) } else { Vec::new() }
+    pub(super) fn is_forced(&self) -> bool {
+        self.on_conflict == OnConflict::Force || self.overrules
+    }
+
+    /// Whether a conflict is with nobody's decision but our own.
+    pub(super) fn may_overrule(&self, other: &ConflictingManager, live: &Live) -> bool {
+        let is_our_patch = self.role == Role::Whole && other.manager == patch_manager(&self.manager);
+        is_our_patch || self.has_only_our_marks_at(&other.field) || self.adopts_from(other, live)
+    }
+
+    /// Another manager may own `labels` or `annotations` as an empty map. That is no reason to go without our marks.
+    fn has_only_our_marks_at(&self, field: &str) -> bool {
+        let Some(map @ ("labels" | "annotations")) = field.strip_prefix(".metadata.") else { return false };
+        self.body["metadata"][map].entries().all(|(key, _)| is_our_mark(key))
+    }
+
+    /// Whether the field of this conflict is to be left to its manager.
+    pub(super) fn yields(&self, conflict: &Conflict<'_>) -> bool {
+        self.on_conflict == OnConflict::Yield && !self.has_only_our_marks_at(&conflict.path.to_string())
+    }
+
+    pub(super) fn may_yield(&self) -> bool {
+        self.on_conflict == OnConflict::Yield
+    }
+
+    /// Takes a field out of the manifest. Our marks stay.
+    pub(super) fn leave(&mut self, path: &FieldPath) {
+        for map in ["/metadata/labels", "/metadata/annotations"] {
+            if let (true, Some(Value::Object(keys))) = (*path == FieldPath::of_fields(map), self.body.pointer_mut(map))
+            {
+                keys.retain(|key, _| is_our_mark(key));
+                if !keys.is_empty() {
+                    return;
+                }
+            }
+        }
+        path.remove_from(&mut self.body);
     }
 
     /// Who created an object that we only add to. The mark keeps it from being deleted as ours.
@@ -176,6 +213,7 @@ impl Desired {
             adopt_from: Vec::new(),
             on_conflict: OnConflict::Fail,
             may_recreate: false,
+            overrules: false,
         }
     }
 }

@@ -8,7 +8,6 @@ use crate::client::failure::ConflictingManager;
 use crate::client::{Failure, Reason};
 use crate::json::Json;
 use crate::kinds::pod_template;
-use crate::manifest::directives::OnConflict;
 use crate::report::Outcome;
 use crate::ssa::adoption::last_applied;
 use crate::ssa::{Live, merge};
@@ -54,7 +53,7 @@ pub(super) fn on_client<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Resul
 /// Fails as the server would for a conflict, where the server cannot be asked.
 pub(super) fn refuse_conflicts(desired: &Desired, live: &Live) -> Result<(), Failure> {
     let conflicts = desired.conflicts(live);
-    if conflicts.is_empty() || desired.on_conflict == OnConflict::Force {
+    if conflicts.is_empty() || desired.is_forced() {
         return Ok(());
     }
     Err(Failure::conflict(conflicts.iter().map(|conflict| ConflictingManager {

@@ -72,6 +72,14 @@ pub(super) async fn apply_object(
                 write.drop_fields(&paths);
                 write.decide()
             }
+            Next::Yield(fields) => {
+                write.yield_fields(fields);
+                write.decide()
+            }
+            Next::Force => {
+                write.desired_mut().overrules = true;
+                write.decide()
+            }
             Next::ForceForDiff => {
                 write.force_for_diff(failure);
                 write.decide()

@@ -143,7 +143,7 @@ async fn dry_run_apply(api: &mut impl ObjectApi, desired: &Desired, live: &Live)
     let body = without_repeats.as_ref().unwrap_or(&desired.body);
     let request = |force| WriteRequest::new(Verb::Apply { force }, body).dry_run();
     let is_adopted = |other: &ConflictingManager| desired.adopts_from(other, live);
-    let answer = match api.send(request(desired.on_conflict == OnConflict::Force)).await {
+    let answer = match api.send(request(desired.is_forced())).await {
         Err(failure) if failure.reason == Reason::Conflict && failure.details.managers.iter().all(is_adopted) => {
             api.send(request(true)).await
         }

@@ -377,6 +377,10 @@ fn a_conflict_is_final_unless_it_may_be_yielded() {
     assert_eq!(after(&by_them, |_| ()), "Fail");
     assert_eq!(after(&by_them, |case| case.settings.with_diff = true), "ForceForDiff");
     assert_eq!(after(&by_them, |case| case.desired.on_conflict = OnConflict::Yield), "UntilDeadline after a read");
+    let after_reading_again =
+        |case: &mut Refused| (case.desired.on_conflict, case.state.has_reread_for_conflict) = (OnConflict::Yield, true);
+    assert_eq!(after(&by_them, after_reading_again), "Yield");
+    assert_eq!(after(&conflict(".data.a", "us-patch", ""), |_| ()), "Force");
     let by_scaling = conflict(".spec.replicas", "them", "scale");
     assert_eq!(after(&by_scaling, |_| ()), "UntilDeadline after a read");
     assert_eq!(after(&by_scaling, |case| case.state.has_reread_for_conflict = true), "Fail");

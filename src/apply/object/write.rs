@@ -21,7 +21,7 @@ use crate::manifest::directives::{MADE_BY, OnConflict};
 use crate::ownership::object::other_applier;
 use crate::report::Outcome;
 use crate::ssa::schema::Depth;
-use crate::ssa::{FieldPath, Live, Schema, merge};
+use crate::ssa::{FieldPath, Live, ManagedFields, Schema, merge};
 
 /// What the run has settled about one object before its write begins.
 #[derive(Clone, Copy, Default)]
@@ -224,18 +224,31 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             let autoscaler = self.api.autoscaler().await?;
             self.state.caveat = self.desired_mut().leave_replicas_to(autoscaler, &live);
         }
-        let yielded = self.desired.conflicts_to_yield(&live);
-        if !yielded.is_empty() {
-            yielded.iter().for_each(|conflict| conflict.path.remove_from(&mut self.desired_mut().body));
-            let fields =
-                listed(yielded.iter().map(|conflict| format!("{} to {:?}", conflict.path, conflict.owner.manager)));
-            let remedy = "the other manager's value stays; to silence this, drop the field from the manifest";
-            self.api.warn(Problem::new(format!("it yields {fields}")).remedy(remedy));
+        if self.desired.may_yield() {
+            let mut conflicts = self.desired.conflicts(&live);
+            conflicts.retain(|conflict| self.desired.yields(conflict));
+            self.yield_fields(conflicts.into_iter().map(|conflict| (conflict.path, conflict.owner.clone())).collect());
         }
         if let Some(creator) = self.desired.creator_to_mark(&live) {
             self.desired_mut().body.set_annotation(MADE_BY, &creator);
         }
         Ok(())
+    }
+
+    /// Leaves each field to the manager that comes with it.
+    pub(super) fn yield_fields(&mut self, fields: Vec<(FieldPath, ManagedFields)>) {
+        if fields.is_empty() {
+            return;
+        }
+        for (path, _) in &fields {
+            self.desired_mut().leave(path);
+        }
+        let cause = format!(
+            "it yields {}",
+            listed(fields.iter().map(|(path, owner)| format!("{path} to {:?}", owner.manager)))
+        );
+        let remedy = "the other manager's value stays; to silence this, drop the field from the manifest";
+        self.api.warn(Problem::new(cause).remedy(remedy));
     }
 
     pub(super) fn drop_fields(&mut self, paths: &[FieldPath]) {
@@ -271,7 +284,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             return self.check_schema(schema);
         }
         match self.api.schema().await? {
-            Known::As(Some(schema)) => self.check_schema(&schema),
+            Known::As(Some(schema)) => {
+                self.check_schema(&schema)?;
+                // The local merge must know which maps are atomic.
+                self.desired_mut().schema = Some(schema);
+                Ok(())
+            }
             // A creation refuses every unknown field.
             Known::Hidden if self.settings.dry_run != DryRun::Client => {
                 match self.api.send(WriteRequest::new(Verb::Create, &desired.body).probe()).await {
@@ -331,7 +349,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     }
 
     fn apply_request<'b>(&self, body: &'b Value) -> WriteRequest<'b> {
-        WriteRequest::new(Verb::Apply { force: self.desired.on_conflict == OnConflict::Force }, body)
+        WriteRequest::new(Verb::Apply { force: self.desired.is_forced() }, body)
     }
 
     pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
