@@ -3,6 +3,7 @@
 use crate::applyset::ApplySetOptions;
 use crate::error::{Error, Problem};
 use crate::health::{RequiredPod, WaitOptions};
+use crate::kinds::ADMISSION;
 use crate::manifest::directives::OnConflict;
 use crate::ownership::marks::DEFAULT_MANAGER;
 use crate::plan::{PlanOptions, Step};
@@ -48,6 +49,8 @@ pub struct ApplyOptions {
     pub force_conflicts: bool,
     /// What to do about a field that another manager changed, unless the manifest's annotation says otherwise.
     pub on_conflict: OnConflict,
+    /// In a webhook configuration, yield a field that a controller has taken, although `on_conflict` is `Fail`.
+    pub yield_to_webhook_controllers: bool,
     /// Field managers from which objects are taken over whole, so that the fields which a manifest lacks are removed.
     pub adopt_from: Vec<String>,
     /// What to do about a field that its kind does not have.
@@ -76,6 +79,7 @@ impl Default for ApplyOptions {
             create_only: false,
             force_conflicts: false,
             on_conflict: OnConflict::default(),
+            yield_to_webhook_controllers: true,
             adopt_from: Vec::new(),
             validation: Validation::default(),
             read_only: false,
@@ -99,6 +103,17 @@ impl ApplyOptions {
         let directives = &step.manifest.directives;
         let is_forced = directives.patch || self.force_conflicts && self.on_conflict == OnConflict::Fail;
         directives.on_conflict.unwrap_or(if is_forced { OnConflict::Force } else { self.on_conflict })
+    }
+
+    /// Operators such as Knative's and Istio's rewrite their own webhooks, and AKS rewrites everyone's.
+    pub(super) fn yields_to_controllers(&self, step: &Step) -> bool {
+        let is_webhook = matches!(
+            step.id.kind.pair(),
+            (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
+        );
+        let is_by_default =
+            step.manifest.directives.on_conflict.is_none() && self.on_conflict_of(step) == OnConflict::Fail;
+        self.yield_to_webhook_controllers && is_webhook && is_by_default
     }
 
     pub(super) fn dry_run_mode(&self) -> DryRun {

@@ -182,6 +182,7 @@ impl<'a> Writer<'a> {
             },
             adopt_from: options.adopt_from.clone(),
             on_conflict: options.on_conflict_of(step),
+            yields_to_controllers: options.yields_to_controllers(step),
             may_recreate: directives.recreate,
             overrules: false,
         };

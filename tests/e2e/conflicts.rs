@@ -50,3 +50,31 @@ fn a_conflict_on_an_empty_map_is_shown_and_yielded() {
     }
     assert_eq!(case.get("widgets/w")["spec"]["selector"], json!({}));
 }
+
+#[test]
+fn a_webhook_configuration_yields_to_a_controller_and_to_nobody_else() {
+    let case = Case::shared();
+    let configuration = Webhook::new(&case, "podtemplates").configuration;
+    let rewrite = |manager: &str, resource: &str| {
+        let rules =
+            json!([{ "apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"] }]);
+        let patch = json!({ "webhooks": [{ "name": "guard.$NS.test", "rules": rules }] });
+        case.kubectl(&format!("patch validatingwebhookconfiguration/$NS --field-manager {manager} -p {patch}"))
+            .exits(0);
+    };
+    case.apply(std::slice::from_ref(&configuration), "").exits(0);
+    rewrite("webhook", "limitranges");
+    case.run("apply in.yaml").exits(0).says("it yields").says("unchanged");
+    case.run("diff in.yaml --read-only").exits(0);
+    case.run("apply in.yaml --on-conflict fail").fails_at_once().says("conflict");
+    case.apply(&[configuration.annotated("bootapply/on-conflict", "fail")], "").fails_at_once().says("conflict");
+    assert_eq!(
+        case.get("validatingwebhookconfigurations/$NS")["webhooks"][0]["rules"][0]["resources"][0],
+        "limitranges"
+    );
+
+    for (manager, resource) in [("kubectl-edit", "resourcequotas"), ("helm", "replicationcontrollers")] {
+        rewrite(manager, resource);
+        case.apply(std::slice::from_ref(&configuration), "").fails_at_once().says(manager);
+    }
+}

@@ -210,13 +210,13 @@ fn may_yield(conflict: &Failure, desired: &Desired) -> bool {
 
 /// The fields to yield among those that the server names. It knows conflicts that the local merge cannot see.
 fn yieldable_fields(failure: &Failure, now: &Situation<'_>) -> Vec<(FieldPath, ManagedFields)> {
+    let Some(live) = now.observed.live() else { return Vec::new() };
     let mut fields = Vec::new();
     for other in &failure.details.managers {
-        let owners = now.observed.live().into_iter().flat_map(|live| &live.managers);
-        for owner in owners.filter(|entry| entry.manager == other.manager) {
+        for owner in live.managers.iter().filter(|entry| entry.manager == other.manager) {
             let Some(path) = owner.fields.find(&other.field) else { continue };
             let conflict = Conflict { path, owner };
-            if is_field_of(&conflict.path, now.desired) && now.desired.yields(&conflict) {
+            if is_field_of(&conflict.path, now.desired) && now.desired.yields(&conflict, live) {
                 fields.push((conflict.path, owner.clone()));
             }
         }

@@ -15,7 +15,7 @@ use crate::json::{Json, encode};
 use crate::kinds::SECRET;
 use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
 use crate::ownership::marks::is_our_mark;
-use crate::ownership::object::{CONTROLLER_MANAGER, OurManager};
+use crate::ownership::object::{CONTROLLER_MANAGER, OurManager, is_controller};
 use crate::ownership::predecessors::{creator, own_updates, patch_manager, predecessors};
 use crate::ssa::adoption::{Adoption, Predecessor};
 use crate::ssa::merge::{self, Conflict};
@@ -48,6 +48,7 @@ pub(in crate::apply) struct Desired {
     pub manager: String,
     pub adopt_from: Vec<String>,
     pub on_conflict: OnConflict,
+    pub yields_to_controllers: bool,
     pub may_recreate: bool,
     /// The server has named only conflicts that are ours to settle, so the apply is forced.
     pub overrules: bool,
@@ -151,12 +152,14 @@ impl Desired {
     }
 
     /// Whether the field of this conflict is to be left to its manager.
-    pub(super) fn yields(&self, conflict: &Conflict<'_>) -> bool {
-        self.on_conflict == OnConflict::Yield && !self.has_only_our_marks_at(&conflict.path.to_string())
+    pub(super) fn yields(&self, conflict: &Conflict<'_>, live: &Live) -> bool {
+        let is_yielded = self.on_conflict == OnConflict::Yield
+            || self.yields_to_controllers && is_controller(conflict.owner, live, &self.our_manager());
+        is_yielded && !self.has_only_our_marks_at(&conflict.path.to_string())
     }
 
     pub(super) fn may_yield(&self) -> bool {
-        self.on_conflict == OnConflict::Yield
+        self.on_conflict == OnConflict::Yield || self.yields_to_controllers
     }
 
     /// Takes a field out of the manifest. Our marks stay.
@@ -212,6 +215,7 @@ impl Desired {
             manager: "us".to_owned(),
             adopt_from: Vec::new(),
             on_conflict: OnConflict::Fail,
+            yields_to_controllers: false,
             may_recreate: false,
             overrules: false,
         }

@@ -226,7 +226,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         }
         if self.desired.may_yield() {
             let mut conflicts = self.desired.conflicts(&live);
-            conflicts.retain(|conflict| self.desired.yields(conflict));
+            conflicts.retain(|conflict| self.desired.yields(conflict, &live));
             self.yield_fields(conflicts.into_iter().map(|conflict| (conflict.path, conflict.owner.clone())).collect());
         }
         if let Some(creator) = self.desired.creator_to_mark(&live) {

@@ -15,7 +15,7 @@ pub struct Writing {
     /// Leave existing objects as they are
     #[arg(long, env = "BOOTAPPLY_CREATE_ONLY")]
     create_only: bool,
-    /// What to do about a field that another manager changed [default: fail]
+    /// What to do about a field that another manager changed [default: fail, but yield to a controller in a webhook configuration]
     #[arg(long, env = "BOOTAPPLY_ON_CONFLICT", value_name = "ACTION", value_enum)]
     on_conflict: Option<ConflictAction>,
     /// Take objects over whole from this field manager, and remove the fields that the manifests lack; repeatable
@@ -83,6 +83,7 @@ impl Writing {
             Some(ConflictAction::Force) => OnConflict::Force,
             Some(ConflictAction::Yield) => OnConflict::Yield,
         };
+        options.yield_to_webhook_controllers = self.on_conflict.is_none();
         options.adopt_from = self.adopt_from.clone();
         options.validation = if self.validate == ValidationMode::Warn { Validation::Warn } else { Validation::Strict };
         options.field_manager = self.field_manager.clone();

@@ -136,6 +136,16 @@ pub(crate) fn other_applier(live: &Live, us: &OurManager<'_>) -> Option<Other> {
     Sides::of(live, us).tracking_tool(live).map(Other::Applier)
 }
 
+/// Whether an entry is a controller's: not a person's, nor that of a tool which applies manifests or patches.
+pub(crate) fn is_controller(entry: &ManagedFields, live: &Live, us: &OurManager<'_>) -> bool {
+    let manager = entry.manager.as_str();
+    let is_tool = taker::is_applier(manager)
+        || manager.ends_with(&patch_manager(""))
+        || TRACKING_MARKS.iter().any(|mark| entry.fields.has(&["metadata", mark.map, mark.key]))
+        || taker::applied_whole(entry, &Sides::of(live, us).our_side(us).footprint);
+    !is_tool && !taker::is_person(manager)
+}
+
 /// The entries on the object itself, without those of subresources and of our own patches.
 struct Sides<'a> {
     /// Includes the entries that an apply would adopt.

@@ -7,6 +7,8 @@ mod taker;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::custody::{Objection, Other, OurManager, creator_to_record, objection, other_applier};
+pub(crate) use self::custody::{
+    Objection, Other, OurManager, creator_to_record, is_controller, objection, other_applier,
+};
 pub(crate) use self::maker::{CONTROLLER_MANAGER, MakerMarks};
-pub(crate) use self::taker::is_applier;
+pub(crate) use self::taker::{is_applier, is_person};

@@ -30,6 +30,12 @@ pub(crate) fn is_applier(manager: &str) -> bool {
         || APPLIER_PREFIXES.iter().any(|prefix| manager.starts_with(prefix))
 }
 
+/// Whether a field manager is a program through which a person edits objects. A browser's name starts with Mozilla.
+pub(crate) fn is_person(manager: &str) -> bool {
+    const CLIENTS: [&str; 8] = ["oc", "k9s", "curl", "Mozilla", "node-fetch", "headlamp", "dashboard", "rancher"];
+    manager.starts_with("kubectl") || CLIENTS.contains(&manager)
+}
+
 /// Flux and Argo CD are also the controllers of their own custom resources, where they write only routine fields.
 pub(super) fn is_known_applier(entry: &ManagedFields) -> bool {
     is_applier(&entry.manager) && !Footprint::of([&entry.fields]).is_empty()
