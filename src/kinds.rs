@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::id::GroupKind;
+use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -19,6 +19,7 @@ pub(crate) const NODE: (&str, &str) = ("", "Node");
 pub(crate) const POD: (&str, &str) = ("", "Pod");
 /// Deleting an OpenShift Project deletes its namespace.
 pub(crate) const PROJECT: (&str, &str) = ("project.openshift.io", "Project");
+pub(crate) const SCALED_OBJECT: (&str, &str) = ("keda.sh", "ScaledObject");
 pub(crate) const SECRET: (&str, &str) = ("", "Secret");
 pub(crate) const SERVICE: (&str, &str) = ("", "Service");
 pub(crate) const SERVICE_ACCOUNT: (&str, &str) = ("", "ServiceAccount");
@@ -117,4 +118,15 @@ pub(crate) fn holds_data(kind: &GroupKind) -> bool {
 pub(crate) fn token_account(secret: &Value) -> Option<&str> {
     let is_token = secret["type"] == "kubernetes.io/service-account-token";
     secret.annotation("kubernetes.io/service-account.name").filter(|_| is_token)
+}
+
+pub(crate) fn is_autoscaler(id: &ObjectId) -> bool {
+    id.is(AUTOSCALER) || id.is(SCALED_OBJECT)
+}
+
+/// The workload that an autoscaler scales. KEDA's target is a Deployment unless it says otherwise.
+pub(crate) fn scale_target(autoscaler: &Value, namespace: Option<&str>) -> ObjectId {
+    let target = &autoscaler["spec"]["scaleTargetRef"];
+    let group = split_api_version(target["apiVersion"].as_str().unwrap_or("apps/v1")).0;
+    ObjectId::new((group, target["kind"].as_str().unwrap_or("Deployment")), namespace, target["name"].text())
 }

@@ -11,14 +11,18 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::object::{Autoscaler, Known};
-use crate::client::{Failure, Reason, Resource, Selection};
+use super::options::ApplyOptions;
+use crate::applyset::ApplySet;
+use crate::client::{self, Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
-use crate::id::{GroupKind, ObjectId, split_api_version};
+use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
-use crate::kinds::{AUTOSCALER, SYSTEM_NAMESPACES};
+use crate::kinds::{SCALED_OBJECT, SYSTEM_NAMESPACES, is_autoscaler, scale_target};
 use crate::manifest::Definition;
+use crate::ownership::marks::{PART_OF, keep_mark};
+use crate::ownership::object::{OurManager, objection};
 use crate::plan::Plan;
-use crate::ssa::Schema;
+use crate::ssa::{Live, Schema};
 use crate::sync::lock;
 
 /// One read for each key, however many objects ask at once. A failure is not remembered.
@@ -45,17 +49,29 @@ fn unless_denied<T>(result: Result<T, Failure>) -> Result<Known<T>, Failure> {
 pub(super) struct Lookups<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
+    options: &'a ApplyOptions,
+    set: Option<&'a ApplySet>,
     living_namespaces: Once<String, ()>,
     schemas: Once<(GroupKind, String), Known<Option<Arc<Schema>>>>,
-    autoscaled: Once<String, Known<Arc<HashSet<ObjectId>>>>,
+    autoscaled: Once<String, Known<Arc<HashMap<ObjectId, Autoscaler>>>>,
+    /// The workloads whose autoscalers this run has pruned.
+    unscaled: Mutex<HashSet<ObjectId>>,
     autoscaled_by_input: OnceLock<HashSet<ObjectId>>,
 }
 
 impl<'a> Lookups<'a> {
-    pub(super) fn new(cluster: &'a Cluster, plan: &'a Plan) -> Self {
+    pub(super) fn new(
+        cluster: &'a Cluster,
+        plan: &'a Plan,
+        options: &'a ApplyOptions,
+        set: Option<&'a ApplySet>,
+    ) -> Self {
         Self {
             cluster,
             plan,
+            options,
+            set,
+            unscaled: Mutex::default(),
             living_namespaces: Once::new(),
             schemas: Once::new(),
             autoscaled: Once::new(),
@@ -100,29 +116,59 @@ impl<'a> Lookups<'a> {
         self.schemas.get((resource.kind.clone(), resource.version.clone()), read).await
     }
 
-    /// Whether an autoscaler of the input or of the cluster targets the object.
+    /// The autoscaler that targets the object, in the input or in the cluster.
     pub(super) async fn autoscaler_of(&self, id: &ObjectId) -> Result<Autoscaler, Failure> {
         let by_input = self.autoscaled_by_input.get_or_init(|| {
-            let autoscalers =
-                self.plan.steps.iter().filter(|step| step.id.is(AUTOSCALER) || step.id.is(("keda.sh", "ScaledObject")));
+            let autoscalers = self.plan.steps.iter().filter(|step| is_autoscaler(&step.id));
             autoscalers.map(|step| scale_target(&step.manifest.body(), step.id.namespace.as_deref())).collect()
         });
         if by_input.contains(id) {
             return Ok(Autoscaler::Present);
         }
         let Some(namespace) = id.namespace.as_deref() else { return Ok(Autoscaler::None) };
-        let read = async {
-            let mut targets = HashSet::new();
-            let note = |autoscaler: Value| targets.extend([scale_target(&autoscaler, Some(namespace))]);
-            let resource = Resource::of::<HorizontalPodAutoscaler>();
-            let listed = self.cluster.list(&resource, &Selection::of(Some(namespace)), note).await;
-            unless_denied(listed.map(|_| Arc::new(targets)))
-        };
-        Ok(match self.autoscaled.get(namespace.to_owned(), read).await? {
-            Known::As(targets) if targets.contains(id) => Autoscaler::Present,
-            Known::As(_) => Autoscaler::None,
+        let read = async { unless_denied(self.list_autoscalers(namespace).await.map(Arc::new)) };
+        let found = match self.autoscaled.get(namespace.to_owned(), read).await? {
+            Known::As(targets) => targets.get(id).copied().unwrap_or(Autoscaler::None),
             Known::Hidden => Autoscaler::Hidden,
-        })
+        };
+        Ok(if found != Autoscaler::Present && lock(&self.unscaled).contains(id) { Autoscaler::Pruned } else { found })
+    }
+
+    pub(super) fn note_pruned_autoscalers_of(&self, targets: &[ObjectId]) {
+        lock(&self.unscaled).extend(targets.iter().cloned());
+    }
+
+    async fn list_autoscalers(&self, namespace: &str) -> Result<HashMap<ObjectId, Autoscaler>, Failure> {
+        let (resource, mut listed) = (Resource::of::<HorizontalPodAutoscaler>(), Vec::new());
+        self.cluster.list(&resource, &Selection::of(Some(namespace)), |autoscaler| listed.push(autoscaler)).await?;
+        let mut targets = HashMap::new();
+        for autoscaler in listed {
+            let autoscaler = client::live(autoscaler)?;
+            let fate = targets.entry(scale_target(&autoscaler.body, Some(namespace))).or_insert(Autoscaler::Pruned);
+            if self.stays(&resource.id_of(&autoscaler.body), &autoscaler) {
+                *fate = Autoscaler::Present;
+            }
+        }
+        Ok(targets)
+    }
+
+    /// Whether an autoscaler will still have its live target after this run.
+    fn stays(&self, id: &ObjectId, autoscaler: &Live) -> bool {
+        // KEDA makes an autoscaler for each ScaledObject, and copies the labels to it.
+        let scaled_object = autoscaler.body.controller().filter(|owner| owner["kind"] == SCALED_OBJECT.1);
+        let id = scaled_object
+            .map_or(id.clone(), |owner| ObjectId::new(SCALED_OBJECT, id.namespace.as_deref(), owner["name"].text()));
+        if let Some(step) = self.plan.steps.iter().find(|step| step.id == id) {
+            // The caller has found that the manifest names another target, or none.
+            return step.manifest.directives.patch || self.options.creates_only(step);
+        }
+        let is_pruned = self.options.applyset.as_ref().is_some_and(|set| set.prune);
+        let is_member = self.set.is_some_and(|set| autoscaler.label(PART_OF) == Some(&set.id));
+        let is_kept = match scaled_object {
+            Some(_) => keep_mark(&autoscaler.body).is_some(),
+            None => objection(autoscaler, &OurManager::new(&self.options.field_manager)).is_some(),
+        };
+        !is_pruned || !is_member || is_kept
     }
 
     pub(super) async fn get(
@@ -133,11 +179,4 @@ impl<'a> Lookups<'a> {
     ) -> Result<Known<Option<Value>>, Failure> {
         unless_denied(self.cluster.get(resource, &resource.kind.named(namespace, name)).await)
     }
-}
-
-/// KEDA's target is a Deployment unless it says otherwise.
-fn scale_target(autoscaler: &Value, namespace: Option<&str>) -> ObjectId {
-    let target = &autoscaler["spec"]["scaleTargetRef"];
-    let group = split_api_version(target["apiVersion"].as_str().unwrap_or("apps/v1")).0;
-    ObjectId::new((group, target["kind"].as_str().unwrap_or("Deployment")), namespace, target["name"].text())
 }

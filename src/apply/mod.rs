@@ -84,7 +84,8 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     report.problems.extend(discovery::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
-        membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
+        let unscaled = membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
+        report.problems.extend(context.writer.restore_replicas(&unscaled).await);
     }
     Ok(cluster.run().close(report))
 }

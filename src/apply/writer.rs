@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
             options,
             set,
             with_diffs,
-            lookups: Lookups::new(cluster, plan),
+            lookups: Lookups::new(cluster, plan, options, set),
             progress: Progress::new(plan),
             halt: CancellationToken::new(),
             turn: Default::default(),
@@ -114,6 +114,18 @@ impl<'a> Writer<'a> {
         failed.failure = attempts.retry.with_last_cause(failed.failure);
         self.was_denied.fetch_or(failed.failure.reason == Reason::Denied, Ordering::Relaxed);
         Err((if is_attempted { Outcome::Failed } else { Outcome::Skipped }, failed))
+    }
+
+    /// Writes these workloads again, since their autoscalers may have scaled them until they were pruned.
+    pub(super) async fn restore_replicas(&self, targets: &[ObjectId]) -> Vec<Problem> {
+        self.lookups.note_pruned_autoscalers_of(targets);
+        let mut problems = Vec::new();
+        for step in self.plan.steps.iter().filter(|step| targets.contains(&step.id) && !self.cannot_exist(step)) {
+            if let Err((_, failed)) = self.write(step, None, |_, _| ()).await {
+                problems.push(step.locate(failed.failure.into()));
+            }
+        }
+        problems
     }
 
     async fn apply_step(&self, attempts: &mut Attempts<'_>, listed: Option<Listed>) -> Result<Applied, Failed> {
@@ -185,6 +197,7 @@ impl<'a> Writer<'a> {
             yields_to_controllers: options.yields_to_controllers(step),
             may_recreate: directives.recreate,
             overrules: false,
+            takes_replicas: false,
         };
         Ok((desired, warnings))
     }

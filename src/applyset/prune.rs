@@ -22,6 +22,7 @@ use crate::diff;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
+use crate::kinds::{is_autoscaler, scale_target};
 use crate::manifest::Input;
 use crate::ownership::marks::{MADE_BY, PART_OF};
 use crate::plan::Plan;
@@ -36,6 +37,8 @@ pub(crate) struct Membership<'a> {
     before: Record,
     /// None in a dry run.
     lease: Option<SetLease>,
+    /// The workloads whose autoscalers are pruned.
+    unscaled: Vec<ObjectId>,
 }
 
 /// Implied namespaces and patches are not members.
@@ -56,21 +59,29 @@ impl<'a> Membership<'a> {
         dry_run: bool,
     ) -> Result<Self, Error> {
         if dry_run {
-            return Ok(Self { cluster, set, plan, manager, before: record.unwrap_or_default(), lease: None });
+            return Ok(Self {
+                cluster,
+                set,
+                plan,
+                manager,
+                before: record.unwrap_or_default(),
+                lease: None,
+                unscaled: Vec::new(),
+            });
         }
         let lease = set.lease(cluster, record, &extent_of(plan), manager).await?;
-        Ok(Self { cluster, set, plan, manager, before: lease.before.clone(), lease: Some(lease) })
+        Ok(Self { cluster, set, plan, manager, before: lease.before.clone(), lease: Some(lease), unscaled: Vec::new() })
     }
 
-    /// `applied` has the identity and UID of each object of the input.
+    /// `applied` has the identity and UID of each object of the input. Returns the workloads whose autoscalers were pruned.
     pub(crate) async fn finish(
-        self,
+        mut self,
         input: &Input,
         applied: &[(ObjectId, &str)],
         options: &ApplySetOptions,
         with_diffs: bool,
         report: &mut Report,
-    ) {
+    ) -> Vec<ObjectId> {
         let objection = match input.reason_not_to_prune() {
             Some(reason) => Some(reason),
             None => (!report.is_success()).then(|| "an object failed, was skipped or is not ready".to_owned()),
@@ -87,7 +98,7 @@ impl<'a> Membership<'a> {
             },
         }
         // A failure here is harmless: the lease expires, and an extent that is too wide still covers every member.
-        let Some(lease) = self.lease else { return };
+        let Some(lease) = self.lease else { return Vec::new() };
         match lease.release(shrunk.as_ref()).await {
             Err(failure) if failure.reason == Reason::Conflict => {
                 report.problems.push(Problem::from(failure).about(&self.set.parent))
@@ -101,11 +112,12 @@ impl<'a> Membership<'a> {
             }
             _ => {}
         }
+        self.unscaled
     }
 
     /// Returns the extent of the remaining members, unless this is a dry run or a deletion failed.
     async fn prune(
-        &self,
+        &mut self,
         applied: &[(ObjectId, &str)],
         options: &ApplySetOptions,
         with_diffs: bool,
@@ -143,6 +155,8 @@ impl<'a> Membership<'a> {
         for (member, reason) in kept {
             publish(self.cluster, report, member.result(Outcome::Kept).because(reason));
         }
+        let autoscalers = doomed.iter().filter(|member| is_autoscaler(&member.id));
+        self.unscaled = autoscalers.map(|member| scale_target(&member.live, member.id.namespace.as_deref())).collect();
         let waves = waves(doomed, None);
         let Some(lease) = &self.lease else {
             self.preview(&released, &waves, with_diffs, report);

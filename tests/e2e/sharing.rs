@@ -121,6 +121,33 @@ fn replicas_are_left_to_an_autoscaler() {
 }
 
 #[test]
+fn replicas_come_back_to_the_manifest_when_their_autoscaler_is_pruned() {
+    let case = Case::shared();
+    let scale = "scale deployment/web --replicas 7";
+    let (api, path) = (case.api().clone(), case.path("deployments/web/scale"));
+    let rescale = move |replicas: u8| api.merge(&path, &json!({ "spec": { "replicas": replicas } }));
+    case.apply(&[deployment("web", "replicas: 2"), autoscaler("web")], "--applyset set").exits(0);
+    rescale(4);
+    case.apply(&[deployment("web", "replicas: 5")], "--applyset set").exits(0).says("left to its autoscaler");
+    case.run("diff in.yaml --applyset set --prune").exits(1).says("+  replicas: 5");
+    // The autoscaler acts once more, just before it goes.
+    let _relay = case.relay(move |seen| {
+        if seen.method == "DELETE" {
+            rescale(6);
+        }
+        Action::Pass
+    });
+    case.run("apply in.yaml --applyset set --prune").exits(0).says("pruned");
+    assert_eq!(case.get("deployments/web")["spec"]["replicas"], 5);
+
+    case.edit_kubeconfig(|_| ());
+    let kept = autoscaler("web").annotated("helm.sh/resource-policy", "keep");
+    case.apply(&[deployment("web", "replicas: 5"), kept], "--applyset set").exits(0);
+    case.kubectl(scale).exits(0);
+    case.apply(&[deployment("web", "replicas: 5")], "--applyset set --prune").exits(0).says("left to its autoscaler");
+}
+
+#[test]
 fn dropping_replicas_scales_down_only_without_an_autoscaler() {
     let case = Case::shared();
     case.apply(&[deployment("ours", "replicas: 4"), deployment("fixed", "replicas: 4")], "").exits(0);

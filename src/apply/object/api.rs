@@ -63,6 +63,8 @@ pub(in crate::apply) enum Known<T> {
 pub(in crate::apply) enum Autoscaler {
     None,
     Present,
+    /// This run prunes it, so the manifest decides again.
+    Pruned,
     /// We may not list autoscalers.
     Hidden,
 }

@@ -15,7 +15,7 @@ use crate::json::{Json, encode};
 use crate::kinds::SECRET;
 use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
 use crate::ownership::marks::is_our_mark;
-use crate::ownership::object::{CONTROLLER_MANAGER, OurManager, is_controller};
+use crate::ownership::object::{CONTROLLER_MANAGER, OurManager, is_controller, is_person};
 use crate::ownership::predecessors::{creator, own_updates, patch_manager, predecessors};
 use crate::ssa::adoption::{Adoption, Predecessor};
 use crate::ssa::merge::{self, Conflict};
@@ -52,6 +52,8 @@ pub(in crate::apply) struct Desired {
     pub may_recreate: bool,
     /// The server has named only conflicts that are ours to settle, so the apply is forced.
     pub overrules: bool,
+    /// The autoscaler that may own `spec.replicas` is being pruned.
+    pub takes_replicas: bool,
 }
 
 impl Desired {
@@ -115,6 +117,7 @@ impl Desired {
 
     /// Keeps the live number of replicas if an autoscaler may have chosen it. Returns a caveat for the result.
     pub(super) fn leave_replicas_to(&mut self, autoscaler: Autoscaler, live: &Live) -> Option<&'static str> {
+        self.takes_replicas = autoscaler == Autoscaler::Pruned;
         let was_autoscaled =
             live.managers.iter().any(|entry| entry.manager == CONTROLLER_MANAGER && entry.subresource == "scale");
         let caveat = match autoscaler {
@@ -142,7 +145,14 @@ impl Desired {
     /// Whether a conflict is with nobody's decision but our own.
     pub(super) fn may_overrule(&self, other: &ConflictingManager, live: &Live) -> bool {
         let is_our_patch = self.role == Role::Whole && other.manager == patch_manager(&self.manager);
-        is_our_patch || self.has_only_our_marks_at(&other.field) || self.adopts_from(other, live)
+        is_our_patch
+            || self.takes_scale_from(&other.manager, &other.subresource)
+            || self.has_only_our_marks_at(&other.field)
+            || self.adopts_from(other, live)
+    }
+
+    fn takes_scale_from(&self, manager: &str, subresource: &str) -> bool {
+        self.takes_replicas && subresource == "scale" && !is_person(manager)
     }
 
     /// Another manager may own `labels` or `annotations` as an empty map. That is no reason to go without our marks.
@@ -155,7 +165,9 @@ impl Desired {
     pub(super) fn yields(&self, conflict: &Conflict<'_>, live: &Live) -> bool {
         let is_yielded = self.on_conflict == OnConflict::Yield
             || self.yields_to_controllers && is_controller(conflict.owner, live, &self.our_manager());
-        is_yielded && !self.has_only_our_marks_at(&conflict.path.to_string())
+        is_yielded
+            && !self.takes_scale_from(&conflict.owner.manager, &conflict.owner.subresource)
+            && !self.has_only_our_marks_at(&conflict.path.to_string())
     }
 
     pub(super) fn may_yield(&self) -> bool {
@@ -218,6 +230,7 @@ impl Desired {
             yields_to_controllers: false,
             may_recreate: false,
             overrules: false,
+            takes_replicas: false,
         }
     }
 }
