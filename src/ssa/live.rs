@@ -51,6 +51,17 @@ impl ManagedFields {
     pub(crate) fn with_fields(&self, fields: FieldSet) -> Self {
         Self { fields, ..self.clone() }
     }
+
+    /// The server keeps one entry for each manager, operation, version and subresource.
+    pub(crate) fn add_to(self, entries: &mut Vec<Self>) {
+        let identity = |entry: &Self| {
+            (entry.manager.clone(), entry.operation, entry.api_version.clone(), entry.subresource.clone())
+        };
+        match entries.iter_mut().find(|other| identity(other) == identity(&self)) {
+            Some(same) => same.fields.unite(&self.fields),
+            None => entries.push(self),
+        }
+    }
 }
 
 impl Live {

@@ -141,7 +141,7 @@ impl FieldPath {
         self.join(PathElement::Field(name.to_owned()))
     }
 
-    pub(super) fn index(&self, index: usize) -> Self {
+    pub(crate) fn index(&self, index: usize) -> Self {
         self.join(PathElement::Index(index))
     }
 
@@ -162,6 +162,13 @@ impl FieldPath {
         let (last, parents) = self.0.split_last()?;
         let holder = parents.iter().try_fold(object, |value, element| element.get_mut(value))?;
         holder.as_object_mut().zip(last.as_field())
+    }
+
+    /// Sets the field, if the object has the map that is to hold it.
+    pub(crate) fn set_in(&self, object: &mut Value, value: Value) {
+        if let Some((members, name)) = self.holder(object) {
+            members.insert(name.to_owned(), value);
+        }
     }
 
     pub(crate) fn remove_from(&self, object: &mut Value) {

@@ -199,3 +199,55 @@ fn a_keep_mark_that_comes_during_the_checks_stops_the_recreation() {
     case.apply(&[recreating(migration("app:2"))], "").fails_at_once().says("it is marked");
     assert_eq!(case.uid("jobs/migrate"), uid);
 }
+
+#[test]
+fn a_key_that_someone_added_stops_a_recreation_and_a_key_that_we_dropped_does_not() {
+    let case = Case::shared();
+    let retyped = recreating(secret("db", "user: u")) + "type: example.com/db\n";
+    let frozen = |data: &str| recreating(config_map("settings", data)) + "immutable: true\n";
+    case.apply(&[recreating(secret("db", "user: u, old: o")), recreating(config_map("settings", "a: '1'"))], "")
+        .exits(0);
+    case.merge("secrets/db", json!({ "stringData": { "password": "hunter2" } }));
+    case.merge("configmaps/settings", json!({ "binaryData": { "blob": "AA==" } }));
+    case.apply(&[frozen("a: '1'")], "").exits(0);
+
+    case.input(&[retyped.clone(), frozen("a: '2'")]).run("diff in.yaml").exits(4).says(".data.password");
+    case.run("apply in.yaml")
+        .fails_at_once()
+        .says("lose .data.password,")
+        .says(".binaryData.blob")
+        .never_says("hunter2");
+    assert!(case.get("secrets/db")["data"]["password"].is_string());
+    case.merge("secrets/db", json!({ "data": { "password": null } }));
+    case.apply(&[retyped], "").exits(0).says("configured, recreated");
+}
+
+#[test]
+fn what_was_left_to_others_survives_a_recreation_and_stays_theirs() {
+    let case = Case::controlled();
+    let web = |app: &str| recreating(deployment("web", "").replace("app: web", &format!("app: {app}")));
+    case.apply(&[web("old")], "").exits(0);
+    case.kubectl("scale deployment/web --replicas 5").exits(0);
+    case.kubectl("set image deployment/web app=app:fixed").exits(0);
+    case.kubectl("set env deployment/web DEBUG=1").exits(0);
+
+    let diff = case.input(&[web("new")]).run("diff in.yaml --on-conflict yield").exits(1).stdout;
+    let changed: Vec<_> = diff.lines().filter(|line| line.starts_with("- ") || line.starts_with("+ ")).collect();
+    assert!(changed.iter().any(|line| line.contains("DEBUG")), "{diff}");
+    assert!(!changed.iter().any(|line| line.contains("replicas") || line.contains("image")), "{diff}");
+
+    case.run("apply in.yaml --on-conflict yield").exits(0).says("recreated").says("recreating it drops").says(".env");
+    case.run("apply in.yaml --on-conflict yield").exits(0).says("1 unchanged");
+    let spec = &case.get("deployments/web")["spec"];
+    assert_eq!((&spec["replicas"], &spec["selector"]["matchLabels"]["app"]), (&json!(5), &json!("new")));
+    assert_eq!(spec["template"]["spec"]["containers"][0]["image"], "app:fixed");
+}
+
+#[test]
+fn a_recreation_lists_no_kind_that_its_object_cannot_own() {
+    let case = Case::shared();
+    case.apply(&[recreating(role_binding("a", "first"))], "").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.apply(&[recreating(role_binding("a", "second"))], "").exits(0).says("recreated");
+    assert!(!relay.seen().iter().any(|seen| seen.path.contains("limit=")));
+}

@@ -20,7 +20,7 @@ use crate::ownership::predecessors::{creator, own_updates, patch_manager, predec
 use crate::ssa::adoption::{Adoption, Predecessor};
 use crate::ssa::merge::{self, Conflict};
 use crate::ssa::normalize::split_repeated_ports;
-use crate::ssa::{ApplyConfig, FieldPath, Live, Schema};
+use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema};
 
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
@@ -79,6 +79,13 @@ impl Desired {
 
     pub(super) fn predecessors<'a>(&self, live: &'a Live) -> Vec<Predecessor<'a>> {
         if self.is_patch() { own_updates(live, &self.manager) } else { predecessors(live, &self.our_manager()) }
+    }
+
+    /// The entries that are not ours, and that an apply would not adopt.
+    pub(super) fn other_managers<'a>(&self, live: &'a Live) -> impl Iterator<Item = &'a ManagedFields> {
+        let predecessors = self.predecessors(live);
+        let is_adopted = move |entry: &ManagedFields| predecessors.iter().any(|predecessor| predecessor.entry == entry);
+        live.managers.iter().filter(move |entry| entry.manager != self.manager && !is_adopted(entry))
     }
 
     pub(super) fn adopts_from(&self, other: &ConflictingManager, live: &Live) -> bool {

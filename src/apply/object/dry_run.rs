@@ -64,7 +64,7 @@ pub(super) fn refuse_conflicts(desired: &Desired, live: &Live) -> Result<(), Fai
 }
 
 /// The change as far as it can be told without the server.
-pub(super) fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
+fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
     let desired = &write.desired;
     let Some(live) = write.observed.live() else {
         return Change::new(if desired.is_patch() { Effect::Updated } else { Effect::Created }, desired.body.clone());

@@ -167,15 +167,11 @@ async fn mend_versions(
     desired: &Desired,
     entries: &mut Vec<ManagedFields>,
 ) -> Result<(), Failure> {
-    let identity = |entry: &ManagedFields| ManagedFields { time: None, ..entry.with_fields(Default::default()) };
     for mut entry in std::mem::take(entries) {
         if !api.serves(split_api_version(&entry.api_version).1).await? {
             entry.api_version = desired.resource.api_version();
         }
-        match entries.iter_mut().find(|other| identity(other) == identity(&entry)) {
-            Some(same_manager) => same_manager.fields.unite(&entry.fields),
-            None => entries.push(entry),
-        }
+        entry.add_to(entries);
     }
     Ok(())
 }
@@ -225,11 +221,7 @@ fn without(object: &Value, paths: &[FieldPath]) -> Value {
 /// A defaulted field is removed silently, and a field that a controller injected is removed with a warning.
 /// Removing a field that a person or another applier set is a conflict.
 fn check_removal(desired: &Desired, live: &Live, merged: &Value, path: &FieldPath) -> Result<Option<Problem>, Failure> {
-    let predecessors = desired.predecessors(live);
-    let is_other = |entry: &&ManagedFields| {
-        entry.manager != desired.manager && predecessors.iter().all(|predecessor| predecessor.entry != *entry)
-    };
-    let owners = live.managers.iter().filter(is_other).filter(|entry| entry.fields.at(path, merged).is_some());
+    let owners = desired.other_managers(live).filter(|entry| entry.fields.at(path, merged).is_some());
     let owners: Vec<_> = owners.map(|entry| entry.manager.as_str()).collect();
     if desired.on_conflict != OnConflict::Force
         && let Some(manager) = owners.iter().find(|manager| is_person(manager) || is_applier(manager))

@@ -3,28 +3,29 @@
 //! The server has refused the update by now. `keep_admitted_values` first rules out that the field differs only
 //! because a webhook rewrote it. `check` then makes sure that the object may be deleted and that its replacement would
 //! be accepted, so that it is never lost to a creation that was bound to fail. After `delete`, the loop in `mod.rs`
-//! reads until the object is gone, and applies the manifest as for any new object.
+//! reads until the object is gone, and applies the [`Replacement`] as for any new object. That is the manifest, with the
+//! live values of the fields that we had left to others, and `return_carried_fields` makes those theirs again.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::Pod};
 use serde_json::Value;
 
 use super::api::{ObjectApi, Verb, WriteRequest};
-use super::decide::Method;
 use super::desired::Desired;
+use super::patch;
 use super::write::{Change, Effect, ObjectWrite, Observed, Sent};
-use super::{dry_run, patch};
 use crate::apply::options::DryRun;
-use crate::client::{Detail, Failure, Reason, Resource, Selection};
+use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::error::{Problem, listed};
 use crate::json::Json;
-use crate::kinds::{JOB, SERVICE, holds_data, is_built_in};
+use crate::kinds::{CONFIG_MAP, DATA_MAPS, JOB, SECRET, SERVICE, holds_data, is_built_in};
 use crate::manifest::directives::{DIGEST, MADE_BY};
 use crate::ownership::marks::keep_mark;
-use crate::ownership::object::objection;
-use crate::ssa::{FieldSet, Live};
+use crate::ownership::object::{CONTROLLER_MANAGER, objection};
+use crate::ssa::{FieldPath, FieldSet, Live, ManagedFields};
 
 /// Takes over the live values of the fields that a webhook rewrote when the object was created. Without this, such an
 /// object would fail, or be recreated, on every run. Returns whether there are any.
@@ -55,9 +56,11 @@ async fn dry_run_create_renamed(
     }
     let mut renamed = without_held_addresses(desired, live);
     let stem: String = desired.id.name.chars().take(LONGEST_STEM).collect();
-    renamed.set_metadata("name", format!("{stem}{:05}", fastrand::u32(..100_000)).into());
+    let name = format!("{stem}{:010}", fastrand::u32(..));
+    renamed.set_metadata("name", name.as_str().into());
     match write.api.send(WriteRequest::new(Verb::Create, &renamed).probe()).await {
-        Ok(answer) => Ok(Some(answer.object.body)),
+        // The server may have copied the name, as into a Job's labels.
+        Ok(answer) => Ok(serde_json::from_str(&answer.object.body.to_string().replace(&name, &desired.id.name)).ok()),
         Err(failure) if failure.is_transient() => Err(failure),
         Err(_) => Ok(None),
     }
@@ -87,13 +90,124 @@ pub(super) async fn check(write: &mut ObjectWrite<'_, impl ObjectApi>, refusal: 
     if let Some(remedy) = obstacle(&desired, &live) {
         return Err(immutable.remedy(remedy));
     }
+    let replacement = Replacement::of(write, &live);
+    let new = replacement.desired.clone();
     if write.settings.dry_run != DryRun::Client {
         // An update's errors can hide a creation's.
-        dry_run_create(write.api, &desired, &live).await?;
-        check_addresses(write, &desired, &live).await?;
+        dry_run_create(write.api, &new, &live).await?;
+        check_addresses(write, &new, &live).await?;
     }
+    let mut after = dry_run_create_renamed(write, &new, &live).await?.unwrap_or_else(|| new.body.clone());
+    set_addresses_as_requested(&mut after, &new);
+    let keys = lost_keys(&desired, &live, &after);
+    if !keys.is_empty() {
+        return Err(immutable.remedy(format!(
+            "it is not recreated, since it would lose {}, which the manifest does not name; add that to the manifest, \
+             or remove it from the object",
+            listed(&keys)
+        )));
+    }
+    warn_of_lost_fields(write.api, &desired, &live, &after);
     warn_of_dependents(write.api, &desired, &live).await;
-    Ok(Change { effect: Effect::Recreated, ..dry_run::predict(write, &Method::Apply) })
+    write.state.replacement = Some(replacement);
+    Ok(Change::new(Effect::Recreated, after))
+}
+
+/// The object to create in place of the old one.
+pub(super) struct Replacement {
+    pub desired: Arc<Desired>,
+    /// Its body without the fields that are carried over from other managers.
+    own_body: Value,
+    /// Those managers, with their fields in the new object.
+    owners: Vec<ManagedFields>,
+}
+
+impl Replacement {
+    fn of<A>(write: &ObjectWrite<'_, A>, live: &Live) -> Self {
+        let (mut desired, mut marked) = (Desired::clone(&write.desired), Desired::clone(&write.manifest));
+        marked.mark_digest(None);
+        if let Some(digest) = marked.body.annotation(DIGEST) {
+            desired.body.set_annotation(DIGEST, digest);
+        }
+        let own_body = desired.body.clone();
+
+        let mut carried = write.state.yielded.clone();
+        let replicas = FieldPath::of_fields("/spec/replicas");
+        if replicas.get(&own_body).is_none() {
+            let scalers = desired.other_managers(live).filter(|entry| entry.fields.at(&replicas, &live.body).is_some());
+            carried.extend(scalers.map(|entry| (replicas.clone(), entry.clone())));
+        }
+        for (path, _) in &carried {
+            if let Some(value) = path.get(&live.body) {
+                path.set_in(&mut desired.body, value.clone());
+            }
+        }
+        let owners =
+            carried.iter().map(|(_, owner)| owner.with_fields(owner.fields.split(&[&desired.body]).0)).collect();
+        Self { desired: desired.into(), own_body, owners }
+    }
+}
+
+/// The creation has made the carried fields ours, so the next run would overwrite or remove them.
+pub(super) async fn return_carried_fields(
+    write: &mut ObjectWrite<'_, impl ObjectApi>,
+    created: Live,
+) -> Result<(), Failure> {
+    let Some(replacement) = write.state.replacement.take().filter(|replacement| !replacement.owners.is_empty()) else {
+        return Ok(());
+    };
+    let mut read = Ok(Some(created));
+    loop {
+        let failure = match read {
+            Ok(None) => return Ok(()),
+            Ok(Some(mut live)) => {
+                let mut entries = std::mem::take(&mut live.managers);
+                for ours in entries.iter_mut().filter(|entry| entry.is_applied_by(&replacement.desired.manager)) {
+                    ours.fields = ours.fields.split(&[&replacement.own_body]).0;
+                }
+                replacement.owners.iter().for_each(|owner| owner.clone().add_to(&mut entries));
+                let patch = patch::set_owners(&live, &entries);
+                match write.send(WriteRequest::new(Verb::MergePatch, &patch).metadata_only()).await {
+                    Ok(_) => return Ok(()),
+                    Err(failure) => failure,
+                }
+            }
+            Err(failure) => failure,
+        };
+        // Its controller has usually written a status by now, which fails the patch's precondition.
+        write.api.pause(failure).await.map_err(|failure| failure.retried(RetryPolicy::Never))?;
+        read = write.api.get().await;
+    }
+}
+
+/// The keys of a Secret or a ConfigMap that someone else added. They are not carried over, because a run that is killed
+/// after the deletion would hold their only copy.
+fn lost_keys(desired: &Desired, live: &Live, after: &Value) -> Vec<FieldPath> {
+    if !desired.id.is(SECRET) && !desired.id.is(CONFIG_MAP) {
+        return Vec::new();
+    }
+    let (ownership, mut lost) = (desired.adoption(live), Vec::new());
+    for map in DATA_MAPS {
+        for (key, _) in live.body[map].entries() {
+            let is_ours_alone = ownership.ours.has(&[map, key]) && !ownership.others.has(&[map, key]);
+            if after[map].get(key).is_none() && !is_ours_alone {
+                lost.push(FieldPath::default().field(map).field(key));
+            }
+        }
+    }
+    lost
+}
+
+fn warn_of_lost_fields(api: &mut impl ObjectApi, desired: &Desired, live: &Live, after: &Value) {
+    // Kubernetes' own controllers set their fields again.
+    for other in desired.other_managers(live).filter(|entry| entry.manager != CONTROLLER_MANAGER) {
+        let mut lost = other.fields.split(&[&desired.body]).1.lost(&live.body, after);
+        lost.retain(|path| path.top() != "status");
+        if !lost.is_empty() {
+            let cause = format!("recreating it drops {}, which {:?} set", listed(&lost), other.manager);
+            api.warn(Problem::new(cause).remedy("to keep a field, name it in the manifest"));
+        }
+    }
 }
 
 /// A refusal is about an immutable field, however it is worded, if the same manifest could be created.
@@ -243,6 +357,23 @@ fn without_held_addresses(desired: &Desired, live: &Live) -> Value {
         remove(spec, "clusterIPs");
     }
     body
+}
+
+/// A dry run makes up a Service's addresses, and the ones that the old object holds were not asked for.
+fn set_addresses_as_requested(predicted: &mut Value, desired: &Desired) {
+    if !desired.id.is(SERVICE) {
+        return;
+    }
+    let spec = FieldPath::of_fields("/spec");
+    let ports =
+        (0..predicted["spec"]["ports"].items().len()).map(|index| spec.field("ports").index(index).field("nodePort"));
+    for path in ["clusterIP", "clusterIPs", "healthCheckNodePort"].map(|name| spec.field(name)).into_iter().chain(ports)
+    {
+        match path.get(&desired.body) {
+            Some(requested) => path.set_in(predicted, requested.clone()),
+            None => path.remove_from(predicted),
+        }
+    }
 }
 
 /// Fails if the replacement asks for an address that it would not get.

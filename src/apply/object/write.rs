@@ -8,6 +8,7 @@ use super::api::{Answer, Known, ObjectApi, Verb, WriteRequest};
 use super::decide::{Action, Method, Situation, decide, terminating};
 use super::desired::{Desired, Role};
 use super::patch;
+use super::recreate::{self, Replacement};
 use crate::apply::options::{DryRun, Validation};
 use crate::client::failure::{Refusal, RefusedField};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
@@ -69,6 +70,7 @@ pub(super) enum Sent {
     Changed,
     /// The object was deleted in order to be recreated.
     Deleted,
+    Recreated,
 }
 
 /// What one attempt leaves for the next.
@@ -78,6 +80,10 @@ pub(super) struct WriteState {
     pub has_reread_for_conflict: bool,
     /// The body as it was before it took the values that a webhook had set.
     pub unadmitted_body: Option<Value>,
+    /// The fields that this attempt leaves to other managers.
+    pub yielded: Vec<(FieldPath, ManagedFields)>,
+    /// What is to be created in place of the object that is recreated.
+    pub replacement: Option<Replacement>,
     /// The conflict to fail with, once a forced dry run has given the diff.
     conflict: Option<Failure>,
     caveat: Option<&'static str>,
@@ -182,10 +188,17 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             };
         }
         self.desired = self.manifest.clone();
-        self.state =
-            WriteState { unadmitted_body: None, conflict: None, caveat: None, ..std::mem::take(&mut self.state) };
+        self.state = WriteState {
+            unadmitted_body: None,
+            yielded: Vec::new(),
+            conflict: None,
+            caveat: None,
+            ..std::mem::take(&mut self.state)
+        };
         let live = self.observed.live().cloned();
-        if self.desired.may_recreate {
+        if let (None, Some(replacement)) = (&live, &self.state.replacement) {
+            self.desired = replacement.desired.clone();
+        } else if self.desired.may_recreate {
             self.desired_mut().mark_digest(live.as_deref());
         }
         let Some(live) = live else { return Ok(()) };
@@ -249,6 +262,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         );
         let remedy = "the other manager's value stays; to silence this, drop the field from the manifest";
         self.api.warn(Problem::new(cause).remedy(remedy));
+        self.state.yielded.extend(fields);
     }
 
     pub(super) fn drop_fields(&mut self, paths: &[FieldPath]) {
@@ -345,6 +359,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if object.is_terminating() {
             return Err(terminating(&object));
         }
+        if self.state.sent == Sent::Deleted && self.observed.live().is_none() {
+            self.note(Sent::Recreated);
+            recreate::return_carried_fields(self, object.clone()).await?;
+        }
         Ok(Change::new(if is_created { Effect::Created } else { Effect::Updated }, object.body))
     }
 
@@ -424,7 +442,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 problem.remedy("drop that tool's objects from the input, or take them with --adopt-from"),
             );
         }
-        let caveat = if change.effect == Effect::Recreated || self.state.sent == Sent::Deleted {
+        let caveat = if change.effect == Effect::Recreated || self.state.sent >= Sent::Deleted {
             Some("recreated".to_owned())
         } else {
             change.caveat.clone().or(self.state.caveat.map(str::to_owned))
@@ -437,7 +455,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     fn outcome(&self, change: &Change) -> Outcome {
         let content = |object| without_server_fields(&self.desired.resource, object);
         match (change.effect, &self.observed, self.state.sent) {
-            (_, _, Sent::Deleted) => Outcome::Configured,
+            (_, _, Sent::Deleted | Sent::Recreated) => Outcome::Configured,
             (Effect::Created, _, _) => Outcome::Created,
             (Effect::None, _, Sent::Nothing) => Outcome::Unchanged,
             (Effect::None, _, _) if self.desired.role == Role::CreateOnly => Outcome::Created,
