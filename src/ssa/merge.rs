@@ -87,6 +87,37 @@ fn overlay_items(live: &[Value], wanted: &[Value], owned: &FieldSet, place: Plac
     items.into()
 }
 
+/// The innermost fields that an apply would change.
+pub(crate) fn changed_fields(config: ApplyConfig<'_>, live: &Live, ownership: &Adoption) -> Vec<FieldPath> {
+    let (after, mut found) = (merged(config, live, ownership, None), Vec::new());
+    find_differences(&after, &live.body, Place::root(config), &FieldPath::default(), &mut found);
+    found
+}
+
+fn find_differences(after: &Value, live: &Value, place: Place<'_>, at: &FieldPath, found: &mut Vec<FieldPath>) {
+    match (after, live) {
+        _ if place.stores_as(after, live) => {}
+        (Value::Object(after), Value::Object(live)) => {
+            for (name, member) in after {
+                match live.get(name) {
+                    Some(live) => find_differences(member, live, place.member(name), &at.field(name), found),
+                    None if place.member(name).omits(member) => {}
+                    None => found.push(at.field(name)),
+                }
+            }
+            let removed =
+                live.iter().filter(|(name, live)| !after.contains_key(*name) && !place.member(name).defaults_to(live));
+            found.extend(removed.map(|(name, _)| at.field(name)));
+        }
+        (Value::Array(after), Value::Array(live)) if after.len() == live.len() => {
+            for (index, (after, live)) in after.iter().zip(live).enumerate() {
+                find_differences(after, live, place.item(), &at.index(index), found);
+            }
+        }
+        _ => found.push(at.clone()),
+    }
+}
+
 /// A field to which the manifest gives another value than the one that another manager set.
 pub(crate) struct Conflict<'a> {
     pub path: FieldPath,

@@ -108,7 +108,7 @@ impl<'a> Place<'a> {
         self.is_built_in() && is_omitted(self.parent, self.name, wanted)
     }
 
-    fn defaults_to(self, live: &Value) -> bool {
+    pub(super) fn defaults_to(self, live: &Value) -> bool {
         match self.types {
             Types::BuiltIn => is_default(self.parent, self.name, live),
             Types::Custom(schema) => schema.get("default").is_some_and(|default| self.stores_as(default, live)),

@@ -251,3 +251,19 @@ fn a_recreation_lists_no_kind_that_its_object_cannot_own() {
     case.apply(&[recreating(role_binding("a", "second"))], "").exits(0).says("recreated");
     assert!(!relay.seen().iter().any(|seen| seen.path.contains("limit=")));
 }
+
+#[test]
+fn an_immutable_spec_is_reported_with_the_field_that_differs() {
+    let case = Case::shared();
+    let set = |label: &str, replicas: u8| {
+        let spec = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}";
+        let claims =
+            format!("volumeClaimTemplates: [{{metadata: {{name: d, labels: {{chart: {label}}}}}, spec: {spec}}}]");
+        workload("StatefulSet", "db", &format!("replicas: {replicas}, {claims}"), "", "")
+    };
+    case.apply(&[set("one", 1), claim("data", "storageClassName: a")], "").exits(0);
+    case.apply(&[set("two", 2), claim("data", "storageClassName: b")], "")
+        .fails_at_once()
+        .says("the manifest changes .spec.volumeClaimTemplates[0].metadata.labels.chart\n")
+        .says("the manifest changes .spec.storageClassName\n");
+}

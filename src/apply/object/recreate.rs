@@ -21,11 +21,11 @@ use crate::apply::options::DryRun;
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::error::{Problem, listed};
 use crate::json::Json;
-use crate::kinds::{CONFIG_MAP, DATA_MAPS, JOB, SECRET, SERVICE, holds_data, is_built_in};
+use crate::kinds::{CONFIG_MAP, DATA_MAPS, JOB, POD, SECRET, SERVICE, holds_data, is_built_in};
 use crate::manifest::directives::{DIGEST, MADE_BY};
 use crate::ownership::marks::keep_mark;
 use crate::ownership::object::{CONTROLLER_MANAGER, objection};
-use crate::ssa::{FieldPath, FieldSet, Live, ManagedFields};
+use crate::ssa::{FieldPath, FieldSet, Live, ManagedFields, merge};
 
 /// Takes over the live values of the fields that a webhook rewrote when the object was created. Without this, such an
 /// object would fail, or be recreated, on every run. Returns whether there are any.
@@ -218,7 +218,7 @@ async fn confirm_immutable(
     refusal: &Failure,
 ) -> Result<Failure, Failure> {
     if refusal.reason == Reason::Immutable {
-        return Ok(refusal.clone());
+        return Ok(naming_changed_fields(refusal.clone(), desired, live));
     }
     if desired.is_patch() {
         return Err(refusal.clone());
@@ -234,6 +234,28 @@ async fn confirm_immutable(
         }
         Err(other) => Err(other),
     }
+}
+
+/// For some kinds the server says only that the spec is immutable, although parts of it may change.
+fn naming_changed_fields(mut refusal: Failure, desired: &Desired, live: &Live) -> Failure {
+    let mutable = match desired.id.kind.pair() {
+        ("apps", "StatefulSet") => {
+            "minReadySeconds ordinals persistentVolumeClaimRetentionPolicy replicas revisionHistoryLimit template updateStrategy"
+        }
+        POD => "activeDeadlineSeconds",
+        _ => "",
+    };
+    if refusal.details.fields.iter().any(|field| field.path == "spec") {
+        let spec = FieldPath::of_fields("/spec");
+        let mut changed = merge::changed_fields(desired.config(), live, &desired.adoption(live));
+        changed.retain(|path| {
+            path.starts_with(&spec) && !mutable.split(' ').any(|name| path.starts_with(&spec.field(name)))
+        });
+        if !changed.is_empty() {
+            refusal.message += &format!("; the manifest changes {}", listed(&changed));
+        }
+    }
+    refusal
 }
 
 /// Why the object is not recreated, with the remedy.
