@@ -15,7 +15,8 @@ pub(crate) mod merge;
 pub(crate) mod no_op;
 pub(crate) mod normalize;
 mod path;
-pub(crate) mod schema;
+mod pattern;
+mod schema;
 mod storage;
 
 use serde_json::Value;

@@ -1,142 +1,265 @@
-//! Checks a custom resource against its CRD's schema. No I/O. No message repeats a value.
+//! Checks a custom resource against its CRD's schema, in the server's order: pruning, defaults, and then validation.
+//!
+//! It must never refuse what the server accepts. So whatever cannot be judged here passes, such as a format or a CEL
+//! rule, and so does a value that an update leaves as it is. No message repeats a value.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use regex::Regex;
 use serde_json::Value;
 
-use super::FieldPath;
+use super::path::counterpart;
+use super::{FieldPath, pattern};
 use crate::json::Json;
+use crate::sync::lock;
 
 /// The OpenAPI schema of one version of a CRD.
-pub(crate) struct Schema(Value);
+pub(crate) struct Schema {
+    root: Value,
+    patterns: Mutex<HashMap<String, Option<Arc<Regex>>>>,
+}
 
 /// One way in which an object does not fit its schema.
 pub(crate) struct Violation {
     pub path: FieldPath,
-    pub is_unknown_field: bool,
     pub cause: String,
+}
+
+#[derive(Default)]
+struct Findings {
+    violations: Vec<Violation>,
+    /// Some keyword was passed over, so the server may refuse a value that has no violation.
+    is_incomplete: bool,
+}
+
+impl Findings {
+    fn add(&mut self, path: &FieldPath, cause: impl Into<String>) {
+        self.violations.push(Violation { path: path.clone(), cause: cause.into() });
+    }
+
+    /// None where only the server can tell.
+    fn is_valid(&self) -> Option<bool> {
+        if self.violations.is_empty() && self.is_incomplete { None } else { Some(self.violations.is_empty()) }
+    }
 }
 
 impl Schema {
     pub(crate) fn new(root: Value) -> Self {
-        Self(root)
+        Self { root, patterns: Mutex::default() }
     }
 
     pub(super) fn root(&self) -> &Value {
-        &self.0
+        &self.root
     }
 
-    pub(crate) fn check(&self, body: &Value, depth: Depth) -> Vec<Violation> {
-        let mut checker = Checker { depth, errors: Vec::new() };
-        checker.members(body, &self.0, &FieldPath::default(), false);
-        checker.errors
+    /// The fields that the server would prune. An apply accepts some of them, and drops them in silence.
+    pub(crate) fn unknown_fields(&self, body: &Value) -> Vec<FieldPath> {
+        let mut unknown = Vec::new();
+        find_unknown(body, &self.root, &FieldPath::default(), false, &mut unknown);
+        unknown
     }
-}
 
-/// How much of a schema is checked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
-    /// Only for fields that the server would accept and then not store. The server checks the rest.
-    UnknownFields,
-    /// Also types, required fields, enumerations, patterns and bounds. Formats and CEL rules need a server.
-    Values,
-}
+    /// `object` is the whole object after a write, and `old` is the object before it.
+    pub(crate) fn violations(&self, mut object: Value, old: Option<&Value>) -> Vec<Violation> {
+        set_defaults(&mut object, &self.root);
+        let old = old.cloned().map(|mut old| {
+            set_defaults(&mut old, &self.root);
+            old
+        });
+        let mut findings = Findings::default();
+        self.check(&object, old.as_ref(), &self.root, &FieldPath::default(), &mut findings);
+        findings.violations
+    }
 
-struct Checker {
-    depth: Depth,
-    errors: Vec<Violation>,
-}
-
-impl Checker {
-    /// `is_free_form` tells that the list around this value preserves unknown fields.
-    fn value(&mut self, value: &Value, schema: &Value, at: &FieldPath, is_free_form: bool) {
-        if let Some(error) = violation(value, schema).filter(|_| self.depth == Depth::Values) {
-            return self.errors.push(Violation { path: at.clone(), is_unknown_field: false, cause: error });
+    fn check(&self, value: &Value, old: Option<&Value>, schema: &Value, at: &FieldPath, findings: &mut Findings) {
+        // From Kubernetes 1.30, the server lets an invalid value pass if an update does not change it.
+        if old == Some(value) {
+            return;
         }
-        // A value of the wrong type has no unknown fields; the server names the type.
-        if value.is_object() && matches!(schema["type"].text(), "object" | "") {
-            self.members(value, schema, at, is_free_form);
+        if value.is_null() {
+            findings.is_incomplete = true;
+            return;
         }
+        if let Some(expected) = expected_type(value, schema) {
+            return findings.add(at, format!("expected {expected}"));
+        }
+        findings.is_incomplete |= schema.get("format").is_some();
+        if let Some(allowed) = schema["enum"].as_array()
+            && !allowed.iter().any(|one| one == value || one.is_number() && one.as_f64() == value.as_f64())
+        {
+            findings.add(at, format!("expected one of {}", schema["enum"]));
+        }
+        if let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str()) {
+            match self.compiled(pattern) {
+                Some(regex) if !regex.is_match(text) => findings.add(at, format!("it must match {pattern}")),
+                Some(_) => {}
+                None => findings.is_incomplete = true,
+            }
+        }
+        check_bounds(value, schema, at, findings);
+        check_unique_items(value, schema, at, findings);
+        self.check_alternatives(value, old, schema, at, findings);
+
+        for name in schema["required"].items().iter().map(Json::text) {
+            if value.is_object() && value.get(name).is_none() {
+                findings.add(&at.field(name), "it is required");
+            }
+        }
+        for (name, member) in value.entries() {
+            if let Some(schema) = schema_of_member(schema, name) {
+                self.check(member, old.and_then(|old| old.get(name)), schema, &at.field(name), findings);
+            }
+        }
+        let old_items = old.map_or(&[][..], Json::items);
         for (index, item) in value.items().iter().enumerate() {
-            self.value(item, &schema["items"], &at.index(index), is_free_form || preserves_unknown_fields(schema));
+            let old = old_items.iter().find(|old| *old == item).or_else(|| match old_items {
+                [] => None,
+                _ => counterpart(value.items(), index, old_items),
+            });
+            self.check(item, old, &schema["items"], &at.index(index), findings);
         }
     }
 
-    fn members(&mut self, object: &Value, schema: &Value, at: &FieldPath, is_free_form: bool) {
-        let is_resource = at.elements().is_empty() || schema["x-kubernetes-embedded-resource"] == true;
-        for (name, member) in object.entries().filter(|(_, member)| !member.is_null()) {
-            match schema["properties"].get(name).or(schema.get("additionalProperties")) {
-                _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
-                Some(schema) => self.value(member, schema, &at.field(name), false),
-                None if is_free_form || preserves_unknown_fields(schema) => {}
-                None => {
-                    self.errors.push(Violation {
-                        path: at.field(name),
-                        is_unknown_field: true,
-                        cause: "unknown field".into(),
-                    });
+    fn check_alternatives(
+        &self,
+        value: &Value,
+        old: Option<&Value>,
+        schema: &Value,
+        at: &FieldPath,
+        findings: &mut Findings,
+    ) {
+        for part in schema["allOf"].items() {
+            self.check(value, old, part, at, findings);
+        }
+        let is_valid = |alternative: &Value| {
+            let mut findings = Findings::default();
+            self.check(value, None, alternative, at, &mut findings);
+            findings.is_valid()
+        };
+        for (keyword, fewest, most, cause) in [
+            ("anyOf", 1, usize::MAX, "it must fit one of the schema's alternatives (anyOf)"),
+            ("oneOf", 1, 1, "it must fit exactly one of the schema's alternatives (oneOf)"),
+            ("not", 0, 0, "it fits what the schema excludes (not)"),
+        ] {
+            let results: Vec<_> = match &schema[keyword] {
+                Value::Array(alternatives) if !alternatives.is_empty() => alternatives.iter().map(is_valid).collect(),
+                excluded @ Value::Object(_) => vec![is_valid(excluded)],
+                _ => continue,
+            };
+            let count = |wanted| results.iter().filter(|&&result| result == wanted).count();
+            findings.is_incomplete |= count(None) > 0;
+            if count(Some(true)) + count(None) < fewest || count(Some(true)) > most {
+                findings.add(at, cause);
+            }
+        }
+    }
+
+    fn compiled(&self, text: &str) -> Option<Arc<Regex>> {
+        lock(&self.patterns).entry(text.to_owned()).or_insert_with(|| pattern::compile(text).map(Arc::new)).clone()
+    }
+}
+
+fn schema_of_member<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    schema["properties"].get(name).or(schema.get("additionalProperties"))
+}
+
+/// `is_free_form` tells that the list around this value preserves unknown fields.
+fn find_unknown(value: &Value, schema: &Value, at: &FieldPath, is_free_form: bool, unknown: &mut Vec<FieldPath>) {
+    let is_free_form = is_free_form || schema["x-kubernetes-preserve-unknown-fields"] == true;
+    for (index, item) in value.items().iter().enumerate() {
+        find_unknown(item, &schema["items"], &at.index(index), is_free_form, unknown);
+    }
+    // A value of the wrong type has no unknown fields; the server names the type.
+    if !matches!(schema["type"].text(), "object" | "") {
+        return;
+    }
+    let is_resource = at.elements().is_empty() || schema["x-kubernetes-embedded-resource"] == true;
+    for (name, member) in value.entries().filter(|(_, member)| !member.is_null()) {
+        match schema_of_member(schema, name) {
+            _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
+            Some(schema) => find_unknown(member, schema, &at.field(name), false, unknown),
+            None if is_free_form => {}
+            None => unknown.push(at.field(name)),
+        }
+    }
+}
+
+fn set_defaults(value: &mut Value, schema: &Value) {
+    match value {
+        Value::Object(members) => {
+            for (name, property) in schema["properties"].entries() {
+                if let (false, Some(default)) = (members.contains_key(name), property.get("default")) {
+                    members.insert(name.clone(), default.clone());
                 }
             }
-        }
-        for name in schema["required"].items().iter().map(Json::text).filter(|_| self.depth == Depth::Values) {
-            if object.get(name).is_none() && schema["properties"][name].get("default").is_none() {
-                self.errors.push(Violation {
-                    path: at.field(name),
-                    is_unknown_field: false,
-                    cause: "it is required".into(),
-                });
+            for (name, member) in members {
+                set_defaults(member, schema_of_member(schema, name).unwrap_or(&Value::Null));
             }
         }
+        Value::Array(items) => items.iter_mut().for_each(|item| set_defaults(item, &schema["items"])),
+        _ => {}
     }
 }
 
-fn preserves_unknown_fields(schema: &Value) -> bool {
-    schema["x-kubernetes-preserve-unknown-fields"] == true
-}
-
-fn violation(value: &Value, schema: &Value) -> Option<String> {
+/// None if the value has the schema's type.
+fn expected_type<'a>(value: &Value, schema: &'a Value) -> Option<&'a str> {
     let is_integer = value.as_f64().is_some_and(|number| number.fract() == 0.0);
-    let (fits, expected) = match schema["type"].text() {
-        _ if value.is_null() => return None,
-        _ if schema["x-kubernetes-int-or-string"] == true => (is_integer || value.is_string(), "integer or string"),
-        "array" => (value.is_array(), "array"),
-        "boolean" => (value.is_boolean(), "boolean"),
-        "integer" => (is_integer, "integer"),
-        "number" => (value.is_number(), "number"),
-        "object" => (value.is_object(), "object"),
-        "string" => (value.is_string(), "string"),
-        _ => (true, ""),
+    if schema["x-kubernetes-int-or-string"] == true {
+        return (!is_integer && !value.is_string()).then_some("integer or string");
+    }
+    let fits = match schema["type"].text() {
+        "array" => value.is_array(),
+        "boolean" => value.is_boolean(),
+        "integer" => is_integer,
+        "number" => value.is_number(),
+        "object" => value.is_object(),
+        "string" => value.is_string(),
+        _ => true,
     };
-    if !fits {
-        return Some(format!("expected {expected}"));
-    }
-    if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) {
-        return Some(format!("expected one of {}", schema["enum"]));
-    }
-    // A pattern that this engine cannot read is left to the server.
-    if let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str())
-        && Regex::new(pattern).is_ok_and(|regex| !regex.is_match(text))
-    {
-        return Some(format!("it must match {pattern}"));
-    }
-    out_of_bounds(value, schema)
+    (!fits).then_some(schema["type"].text())
 }
 
-fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
-    let (size, [lower, upper]) = match value {
-        Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"]),
-        Value::String(text) => (text.chars().count() as f64, ["minLength", "maxLength"]),
-        Value::Array(items) => (items.len() as f64, ["minItems", "maxItems"]),
-        _ => return None,
+fn check_bounds(value: &Value, schema: &Value, at: &FieldPath, findings: &mut Findings) {
+    let (size, lower, upper) = match value {
+        Value::Number(number) => (number.as_f64().unwrap_or_default(), "minimum", "maximum"),
+        Value::String(text) => (text.chars().count() as f64, "minLength", "maxLength"),
+        Value::Array(items) => (items.len() as f64, "minItems", "maxItems"),
+        Value::Object(members) => (members.len() as f64, "minProperties", "maxProperties"),
+        _ => return,
     };
-    let is_exclusive = |keyword: &str| value.is_number() && schema[keyword] == true;
-    let is_low = |bound: f64| size < bound || size == bound && is_exclusive("exclusiveMinimum");
-    let is_high = |bound: f64| size > bound || size == bound && is_exclusive("exclusiveMaximum");
-    let broken =
-        [(lower, schema[lower].as_f64().is_some_and(is_low)), (upper, schema[upper].as_f64().is_some_and(is_high))];
-    broken
-        .into_iter()
-        .find(|&(_, is_broken)| is_broken)
-        .map(|(bound, _)| format!("it breaks the {bound} of {}", schema[bound]))
+    // Above 2^53, two integers may round to one float.
+    let is_exclusive = |keyword: &str| value.is_number() && schema[keyword] == true && size.abs() < 2_f64.powi(53);
+    let is_low =
+        schema[lower].as_f64().is_some_and(|bound| size < bound || size == bound && is_exclusive("exclusiveMinimum"));
+    let is_high =
+        schema[upper].as_f64().is_some_and(|bound| size > bound || size == bound && is_exclusive("exclusiveMaximum"));
+    // The server compares fractions with a tolerance, so only integers are judged.
+    let remainder =
+        value.as_i64().zip(schema["multipleOf"].as_i64()).and_then(|(number, factor)| number.checked_rem(factor));
+    findings.is_incomplete |= remainder.is_none() && schema.get("multipleOf").is_some();
+    for (keyword, is_broken) in
+        [(lower, is_low), (upper, is_high), ("multipleOf", remainder.is_some_and(|rest| rest != 0))]
+    {
+        if is_broken {
+            findings.add(at, format!("it breaks the {keyword} of {}", schema[keyword]));
+        }
+    }
+}
+
+fn check_unique_items(value: &Value, schema: &Value, at: &FieldPath, findings: &mut Findings) {
+    let key_fields = schema["x-kubernetes-list-map-keys"].items();
+    let mut seen = HashSet::new();
+    for (index, item) in value.items().iter().enumerate() {
+        let key: Vec<_> = match schema["x-kubernetes-list-type"].text() {
+            "set" => vec![item],
+            "map" => key_fields.iter().map(|name| &item[name.text()]).collect(),
+            _ => return,
+        };
+        if !seen.insert(key) {
+            findings.add(&at.index(index), "it repeats an earlier item");
+        }
+    }
 }
 
 #[cfg(test)]
@@ -145,15 +268,14 @@ mod tests {
 
     use super::*;
 
-    fn errors(spec_schema: Value, spec: Value, depth: Depth) -> String {
-        let schema = json!({ "type": "object", "properties": { "spec": spec_schema } });
-        let body = json!({ "kind": "A", "metadata": { "name": "a" }, "spec": spec });
-        Schema::new(schema)
-            .check(&body, depth)
-            .iter()
-            .map(|error| format!("{}: {}", error.path, error.cause))
-            .collect::<Vec<_>>()
-            .join("; ")
+    fn schema_of(spec: Value) -> Schema {
+        Schema::new(json!({ "type": "object", "properties": { "spec": spec } }))
+    }
+
+    fn errors(schema: Value, spec: Value, old: Option<Value>) -> String {
+        let old = old.map(|spec| json!({ "spec": spec }));
+        let found = schema_of(schema).violations(json!({ "spec": spec }), old.as_ref());
+        found.iter().map(|violation| format!("{}: {}", violation.path, violation.cause)).collect()
     }
 
     #[test]
@@ -162,23 +284,33 @@ mod tests {
         let schema = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true,
             "properties": { "closed": closed, "bare": { "type": "object" }, "list": { "type": "array", "items": closed } } });
         let spec = json!({ "free": { "a": 1 }, "closed": { "szie": 1, "size": "x" }, "bare": { "a": 1 }, "list": [{ "b": 1 }] });
-        assert_eq!(
-            errors(schema, spec, Depth::UnknownFields),
-            ".spec.bare.a: unknown field; .spec.closed.szie: unknown field; .spec.list[0].b: unknown field"
-        );
+        let unknown =
+            schema_of(schema).unknown_fields(&json!({ "kind": "A", "metadata": { "name": "a" }, "spec": spec }));
+        assert_eq!(crate::error::listed(unknown), ".spec.bare.a, .spec.closed.szie, .spec.list[0].b");
     }
 
     #[test]
     fn values_are_checked_without_being_repeated() {
-        let of = |field: Value, value: Value| {
-            errors(json!({ "type": "object", "properties": { "a": field } }), json!({ "a": value }), Depth::Values)
-        };
-        assert_eq!(of(json!({ "type": "integer" }), json!("two")), ".spec.a: expected integer");
-        assert_eq!(of(json!({ "enum": ["x"] }), json!("y")), ".spec.a: expected one of [\"x\"]");
-        assert_eq!(of(json!({ "pattern": "^x" }), json!("y")), ".spec.a: it must match ^x");
-        assert_eq!(of(json!({ "minimum": 1 }), json!(0)), ".spec.a: it breaks the minimum of 1");
-        assert_eq!(of(json!({ "required": ["b"] }), json!({})), ".spec.a.b: it is required");
+        let of = |schema, value| errors(schema, value, None);
+        assert_eq!(of(json!({ "type": "integer" }), json!("two")), ".spec: expected integer");
+        assert_eq!(of(json!({ "enum": ["x"] }), json!("y")), ".spec: expected one of [\"x\"]");
+        assert_eq!(of(json!({ "pattern": "^x" }), json!("y")), ".spec: it must match ^x");
+        assert_eq!(of(json!({ "minimum": 1 }), json!(0)), ".spec: it breaks the minimum of 1");
+        assert_eq!(of(json!({ "required": ["b"] }), json!({})), ".spec.b: it is required");
         assert_eq!(of(json!({ "required": ["b"], "properties": { "b": { "default": 1 } } }), json!({})), "");
         assert_eq!(of(json!({ "x-kubernetes-int-or-string": true, "maximum": 5 }), json!(5)), "");
+    }
+
+    #[test]
+    fn an_alternative_that_only_the_server_can_judge_decides_nothing() {
+        let addresses = json!({ "oneOf": [{ "format": "ipv4" }, { "format": "ipv6" }], "not": { "pattern": "\\pL" } });
+        assert_eq!(errors(addresses, json!("127.0.0.1"), None), "");
+    }
+
+    #[test]
+    fn an_invalid_value_that_an_update_leaves_alone_passes() {
+        let schema = || json!({ "additionalProperties": { "maximum": 1 } });
+        assert_eq!(errors(schema(), json!({ "a": 2, "b": 1 }), Some(json!({ "a": 2 }))), "");
+        assert_ne!(errors(schema(), json!({ "a": 3 }), Some(json!({ "a": 2 }))), "");
     }
 }

@@ -32,6 +32,7 @@ mod recipes;
 mod recreate;
 mod rerun;
 mod reviews;
+mod schemas;
 mod secrets;
 mod selection;
 mod sharing;

@@ -21,8 +21,7 @@ use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict};
 use crate::ownership::object::other_applier;
 use crate::report::Outcome;
-use crate::ssa::schema::Depth;
-use crate::ssa::{FieldPath, Live, ManagedFields, Schema, merge};
+use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 
 /// What the run has settled about one object before its write begins.
 #[derive(Clone, Copy, Default)]
@@ -322,17 +321,24 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             DryRun::Server => has_new_schema,
             DryRun::Client => true,
         };
-        let depth = if server_has_no_say && !self.desired.is_patch() { Depth::Values } else { Depth::UnknownFields };
-        let violations = schema.check(&self.desired.body, depth);
-        if violations.is_empty() {
+        let unknown = schema.unknown_fields(&self.desired.body);
+        let mut errors: Vec<_> = unknown.iter().map(|path| format!("{path}: unknown field")).collect();
+        if server_has_no_say && !self.desired.is_patch() && unknown.is_empty() {
+            let (desired, live) = (&self.desired, self.observed.live());
+            let config = ApplyConfig { schema: Some(schema), ..desired.config() };
+            let after = live.map_or_else(
+                || desired.body.clone(),
+                |live| merge::merged(config, live, &desired.adoption(live), None),
+            );
+            let violations = schema.violations(after, live.map(|live| &live.body));
+            errors.extend(violations.iter().map(|violation| format!("{}: {}", violation.path, violation.cause)));
+        }
+        if errors.is_empty() {
             return Ok(());
         }
-        let lines: Vec<_> =
-            violations.iter().map(|violation| format!("{}: {}", violation.path, violation.cause)).collect();
-        let unknown = violations.iter().filter(|violation| violation.is_unknown_field);
         let refused =
             |path: &FieldPath| RefusedField { path: path.to_string()[1..].to_owned(), reason: Refusal::Unknown };
-        Err(Failure::malformed(&lines, unknown.map(|violation| refused(&violation.path)).collect()))
+        Err(Failure::malformed(&errors, unknown.iter().map(refused).collect()))
     }
 
     /// In a dry run, the same requests change nothing.
