@@ -1,4 +1,4 @@
-//! What a write must know of other objects. Each fact is read once a run, and only when a write depends on it.
+//! What a write must know of other objects. A fact is read when a write first depends on it, and is then kept.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::object::{Autoscaler, Known};
 use super::options::ApplyOptions;
@@ -26,7 +27,10 @@ use crate::ssa::{Live, Schema};
 use crate::sync::lock;
 
 /// One read for each key, however many objects ask at once. A failure is not remembered.
-struct Once<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+struct Once<K, V>(Mutex<HashMap<K, Arc<Read<V>>>>);
+
+/// A value, with the time at which its read ended.
+type Read<V> = OnceCell<(Instant, V)>;
 
 impl<K: Eq + Hash, V: Clone> Once<K, V> {
     fn new() -> Self {
@@ -35,7 +39,13 @@ impl<K: Eq + Hash, V: Clone> Once<K, V> {
 
     async fn get(&self, key: K, read: impl Future<Output = Result<V, Failure>>) -> Result<V, Failure> {
         let cell = lock(&self.0).entry(key).or_default().clone();
-        cell.get_or_try_init(|| read).await.cloned()
+        let (_, value) = cell.get_or_try_init(|| async { read.await.map(|value| (Instant::now(), value)) }).await?;
+        Ok(value.clone())
+    }
+
+    /// A read that is still in flight stays, so that many objects share it.
+    fn forget_if_older(&self, key: &K, than: Instant) {
+        lock(&self.0).retain(|own, cell| own != key || cell.get().is_none_or(|(read, _)| *read >= than));
     }
 }
 
@@ -97,7 +107,15 @@ impl<'a> Lookups<'a> {
     }
 
     /// The schema by which the server prunes a custom resource. None for a kind that has no CRD or is not pruned.
-    pub(super) async fn pruning_schema(&self, resource: &Resource) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+    pub(super) async fn pruning_schema(
+        &self,
+        resource: &Resource,
+        read_since: Option<Instant>,
+    ) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+        let key = (resource.kind.clone(), resource.version.clone());
+        if let Some(since) = read_since {
+            self.schemas.forget_if_older(&key, since);
+        }
         let read = async {
             let name = format!("{}.{}", resource.plural, resource.kind.group);
             Ok(match self.get(&Resource::of::<CustomResourceDefinition>(), None, &name).await? {
@@ -113,7 +131,7 @@ impl<'a> Lookups<'a> {
                 Known::Hidden => Known::Hidden,
             })
         };
-        self.schemas.get((resource.kind.clone(), resource.version.clone()), read).await
+        self.schemas.get(key, read).await
     }
 
     /// The autoscaler that targets the object, in the input or in the cluster.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ResourceQuota, ServiceAccount};
 use serde_json::Value;
 use tokio::sync::MutexGuard;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lookups::Lookups;
@@ -396,8 +397,9 @@ impl RunContext for StepApi<'_, '_> {
         self.attempts.writer.lookups.autoscaler_of(&self.id).await
     }
 
-    async fn schema(&mut self) -> Result<Known<Option<Arc<Schema>>>, Failure> {
-        self.attempts.writer.lookups.pruning_schema(&self.resource).await
+    async fn schema(&mut self, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+        let write_began = Instant::now() - self.attempts.retry.elapsed();
+        self.attempts.writer.lookups.pruning_schema(&self.resource, fresh.then_some(write_began)).await
     }
 
     async fn serves(&mut self, version: &str) -> Result<bool, Failure> {

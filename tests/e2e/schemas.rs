@@ -52,3 +52,23 @@ fn a_required_field_may_be_another_managers() {
     case.create("widgets", json!({ "apiVersion": case.expand("$NS.example.com/v1"), "kind": "Widget", "metadata": metadata, "spec": { "a": "x" } }));
     case.input(&[widget("w", "b: x")]).run("diff in.yaml --read-only").exits(1).says("+  b: x");
 }
+
+#[test]
+fn a_crd_that_an_earlier_stage_upgraded_is_read_again() {
+    let case = Case::shared();
+    case.apply(&[with_spec("old: {type: string}")], "").exits(0);
+    let (late, gate) = (widget("late", "new: x").depending_on("batch/namespaces/$NS/Job/upgrade"), job("upgrade", ""));
+    let running = case.input(&[widget("early", "old: x"), gate, late]).spawn("apply in.yaml");
+    eventually("the first Widget", || case.find("widgets/early"));
+    case.write("crd.yaml", &with_spec("old: {type: string}, new: {type: string}"));
+    case.write("probe.yaml", &widget("probe", "new: x"));
+    case.shell("cat crd.yaml probe.yaml | $0 apply -").exits(0);
+    let done = |name: &str| json!({ "type": name, "status": "True" });
+    let (time, conditions) = ("2020-01-01T00:00:00Z", [done("SuccessCriteriaMet"), done("Complete")]);
+    case.set_status(
+        "jobs/upgrade",
+        json!({ "startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions }),
+    );
+    running.finish().exits(0);
+    assert_eq!(case.get("widgets/late")["spec"]["new"], "x");
+}

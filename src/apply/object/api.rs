@@ -29,7 +29,8 @@ pub(in crate::apply) trait RunContext {
     async fn check_account(&mut self, name: &str) -> Result<(), Failure>;
     async fn autoscaler(&mut self) -> Result<Autoscaler, Failure>;
     /// The schema of a CRD outside the input. None for a kind that has no CRD, or whose CRD does not prune.
-    async fn schema(&mut self) -> Result<Known<Option<Arc<Schema>>>, Failure>;
+    /// It may have been read for an earlier object, unless it must be `fresh`.
+    async fn schema(&mut self, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure>;
     /// Whether the object's kind is served in this version.
     async fn serves(&mut self, version: &str) -> Result<bool, Failure>;
     async fn list(

@@ -150,7 +150,7 @@ impl RunContext for Server {
         Ok(Autoscaler::None)
     }
 
-    async fn schema(&mut self) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+    async fn schema(&mut self, _: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
         Ok(Known::As(None))
     }
 

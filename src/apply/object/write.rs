@@ -296,7 +296,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if let Some(schema) = &desired.schema {
             return self.check_schema(schema);
         }
-        match self.api.schema().await? {
+        let mut known = self.api.schema(false).await?;
+        if matches!(&known, Known::As(Some(schema)) if self.check_schema(schema).is_err()) {
+            // An operator of an earlier stage may have upgraded the CRD since it was read.
+            known = self.api.schema(true).await?;
+        }
+        match known {
             Known::As(Some(schema)) => {
                 self.check_schema(&schema)?;
                 // The local merge must know which maps are atomic.
