@@ -117,7 +117,7 @@ impl Desired {
         }
     }
 
-    fn owns_replicas_alone(&self, live: &Live) -> bool {
+    pub(super) fn owns_replicas_alone(&self, live: &Live) -> bool {
         let ownership = self.adoption(live);
         ownership.ours.has(&REPLICAS) && !ownership.others.has(&REPLICAS)
     }

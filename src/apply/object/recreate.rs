@@ -132,18 +132,20 @@ impl Replacement {
         let own_body = desired.body.clone();
 
         let mut carried = write.state.yielded.clone();
+        // Scaling a workload whose manifest never named its replicas leaves the field without an owner.
         let replicas = FieldPath::of_fields("/spec/replicas");
-        if replicas.get(&own_body).is_none() {
-            let scalers = desired.other_managers(live).filter(|entry| entry.fields.at(&replicas, &live.body).is_some());
-            carried.extend(scalers.map(|entry| (replicas.clone(), entry.clone())));
+        if replicas.get(&own_body).is_none() && !desired.owns_replicas_alone(live) {
+            carried.push(replicas);
         }
-        for (path, _) in &carried {
+        for path in &carried {
             if let Some(value) = path.get(&live.body) {
                 path.set_in(&mut desired.body, value.clone());
             }
         }
-        let owners =
-            carried.iter().map(|(_, owner)| owner.with_fields(owner.fields.split(&[&desired.body]).0)).collect();
+        let owns_carried =
+            |entry: &&ManagedFields| carried.iter().any(|path| entry.fields.at(path, &live.body).is_some());
+        let owners = desired.other_managers(live).filter(owns_carried);
+        let owners = owners.map(|owner| owner.with_fields(owner.fields.split(&[&desired.body]).0)).collect();
         Self { desired: desired.into(), own_body, owners }
     }
 }
@@ -153,7 +155,7 @@ pub(super) async fn return_carried_fields(
     write: &mut ObjectWrite<'_, impl ObjectApi>,
     created: Live,
 ) -> Result<(), Failure> {
-    let Some(replacement) = write.state.replacement.take().filter(|replacement| !replacement.owners.is_empty()) else {
+    let Some(replacement) = write.state.replacement.take().filter(|new| new.desired.body != new.own_body) else {
         return Ok(());
     };
     let mut read = Ok(Some(created));

@@ -80,7 +80,7 @@ pub(super) struct WriteState {
     /// The body as it was before it took the values that a webhook had set.
     pub unadmitted_body: Option<Value>,
     /// The fields that this attempt leaves to other managers.
-    pub yielded: Vec<(FieldPath, ManagedFields)>,
+    pub yielded: Vec<FieldPath>,
     /// What is to be created in place of the object that is recreated.
     pub replacement: Option<Replacement>,
     /// The conflict to fail with, once a forced dry run has given the diff.
@@ -261,7 +261,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         );
         let remedy = "the other manager's value stays; to silence this, drop the field from the manifest";
         self.api.warn(Problem::new(cause).remedy(remedy));
-        self.state.yielded.extend(fields);
+        self.state.yielded.extend(fields.into_iter().map(|(path, _)| path));
     }
 
     pub(super) fn drop_fields(&mut self, paths: &[FieldPath]) {
