@@ -11,7 +11,7 @@ fn our_own_marks_cause_no_conflict_with_an_empty_map() {
     let case = Case::shared();
     for (name, flags) in [("plain", ""), ("yielding", "--on-conflict yield")] {
         apply_as_installer(&case, config_map(name, "a: '1'").with("annotations: null").with("labels: null"));
-        case.input(&[config_map(name, "b: '1'")]).run(&format!("diff in.yaml --read-only --applyset set")).exits(1);
+        case.input(&[config_map(name, "b: '1'")]).run("diff in.yaml --read-only --applyset set").exits(1);
         case.run(&format!("apply in.yaml --applyset set {flags}")).exits(0).never_says("yields");
         let metadata = &case.get(&format!("configmaps/{name}"))["metadata"];
         assert_eq!(metadata["annotations"]["bootapply/made-by"], "installer");
