@@ -209,6 +209,7 @@ impl<'a> Writer<'a> {
             with_diff: self.with_diffs,
             validation: self.options.validation,
             is_in_set: self.set_of(step).is_some(),
+            keeps_set_label: self.plan.is_selection && self.set.is_none() && !step.manifest.directives.patch,
             is_generated: step.manifest.directives.generated,
             is_implied: step.implied,
             is_large: step.manifest.json().len() > LARGE_MANIFEST,
@@ -365,7 +366,7 @@ impl RunContext for StepApi<'_, '_> {
         match writer.set_of(step) {
             Some(set) => set.check_membership(writer.cluster, live).await?,
             // If the label stayed, an object that was moved to another input would be pruned from under that input.
-            None if desired.role == Role::Whole && live.label(PART_OF).is_some() => {
+            None if desired.role == Role::Whole && !writer.plan.is_selection && live.label(PART_OF).is_some() => {
                 let problem =
                     Problem::new("it is a member of a set, and an apply without --applyset takes it out of that");
                 self.warn_once_a_run(problem.remedy("to put it back, apply the whole set with --applyset"));

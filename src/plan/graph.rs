@@ -51,6 +51,8 @@ pub struct Plan {
     pub(crate) definitions: HashMap<GroupKind, (usize, Definition)>,
     /// Whether each kind was taken to be namespaced.
     pub(crate) scopes: HashMap<GroupKind, bool>,
+    /// Its stages were chosen by name, out of a larger input.
+    pub(crate) is_selection: bool,
 }
 
 impl Plan {
@@ -120,7 +122,14 @@ impl Plan {
             Some((kind, (position, definition)))
         };
         let definitions = definitions.into_iter().filter_map(with_position).collect();
-        Ok(Self { steps, stages: stages.clone(), phases, definitions, scopes: placer.scopes })
+        Ok(Self {
+            steps,
+            stages: stages.clone(),
+            phases,
+            definitions,
+            scopes: placer.scopes,
+            is_selection: input.is_selection,
+        })
     }
 
     pub(crate) fn definition(&self, kind: &GroupKind) -> Option<&Definition> {

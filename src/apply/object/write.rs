@@ -19,6 +19,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict};
+use crate::ownership::marks::PART_OF;
 use crate::ownership::object::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
@@ -30,6 +31,8 @@ pub(in crate::apply) struct Settings {
     pub with_diff: bool,
     pub validation: Validation,
     pub is_in_set: bool,
+    /// The run names no set and applies only some stages, so a member stays in the set that it is in.
+    pub keeps_set_label: bool,
     /// It has only a `generateName`, and we chose its name.
     pub is_generated: bool,
     /// It is a namespace that the input needs and does not hold.
@@ -204,6 +207,11 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         self.api.check_may_write(&self.desired, &live).await?;
         if self.desired.leaves_existing_alone() {
             return Ok(());
+        }
+        if self.settings.keeps_set_label
+            && let Some(set) = live.label(PART_OF)
+        {
+            self.desired_mut().body.set_label(PART_OF, set);
         }
         if live.managers.is_empty() {
             Box::pin(self.reveal_ownership()).await?;
