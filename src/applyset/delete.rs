@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::contents::Container;
 use super::disown::Disowning;
 use super::member::{Claim, Member, publish};
 use super::members;
@@ -78,7 +79,12 @@ impl Deletion {
             let reason = Problem::new("the manifest is a patch to someone else's object");
             deletion.settled.push(patch.result(Outcome::Kept).because(reason));
         }
-        let verdicts = deletion.judge(whole, needs).await?;
+        let mut verdicts = deletion.judge(whole, needs).await?;
+        // A set's label shows what the other stages have put there. Without one, those objects look like leftovers.
+        if input.is_selection && deletion.set.is_none() {
+            let reason = "it may hold objects of the stages that are left out";
+            verdicts.keep(|member| Container::of(&member.id, &member.live).map(|_| reason.to_owned()));
+        }
         Ok(deletion.with_verdicts(verdicts))
     }
 

@@ -78,3 +78,24 @@ fn a_disabled_stage_is_pruned_and_only_false_disables_it() {
     assert_eq!(planned_stages(&case, "p --var ON=false"), json!([["a", []], ["c", ["a"]]]));
     case.run("plan p --var ON=false --only a --only b").exits(0).says("has 'enabled: false'");
 }
+
+#[test]
+fn a_chosen_stage_stays_in_its_set_when_the_set_is_not_named() {
+    let case = Case::shared();
+    three_stages(&case, "1", "");
+    case.run("apply p --applyset set").exits(0);
+    three_stages(&case, "2", "");
+    case.run("apply p --only b").exits(0).never_says("warning");
+    assert_eq!(case.get("configmaps/b")["data"]["v"], "2");
+    case.run("diff p --only b --applyset set").exits(0);
+}
+
+#[test]
+fn deleting_a_chosen_stage_keeps_the_namespaces_and_crds_that_other_stages_may_use() {
+    let case = Case::on(Case::shared().plane());
+    case.write("d/1-base.yaml", &[namespace("$NS"), crd(FREE_FORM), config_map("base", "")].concat());
+    case.write("d/2-apps.yaml", &widget("w", ""));
+    case.run("apply --stages d").exits(0);
+    case.run("delete --stages d --only 1-base --yes").exits(0);
+    assert!(case.has("namespaces/$NS") && case.has("widgets/w") && !case.has("configmaps/base"));
+}
