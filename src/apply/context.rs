@@ -83,7 +83,7 @@ impl<'a> Context<'a> {
             plan,
             options,
             writer: Writer::new(cluster, plan, options, set, with_diffs),
-            cache: Cache::new(cluster, Some(plan), observed.into_iter()),
+            cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_final_wait(options.wait),
             prefetched: Prefetched::default(),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),

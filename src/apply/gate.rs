@@ -55,6 +55,7 @@ async fn await_usable(context: &Context<'_>, steps: &[usize]) -> Passage {
         health: Health::Progressing,
         detail: failure.message,
         findings: Vec::new(),
+        is_stuck: false,
     });
     Passage::NotReady(health)
 }

@@ -14,8 +14,8 @@ use crate::error::{Error, Problem};
 use crate::mapper;
 use crate::run::{QUIET_WAIT, Run, Stop};
 
-/// Each watch holds a socket. Past this many, the watcher polls.
-const MOST_WATCHES: usize = 48;
+/// Each watch holds a socket. Past this many, a reflector polls until a watch has ended.
+const MOST_WATCHES: usize = 128;
 /// How often a kubeconfig that is waited for is read. It is a small local file.
 const KUBECONFIG_POLL: Duration = Duration::from_millis(100);
 
@@ -32,7 +32,7 @@ pub(super) struct Shared {
     pub transport: Transport,
     pub concurrency: usize,
     pub requests: Semaphore,
-    pub watches: Arc<Semaphore>,
+    pub watches: Semaphore,
     pub discovery: mapper::DiscoveryCache,
 }
 
@@ -47,7 +47,7 @@ impl Shared {
             transport,
             concurrency,
             requests: Semaphore::new(concurrency),
-            watches: Arc::new(Semaphore::new(MOST_WATCHES)),
+            watches: Semaphore::new(MOST_WATCHES),
             discovery: mapper::DiscoveryCache::default(),
         }
     }

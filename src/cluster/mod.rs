@@ -12,4 +12,4 @@ pub use self::connection::Connection;
 pub use self::handle::Cluster;
 pub use self::probe::Endpoint;
 pub(crate) use self::retry::Retry;
-pub(crate) use self::watch::Change;
+pub(crate) use self::watch::WatchEvent;

@@ -1,13 +1,11 @@
-//! Reads a watch's stream of changes.
+//! Opens one watch, and reads its stream of events. The reflector decides when to open the next.
 
 use std::io;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
-use kube::core::WatchEvent;
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
@@ -15,7 +13,6 @@ use tokio_util::io::StreamReader;
 use super::handle::Cluster;
 use crate::client::transport::broken;
 use crate::client::{Detail, Failure, Reason, Request, Resource, Selection};
-use crate::json::Json;
 
 /// The server ends each watch after this long, so that a dead connection can be told from a quiet one.
 const LIFETIME: Duration = Duration::from_secs(25);
@@ -23,28 +20,22 @@ const LIFETIME: Duration = Duration::from_secs(25);
 const LONGEST_QUIET: Duration = Duration::from_secs(LIFETIME.as_secs() + 5);
 const LONGEST_LINE: usize = 64 << 20;
 
-pub(crate) enum Change {
-    Present(Value),
-    /// With its last state.
-    Deleted(Value),
-}
+pub(crate) type WatchEvent = kube::core::WatchEvent<Value>;
 
 impl Cluster {
-    /// A permit for one open watch.
-    pub(crate) fn watch_permit(&self) -> Option<OwnedSemaphorePermit> {
-        self.shared().watches.clone().try_acquire_owned().ok()
-    }
-
-    /// Passes on the changes after `version`, and keeps that current, until the server ends the watch.
+    /// Passes on the events after `version`, until the server ends the watch. An error event is returned as a failure.
     /// With metadata only, the objects' kind is PartialObjectMetadata.
-    pub(crate) async fn watch_as(
+    pub(crate) async fn watch(
         &self,
         detail: Detail,
         resource: &Resource,
         selection: &Selection,
-        version: &mut String,
-        mut each: impl FnMut(Change),
+        version: &str,
+        mut each: impl FnMut(WatchEvent),
     ) -> Result<(), Failure> {
+        let Ok(_permit) = self.shared().watches.try_acquire() else {
+            return Err(Failure::new(Reason::Throttled(None), "too many watches are open"));
+        };
         let request = Request::watch(resource, selection, version, LIFETIME.as_secs() as u32);
         let request = if detail == Detail::Metadata { request.metadata_only() } else { request };
         tracing::debug!("{} {}", request.method, request.path_and_query());
@@ -57,7 +48,7 @@ impl Cluster {
         let mut buffered = 0;
         loop {
             match timeout(LONGEST_QUIET, lines.next()).await {
-                Ok(Some(Ok(line))) => parse(line.as_bytes(), version)?.into_iter().for_each(&mut each),
+                Ok(Some(Ok(line))) => each(parse(&line)?),
                 Ok(Some(Err(error))) => return Err(broken(&error, false)),
                 Ok(None) => return Ok(()),
                 // On a narrow link, a long line may still be arriving.
@@ -69,18 +60,11 @@ impl Cluster {
     }
 }
 
-fn parse(line: &[u8], version: &mut String) -> Result<Option<Change>, Failure> {
-    let (object, change): (_, fn(Value) -> Change) = match serde_json::from_slice::<WatchEvent<Value>>(line) {
-        Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, Change::Present),
-        Ok(WatchEvent::Deleted(object)) => (object, Change::Deleted),
-        Ok(WatchEvent::Bookmark(bookmark)) => {
-            *version = bookmark.metadata.resource_version;
-            return Ok(None);
-        }
+fn parse(line: &str) -> Result<WatchEvent, Failure> {
+    match serde_json::from_str(line) {
         // Usually 410 Gone. Whatever it is, a new list mends it.
-        Ok(WatchEvent::Error(_)) => return Err(Failure::new(Reason::Expired, "the server ended a watch")),
-        Err(_) => return Err(Failure::invalid_response()),
-    };
-    *version = object["metadata"]["resourceVersion"].text().to_owned();
-    Ok(Some(change(object)))
+        Ok(WatchEvent::Error(_)) => Err(Failure::new(Reason::Expired, "the server ended a watch")),
+        Ok(event) => Ok(event),
+        Err(_) => Err(Failure::invalid_response()),
+    }
 }

@@ -1,313 +1,367 @@
-//! Answers questions about the cluster from reflectors, which it starts when they are first needed.
+//! Answers a wait's questions about the cluster from reflectors.
+//!
+//! A run has one [`Cache`], and each wait has a [`View`] of it. A question such as "the pods of this workload" picks the
+//! reflector that can answer it, starts that reflector if no other wait has, and subscribes the view to it. The answer
+//! never blocks: it is a [`Snapshot`], which may say that nothing has been read yet. The cache holds reflectors only
+//! weakly, so a watch ends with its last subscriber.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::digest::Projection;
+use super::facts::KnownFacts;
 use super::history::History;
 use super::logs::Logs;
 use super::options::WaitOptions;
 use super::quote::Quoter;
-use super::reflector::{IndexBy, Reading, Reflector, Source, State, WatchError};
-use super::rules::Reporting;
-use crate::client::{Resource, Selection};
+use super::reflector::{
+    Consistency, IndexBy, Names, Query, Reflector, Refresh, ServerQuery, Snapshot, Store, WatchError,
+};
+use crate::client::{Detail, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::{CRD, SECRET};
-use crate::manifest::{Definition, Manifest};
 use crate::plan::Plan;
+use crate::run::Stop;
 use crate::sync::lock;
 
 /// For a single look at fewer objects than this, GETs cost less than a list.
 const FEW_OBJECTS: usize = 10;
-
-#[derive(Default)]
-struct Tracked {
-    names: HashSet<String>,
-    namespaces: HashSet<Option<String>>,
-}
-
-type Names = Arc<HashSet<String>>;
+/// The longest time between the rounds of a wait, since some verdicts change with the time alone.
+const TICK: Duration = Duration::from_millis(250);
+/// A wait that has ended stays subscribed this long, so that the next wait in a chain need not list again.
+const HANDOVER: Duration = Duration::from_millis(500);
 
 /// The objects that may be asked about, which decide how wide a reflector is worth having.
+#[derive(Default)]
 struct Interest {
     names: Names,
-    namespaces: usize,
+    namespaces: HashSet<String>,
 }
 
-impl From<Tracked> for Interest {
-    fn from(tracked: Tracked) -> Self {
-        Self { names: Arc::new(tracked.names), namespaces: tracked.namespaces.len() }
+impl Interest {
+    fn add(&mut self, id: &ObjectId) {
+        Arc::make_mut(&mut self.names).insert(id.name.clone());
+        self.namespaces.extend(id.namespace.clone());
     }
 }
 
 /// What a reflector reads and keeps. Questions with the same key share a reflector.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     kind: GroupKind,
     version: String,
-    source: Source,
-    keeping: Keeping,
-    has_names: bool,
+    query: Query,
+    manner: Manner,
+    is_filtered: bool,
 }
 
-type Keeping = (IndexBy, Projection);
-const OWN_DIGEST: Keeping = (IndexBy::Itself, Projection::Digest);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Manner {
+    index_by: IndexBy,
+    projection: Projection,
+    refresh: Refresh,
+    consistency: Consistency,
+}
 
 pub(crate) struct Cache {
     pub(super) cluster: Cluster,
-    reading: Reading,
+    refresh: Refresh,
+    /// Whether the run ends with a wait for all objects, which then counts as a subscriber from the start.
+    has_final_wait: bool,
+    kinds: HashMap<GroupKind, Interest>,
+    overall: Interest,
+    reflectors: Mutex<HashMap<Key, Weak<Reflector>>>,
+    /// The reflectors to which the run itself subscribes.
+    retained: Mutex<HashMap<Key, Arc<Reflector>>>,
+    /// Background work, which ends with the cache.
+    tasks: Mutex<JoinSet<()>>,
     pub(super) changed: watch::Sender<()>,
     /// The keys of the causes that have been reported.
-    pub(super) told: Mutex<HashSet<String>>,
+    pub(super) reported_causes: Mutex<HashSet<String>>,
     /// Whether any object was ever found unready, so that time has passed since the writes.
     pub(super) has_waited: AtomicBool,
     pub(super) histories: Mutex<HashMap<ObjectId, History>>,
+    pub(super) facts: KnownFacts,
     pub(super) quoter: Quoter,
     pub(super) logs: Logs,
-    kinds: HashMap<GroupKind, Interest>,
-    overall: Interest,
-    definitions: HashMap<GroupKind, Arc<Manifest>>,
-    reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
-    reflectors: Mutex<HashMap<Key, Arc<Reflector>>>,
-    /// The reflectors' tasks, which end with the cache.
-    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Cache {
     /// `ids` are the objects that may be asked about. Nothing is read until one is.
     pub(crate) fn new<'a>(cluster: &Cluster, plan: Option<&Plan>, ids: impl Iterator<Item = &'a ObjectId>) -> Self {
-        let (mut kinds, mut overall) = (HashMap::<_, Tracked>::new(), Tracked::default());
+        let (mut kinds, mut overall) = (HashMap::<_, Interest>::new(), Interest::default());
         for id in ids {
-            for tracked in [kinds.entry(id.kind.clone()).or_default(), &mut overall] {
-                tracked.names.insert(id.name.clone());
-                tracked.namespaces.insert(id.namespace.clone());
-            }
+            kinds.entry(id.kind.clone()).or_default().add(id);
+            overall.add(id);
         }
-        overall.namespaces.remove(&None);
-        let definitions = plan.into_iter().flat_map(|plan| {
-            plan.definitions.iter().map(|(kind, (index, _))| (kind.clone(), plan.steps[*index].manifest.clone()))
-        });
         let secrets = plan.into_iter().flat_map(|plan| &plan.steps).filter(|step| step.id.is(SECRET));
         Self {
             cluster: cluster.clone(),
-            reading: Reading::Follow,
+            refresh: Refresh::Watch,
+            has_final_wait: false,
+            kinds,
+            overall,
+            reflectors: Mutex::default(),
+            retained: Mutex::default(),
+            tasks: Mutex::default(),
+            changed: watch::Sender::new(()),
+            reported_causes: Mutex::default(),
             has_waited: AtomicBool::new(false),
             histories: Mutex::default(),
+            facts: KnownFacts::of(plan),
             quoter: Quoter::new(secrets.map(|step| step.manifest.clone()).collect()),
             logs: Logs::default(),
-            changed: watch::Sender::new(()),
-            told: Mutex::default(),
-            kinds: kinds.into_iter().map(|(kind, tracked)| (kind, tracked.into())).collect(),
-            overall: overall.into(),
-            definitions: definitions.collect(),
-            reporting: Mutex::default(),
-            reflectors: Mutex::default(),
-            tasks: Mutex::default(),
         }
     }
 
     pub(super) fn looking_once(self) -> Self {
-        Self { reading: Reading::Once, ..self }
+        Self { refresh: Refresh::Never, ..self }
+    }
+
+    pub(crate) fn with_final_wait(self, has_final_wait: bool) -> Self {
+        Self { has_final_wait, ..self }
     }
 
     pub(super) fn follows(&self) -> bool {
-        self.reading == Reading::Follow
+        self.refresh != Refresh::Never
     }
 
-    /// Starts following an object before it is written, if it is to be awaited.
+    /// If the object is to be awaited, follows it from before its write until the run ends.
     pub(crate) async fn follow_early(&self, resource: &Arc<Resource>, id: &ObjectId) {
         if !self.kinds.get(&id.kind).is_some_and(|interest| interest.names.contains(&id.name)) {
             return;
         }
-        let mut changed = self.changed.subscribe();
-        let started = async {
-            while View::of(self, &WaitOptions::default()).object(resource, id, Projection::Digest).is_unread() {
-                let _ = changed.changed().await;
+        let options = WaitOptions::default();
+        let mut view = View::new(self, &options);
+        loop {
+            let snapshot = view.object(resource, id, Projection::Digest);
+            if snapshot.is_synced || snapshot.error.is_some() || view.changed().await.is_err() {
+                return lock(&self.retained).extend(view.subscriptions.into_inner());
             }
+        }
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = lock(&self.tasks);
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(task);
+    }
+
+    fn find_or_start(&self, key: &Key, resource: &Arc<Resource>, names: Option<&Names>) -> Arc<Reflector> {
+        let mut reflectors = lock(&self.reflectors);
+        if let Some(running) = reflectors.get(key).and_then(Weak::upgrade) {
+            return running;
+        }
+        let Manner { index_by, projection, refresh, consistency } = key.manner;
+        let is_metadata = matches!(projection, Projection::Metadata | Projection::ManagedFields);
+        let api = ServerQuery {
+            cluster: self.cluster.clone(),
+            resource: resource.clone(),
+            query: key.query.clone(),
+            detail: if is_metadata { Detail::Metadata } else { Detail::Whole },
+            consistency,
+            retries_denials: index_by != IndexBy::Owner,
         };
-        let _ = self.cluster.run().until_stopped(started).await;
-    }
-
-    fn reflector(
-        &self,
-        resource: &Arc<Resource>,
-        source: Source,
-        keeping: Keeping,
-        names: Option<&Names>,
-        reading: Reading,
-    ) -> Arc<Reflector> {
-        let (kind, version) = (resource.kind.clone(), resource.version.clone());
-        let key = Key { kind, version, source: source.clone(), keeping, has_names: names.is_some() };
-        let start = || {
-            let ((filing, projection), resource) = (keeping, resource.clone());
-            let reflector = Arc::new(Reflector {
-                resource,
-                source,
-                filing,
-                projection,
-                names: names.cloned(),
-                state: Mutex::default(),
-            });
-            lock(&self.tasks).spawn(reflector.clone().run(self.cluster.clone(), reading, self.changed.clone()));
-            reflector
-        };
-        lock(&self.reflectors).entry(key).or_insert_with(start).clone()
+        let store = Store::new(resource.clone(), index_by, projection, consistency, names.cloned());
+        let started = Arc::new(Reflector::start(api, store, refresh, self.cluster.run(), &self.changed));
+        reflectors.insert(key.clone(), Arc::downgrade(&started));
+        started
     }
 }
 
-/// What a reflector knows just now.
-pub(super) struct Snapshot {
-    pub items: Vec<Arc<Value>>,
-    pub departed: Vec<Arc<Value>>,
-    pub read_at: Option<Instant>,
-    pub trouble: Option<WatchError>,
-}
-
-impl Snapshot {
-    fn is_unread(&self) -> bool {
-        self.read_at.is_none() && self.trouble.is_none()
-    }
-
-    pub(super) fn has_given_up(&self) -> bool {
-        matches!(self.trouble, Some(WatchError::GivenUp(_)))
-    }
-}
-
-/// One round of questions. It notes whether any answer is still to come.
-pub(super) struct View<'a> {
-    pub cache: &'a Cache,
-    pub options: &'a WaitOptions,
-    pub is_incomplete: Cell<bool>,
+/// One wait's access to the cache. It keeps alive each reflector that it has asked.
+pub(crate) struct View<'a> {
+    pub(super) cache: &'a Cache,
+    pub(super) options: &'a WaitOptions,
+    pub(super) started: Instant,
+    /// Set by each question whose answer is still to come.
+    pub(super) is_incomplete: Cell<bool>,
+    subscriptions: RefCell<HashMap<Key, Arc<Reflector>>>,
+    changed: watch::Receiver<()>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of(cache: &'a Cache, options: &'a WaitOptions) -> Self {
-        Self { cache, options, is_incomplete: Cell::new(false) }
+    pub(crate) fn new(cache: &'a Cache, options: &'a WaitOptions) -> Self {
+        Self {
+            cache,
+            options,
+            started: Instant::now(),
+            is_incomplete: Cell::new(false),
+            subscriptions: RefCell::default(),
+            changed: cache.changed.subscribe(),
+        }
     }
 
-    pub(super) fn object(&self, resource: &Arc<Resource>, id: &ObjectId, projection: Projection) -> Snapshot {
-        let (cache, keeping) = (self.cache, (IndexBy::Itself, projection));
-        let is_listed = |interest: &&Interest| {
-            let is_worth_it = cache.follows() || interest.names.len().max(interest.namespaces) >= FEW_OBJECTS;
-            // One foreign CRD can outweigh all else that is read.
-            let is_heavy = id.is(CRD) && projection != Projection::Metadata;
-            is_worth_it && !is_heavy && interest.names.contains(&id.name)
+    /// Returns when it is worth asking again: after a change, or after a short time.
+    pub(crate) async fn changed(&mut self) -> Result<(), Stop> {
+        self.cache.cluster.run().until_stopped(timeout(TICK, self.changed.changed())).await.map(drop)
+    }
+
+    /// Ends the view, and leaves to later waits what they are likely to need. That includes every denial, so that
+    /// they need not be denied again.
+    pub(crate) fn hand_over(self) {
+        let mut briefly = Vec::new();
+        for (key, reflector) in self.subscriptions.into_inner() {
+            let is_awaited =
+                key.manner.index_by == IndexBy::Itself && key.manner.consistency == Consistency::MostRecent;
+            if reflector.is_denied() || is_awaited && self.cache.has_final_wait {
+                lock(&self.cache.retained).insert(key, reflector);
+            } else {
+                briefly.push(reflector);
+            }
+        }
+        if !briefly.is_empty() {
+            self.cache.spawn(async move {
+                sleep(HANDOVER).await;
+                drop(briefly);
+            });
+        }
+    }
+
+    pub(crate) fn object(&self, resource: &Arc<Resource>, id: &ObjectId, projection: Projection) -> Snapshot {
+        let manner = self.manner(IndexBy::Itself, projection);
+        // One foreign CRD can outweigh all else that is read.
+        let is_heavy = id.is(CRD) && projection != Projection::Metadata;
+        let listed = match self.cache.kinds.get(&id.kind) {
+            Some(interest) if interest.names.contains(&id.name) && !is_heavy => {
+                let is_worth_a_list = interest.names.len().max(interest.namespaces.len()) >= FEW_OBJECTS;
+                if !self.cache.follows() && !is_worth_a_list {
+                    return self.by_get(resource, id, manner);
+                }
+                let fields = if interest.names.len() == 1 { name_selector(id) } else { String::new() };
+                self.widest(resource, id, &fields, manner, interest)
+            }
+            _ if self.cache.follows() => {
+                let selection = Selection { fields: name_selector(id), ..Selection::of(id.namespace.as_deref()) };
+                self.subscribe(resource, Query::List(selection), manner, Some(&only_name(id)))
+            }
+            _ => return self.by_get(resource, id, manner),
         };
-        let listed = cache.kinds.get(&id.kind).filter(is_listed).map(|interest| {
-            let fields =
-                if interest.names.len() == 1 { Selection::field("metadata.name", &id.name) } else { String::new() };
-            self.listed(resource, id, fields, keeping, interest)
-        });
-        let reflector = listed.filter(|reflector| !lock(&reflector.state).is_denied()).unwrap_or_else(|| {
-            let names = Arc::new([id.name.clone()].into());
-            cache.reflector(resource, Source::One(id.clone()), keeping, Some(&names), cache.reading)
-        });
-        self.snapshot(&reflector, Some(id))
+        if listed.is_denied() { self.by_get(resource, id, manner) } else { self.answer(&listed, Some(id), manner) }
+    }
+
+    /// A single read of an object that is not expected to change.
+    pub(super) fn object_once(&self, resource: &Arc<Resource>, id: &ObjectId) -> Snapshot {
+        self.by_get(
+            resource,
+            id,
+            Manner { refresh: Refresh::Never, ..self.manner(IndexBy::Itself, Projection::Digest) },
+        )
+    }
+
+    /// The metadata and `managedFields` of a CRD, which is one of `names`. One reflector serves all of them. It reads
+    /// from the server's cache, since decoding every CRD of a cluster can take the server seconds.
+    pub(crate) fn crd_metadata(&self, id: &ObjectId, names: &Names) -> Snapshot {
+        let crds = Arc::new(Resource::of::<CustomResourceDefinition>());
+        let manner =
+            Manner { consistency: Consistency::Any, ..self.manner(IndexBy::Itself, Projection::ManagedFields) };
+        let fields = if names.len() == 1 { name_selector(id) } else { String::new() };
+        let listed =
+            self.subscribe(&crds, Query::List(Selection { fields, ..Selection::default() }), manner, Some(names));
+        if listed.is_denied() { self.by_get(&crds, id, manner) } else { self.answer(&listed, Some(id), manner) }
     }
 
     pub(super) fn selection(&self, resource: &Arc<Resource>, selection: Selection, projection: Projection) -> Snapshot {
-        let (source, keeping) = (Source::List(selection), (IndexBy::Itself, projection));
-        self.snapshot(&self.cache.reflector(resource, source, keeping, None, self.cache.reading), None)
+        let manner = self.manner(IndexBy::Itself, projection);
+        self.answer(&self.subscribe(resource, Query::List(selection), manner, None), None, manner)
     }
 
     pub(super) fn pods_of(&self, workload: &ObjectId) -> Vec<Arc<Value>> {
-        let pods = Arc::new(Resource::of::<Pod>());
-        self.snapshot(
-            &self.listed(&pods, workload, String::new(), (IndexBy::Workload, Projection::Digest), &self.cache.overall),
-            Some(workload),
-        )
-        .items
+        let (pods, manner) = (Arc::new(Resource::of::<Pod>()), self.manner(IndexBy::Workload, Projection::Digest));
+        self.answer(&self.widest(&pods, workload, "", manner, &self.cache.overall), Some(workload), manner).items
     }
 
     /// `fields` selects among all events.
     pub(super) fn events_of(&self, id: &ObjectId, fields: &str) -> Vec<Arc<Value>> {
-        let events = Arc::new(Resource::of::<Event>());
-        self.snapshot(
-            &self.listed(
-                &events,
-                id,
-                fields.to_owned(),
-                (IndexBy::InvolvedObject, Projection::Digest),
-                &self.cache.overall,
-            ),
-            Some(id),
-        )
-        .items
+        let (events, manner) =
+            (Arc::new(Resource::of::<Event>()), self.manner(IndexBy::InvolvedObject, Projection::Digest));
+        self.answer(&self.widest(&events, id, fields, manner, &self.cache.overall), Some(id), manner).items
     }
 
-    /// None until the CRD has been read.
-    pub(super) fn reporting(&self, resource: &Resource) -> Option<Reporting> {
-        let key = (resource.kind.clone(), resource.version.clone());
-        if let Some(known) = lock(&self.cache.reporting).get(&key) {
-            return Some(*known);
-        }
-        let definition = match self.cache.definitions.get(&resource.kind) {
-            Some(manifest) => Definition::of(manifest),
-            None => {
-                let id = ObjectId::new(CRD, None, &format!("{}.{}", resource.plural, resource.kind.group));
-                let crds = Arc::new(Resource::of::<CustomResourceDefinition>());
-                let snapshot = self.snapshot(
-                    &self.cache.reflector(&crds, Source::One(id.clone()), OWN_DIGEST, None, Reading::Once),
-                    Some(&id),
-                );
-                if snapshot.read_at.is_none() && !snapshot.has_given_up() {
-                    return None;
-                }
-                snapshot.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
-            }
-        };
-        let by_default = if resource.has_status { Reporting::Perhaps } else { Reporting::Unspecified };
-        let reporting = definition.map_or(by_default, |definition| Reporting::of(&definition, &resource.version));
-        lock(&self.cache.reporting).insert(key, reporting);
-        Some(reporting)
+    /// The objects of one kind whose owner has this kind and name. Unless it `follows`, the kind is read only once.
+    pub(super) fn owned_by(&self, owner: &ObjectId, resource: &Arc<Resource>, follows: bool) -> Vec<Arc<Value>> {
+        let refresh = if follows { self.cache.refresh } else { Refresh::Never };
+        let manner = Manner { refresh, ..self.manner(IndexBy::Owner, Projection::Digest) };
+        let key = owner.kind.named(None, &owner.name);
+        self.answer(&self.widest(resource, owner, "", manner, &self.cache.overall), Some(&key), manner).items
     }
 
-    /// The widest reflector that is worth having and is allowed.
-    fn listed(
+    fn manner(&self, index_by: IndexBy, projection: Projection) -> Manner {
+        Manner { index_by, projection, refresh: self.cache.refresh, consistency: Consistency::MostRecent }
+    }
+
+    fn by_get(&self, resource: &Arc<Resource>, id: &ObjectId, manner: Manner) -> Snapshot {
+        let refresh = if manner.refresh == Refresh::Watch { Refresh::Poll } else { manner.refresh };
+        let reflector =
+            self.subscribe(resource, Query::One(id.clone()), Manner { refresh, ..manner }, Some(&only_name(id)));
+        self.answer(&reflector, Some(id), manner)
+    }
+
+    /// A reflector of all namespaces if that is worth having and is allowed, and else of the namespace of `id`.
+    fn widest(
         &self,
         resource: &Arc<Resource>,
         id: &ObjectId,
-        fields: String,
-        keeping: Keeping,
+        fields: &str,
+        manner: Manner,
         interest: &Interest,
     ) -> Arc<Reflector> {
-        let names =
-            Some(&interest.names).filter(|names| keeping.0 != IndexBy::InvolvedObject && names.contains(&id.name));
-        let reflector = |namespace: Option<&str>| {
-            let source = Source::List(Selection { fields: fields.clone(), ..Selection::of(namespace) });
-            self.cache.reflector(resource, source, keeping, names, self.cache.reading)
+        // Events and owned objects are also asked for under keys that nobody could name in advance.
+        let is_filtered =
+            matches!(manner.index_by, IndexBy::Itself | IndexBy::Workload) && interest.names.contains(&id.name);
+        let subscribe = |namespace: Option<&str>| {
+            let selection = Selection { fields: fields.to_owned(), ..Selection::of(namespace) };
+            self.subscribe(resource, Query::List(selection), manner, is_filtered.then_some(&interest.names))
         };
-        let wide = (interest.namespaces > Selection::FEW_NAMESPACES).then(|| reflector(None));
-        wide.filter(|reflector| !lock(&reflector.state).is_denied())
-            .unwrap_or_else(|| reflector(id.namespace.as_deref()))
+        if interest.namespaces.len() > Selection::FEW_NAMESPACES {
+            let wide = subscribe(None);
+            if !wide.is_denied() {
+                return wide;
+            }
+        }
+        subscribe(id.namespace.as_deref())
     }
 
-    fn snapshot(&self, reflector: &Reflector, id: Option<&ObjectId>) -> Snapshot {
-        let state: &State = &lock(&reflector.state);
-        // Pods and events only explain, so a wait goes on without permission to read them.
-        let has_given_up = matches!(state.trouble, Some(WatchError::GivenUp(_)));
-        let is_excused = has_given_up || reflector.filing != IndexBy::Itself && state.is_denied();
-        if state.read_at.is_none() && !is_excused {
+    fn subscribe(
+        &self,
+        resource: &Arc<Resource>,
+        query: Query,
+        manner: Manner,
+        names: Option<&Names>,
+    ) -> Arc<Reflector> {
+        let (kind, version) = (resource.kind.clone(), resource.version.clone());
+        let key = Key { kind, version, query, manner, is_filtered: names.is_some() };
+        let mut subscriptions = self.subscriptions.borrow_mut();
+        subscriptions.entry(key).or_insert_with_key(|key| self.cache.find_or_start(key, resource, names)).clone()
+    }
+
+    fn answer(&self, reflector: &Reflector, key: Option<&ObjectId>, manner: Manner) -> Snapshot {
+        let snapshot = reflector.snapshot(key);
+        // What is not indexed by itself only explains, so a wait goes on without permission to read it.
+        let is_denied = snapshot.error.as_ref().is_some_and(WatchError::is_denial);
+        let is_excused = snapshot.has_given_up() || is_denied && manner.index_by != IndexBy::Itself;
+        if !snapshot.is_synced && !is_excused {
             self.is_incomplete.set(true);
         }
-        Snapshot {
-            items: id.map_or_else(|| state.all(), |id| state.under(id)),
-            departed: match id {
-                Some(id) => state.departed.get(id).into_iter().cloned().collect(),
-                None => state.departed.values().cloned().collect(),
-            },
-            read_at: state.read_at,
-            trouble: state.trouble.clone(),
-        }
+        snapshot
     }
+}
+
+fn name_selector(id: &ObjectId) -> String {
+    Selection::field("metadata.name", &id.name)
+}
+
+fn only_name(id: &ObjectId) -> Names {
+    Arc::new([id.name.clone()].into())
 }

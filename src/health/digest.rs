@@ -1,4 +1,7 @@
 //! Reduces an object to what rules and diagnoses read.
+//!
+//! A wait may hold thousands of pods, and other people's Secrets. So a pod spec is replaced by a summary, and data is
+//! dropped, before an object is stored.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -15,9 +18,11 @@ const SHORTEST_MASKED: usize = 5;
 
 /// How much of each object a reflector keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Projection {
+pub(crate) enum Projection {
     /// The server is asked for metadata only.
     Metadata,
+    /// The same, and `managedFields` is kept.
+    ManagedFields,
     /// Without pod specs and data.
     Digest,
     /// For a JSONPath, which may read any field.
@@ -25,7 +30,9 @@ pub(super) enum Projection {
 }
 
 pub(super) fn reduce(kind: &GroupKind, object: &mut Value, projection: Projection) {
-    object.take_metadata("managedFields");
+    if projection != Projection::ManagedFields {
+        object.take_metadata("managedFields");
+    }
     object.remove_annotation(kinds::LAST_APPLIED);
     let template = hash_template(object);
     if let Some(spec) = kinds::pod_spec(kind).and_then(|pointer| object.pointer_mut(&pointer)) {
@@ -36,7 +43,9 @@ pub(super) fn reduce(kind: &GroupKind, object: &mut Value, projection: Projectio
         }
         object.set_metadata(SUMMARY, summary);
     }
-    if let Some(members) = object.as_object_mut().filter(|_| projection != Projection::Whole) {
+    if projection != Projection::Whole
+        && let Some(members) = object.as_object_mut()
+    {
         members.retain(|key, _| !matches!(key.as_str(), "data" | "binaryData"));
     }
 }
@@ -72,12 +81,16 @@ pub(super) fn expands_program(pod: &Value) -> bool {
     pod["metadata"][SUMMARY]["expandsProgram"] == true
 }
 
+/// None for anything but a JSON object.
+pub(super) fn hash(value: &Value) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    value.as_object()?.hash(&mut hasher);
+    Some(hasher.finish())
+}
+
 /// The hash of the pod template of a whole workload.
 pub(super) fn hash_template(workload: &Value) -> Option<u64> {
-    let template = Some(&workload["spec"]["template"]).filter(|template| template.is_object())?;
-    let mut hasher = DefaultHasher::new();
-    template.hash(&mut hasher);
-    Some(hasher.finish())
+    hash(&workload["spec"]["template"])
 }
 
 /// The same hash, from a reduced workload.

@@ -1,20 +1,32 @@
-//! Adds findings to the verdict on an unready object, with what its failing containers wrote if that was asked for.
+//! Adds findings to the status of an unready object.
+//!
+//! A workload is explained by its pods and events, and on request by what its failing containers wrote. A custom
+//! resource is also explained by the unready objects that it owns. This module reads those from the cache, and
+//! `diagnose` puts them into words.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::cache::View;
 use super::diagnose::{self, Diagnosis, Severity};
+use super::facts::{ClusterFacts, kinds_of_group};
 use super::history::History;
-use super::judgement::Judgement;
 use super::logs::LogSource;
+use super::rules;
+use super::status::Status;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{self, POD};
 use crate::report::Finding;
+use crate::run::QUIET_WAIT;
 use crate::sync::lock;
+
+/// How many of the objects that a custom resource owns are shown.
+const MOST_OWNED: usize = 5;
+/// The kinds of a larger API group are read once for a diagnosis, and not watched.
+const MOST_WATCHED_KINDS: usize = 24;
 
 pub(super) fn pods_of(view: &View<'_>, id: &ObjectId, live: &Arc<Value>) -> Vec<Arc<Value>> {
     match kinds::pod_template(&id.kind) {
@@ -28,11 +40,50 @@ fn pod_id(pod: &Value) -> ObjectId {
     ObjectId::new(POD, pod.namespace(), pod.name())
 }
 
-pub(super) fn explain(view: &View<'_>, live: &Arc<Value>, judgement: &mut Judgement) {
-    let id = &judgement.entry.object;
-    if id.namespace.is_none() {
-        return;
+pub(super) fn explain(view: &View<'_>, id: &ObjectId, live: &Arc<Value>, status: &mut Status) {
+    // Most custom resources are unready for a moment, and looking costs a list for each kind of their group.
+    let is_worth_a_search = status.is_final || !view.cache.follows() || view.started.elapsed() >= QUIET_WAIT;
+    if is_worth_a_search && !kinds::is_built_in(&id.kind.group) {
+        explain_by_owned_objects(view, id, live, status);
     }
+    if id.namespace.is_some() {
+        explain_by_pods_and_events(view, id, live, status);
+    }
+}
+
+/// Goes down through unready objects of the owner's API group, as from a Certificate to its CertificateRequest.
+fn explain_by_owned_objects(view: &View<'_>, id: &ObjectId, live: &Arc<Value>, status: &mut Status) {
+    let resources = kinds_of_group(view, &id.kind.group);
+    let mut owners = VecDeque::from([(id.clone(), live.clone())]);
+    let mut seen = HashSet::from([live.uid().to_owned()]);
+    let mut shown = 0;
+    while let Some((owner_id, owner)) = owners.pop_front() {
+        // An object in a namespace can own only objects in that namespace.
+        for resource in resources.iter().filter(|resource| resource.namespaced || owner_id.namespace.is_none()) {
+            for owned in view.owned_by(&owner_id, resource, resources.len() <= MOST_WATCHED_KINDS) {
+                let references = owned["metadata"]["ownerReferences"].items();
+                if !references.iter().any(|found| found["uid"] == owner.uid()) || !seen.insert(owned.uid().to_owned()) {
+                    continue;
+                }
+                let id = resource.id_of(&owned);
+                let own = rules::assess(&id.kind, &owned, &ClusterFacts { view, id: &id, resource, age: None });
+                if own.passes() {
+                    continue;
+                }
+                let cause = format!("it owns {id}: {}", view.cache.quoter.quote(&own.detail, &owned));
+                status.causes.push((cause.clone(), cause.clone()));
+                status.findings.push(Finding { pod: None, pods: 0, cause });
+                shown += 1;
+                if shown == MOST_OWNED {
+                    return;
+                }
+                owners.push_back((id, owned));
+            }
+        }
+    }
+}
+
+fn explain_by_pods_and_events(view: &View<'_>, id: &ObjectId, live: &Arc<Value>, status: &mut Status) {
     // A container without a probe is ready between its crashes, and the wait may end in such a moment.
     let has_restarted = lock(&view.cache.histories).get(id).is_some_and(History::has_restarted);
     let mut pods = pods_of(view, id, live);
@@ -43,10 +94,11 @@ pub(super) fn explain(view: &View<'_>, live: &Arc<Value>, judgement: &mut Judgem
     let mut output = Vec::new();
     let mut shown = HashSet::new();
     for Diagnosis { cause, pod, pods } in diagnoses {
+        status.is_stuck |= cause.severity <= Severity::Broken;
         if cause.severity != Severity::Starting {
-            judgement.causes.push((cause.key, cause.text.clone()));
+            status.causes.push((cause.key, cause.text.clone()));
         }
-        judgement.entry.findings.push(Finding { pod: pod.map(|pod| pod.name().to_owned()), pods, cause: cause.text });
+        status.findings.push(Finding { pod: pod.map(|pod| pod.name().to_owned()), pods, cause: cause.text });
         // One pod stands for all that have the same container.
         if let Some((pod, container)) =
             pod.zip(cause.container).filter(|(_, container)| shown.insert(container.clone()))
@@ -54,7 +106,7 @@ pub(super) fn explain(view: &View<'_>, live: &Arc<Value>, judgement: &mut Judgem
             output.extend(container_output(view, pod, &container, cause.output.as_deref()));
         }
     }
-    judgement.entry.findings.extend(output);
+    status.findings.extend(output);
 }
 
 /// What a container wrote, or without `--logs`, how to see it.
@@ -85,7 +137,7 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
         previous,
         restarts: container["restartCount"].count(),
     };
-    match cache.logs.tail(&cache.cluster, &source, count, &cache.changed) {
+    match cache.logs.tail(cache, &source, count) {
         Some(Ok(text)) if text.trim().is_empty() => lines.push(format!("the log of container {name} is empty")),
         Some(Ok(text)) => lines.extend(quoted("log", &text)),
         Some(Err(why)) => {

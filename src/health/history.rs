@@ -1,4 +1,7 @@
 //! What a run remembers of one object from round to round, and from one wait to the next.
+//!
+//! A rule sees an object at one instant. Its [`History`] adds what only time can tell: that it has stayed ready, that it
+//! restarted, or that its failure was there before the run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,13 +11,16 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::digest::template_hash;
-use super::rules::Status;
+use super::rules::passed_deadline;
+use super::status::Status;
 use super::written::Written;
 use crate::json::Json;
 use crate::report::Health;
 
 /// How long a workload must stay ready after a restart. A container without a probe is ready between its crashes.
 const HOLD_AFTER_RESTART: Duration = Duration::from_secs(10);
+/// The kubelet tries a container that could not start again within about this time.
+const KUBELET_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Record {
@@ -33,6 +39,8 @@ pub(super) struct History {
     /// The restarts of each pod's containers, by the pod's UID.
     restarts: HashMap<String, i64>,
     template: Option<u64>,
+    /// When the Deployment was first seen, and the condition by which its progress deadline had passed by then.
+    first_seen: Option<(Instant, Option<Value>)>,
 }
 
 impl History {
@@ -48,32 +56,45 @@ impl History {
         self.template.or(written.template).is_some_and(|ours| Some(ours) != current)
     }
 
+    /// A progress deadline that had passed before the run says nothing about what the run has mended. The controller
+    /// does not start that deadline again, so this does.
+    pub(super) fn excuse_old_deadline(&mut self, status: Status, live: &Value) -> Status {
+        let passed = passed_deadline(live);
+        let (since, old) = self.first_seen.get_or_insert_with(|| (Instant::now(), passed.cloned()));
+        let deadline = Duration::from_secs(live["spec"]["progressDeadlineSeconds"].as_u64().unwrap_or_default());
+        let is_old = passed.is_some() && passed == old.as_ref() && live["spec"]["paused"] != true;
+        if status.health == Health::Failed && is_old && since.elapsed() < deadline.max(KUBELET_RETRY) {
+            return Health::Progressing.because(format!("since before this run, {}", status.detail));
+        }
+        status
+    }
+
     /// Turns ready into progressing until the workload has been ready for long enough.
     /// `pods` is not called for a workload that passes when first seen, so that a re-run reads no pods.
     pub(super) fn hold(
         &mut self,
-        assessment: Status,
+        status: Status,
         ready_for: Duration,
         pods: impl FnOnce() -> Vec<Arc<Value>>,
     ) -> Status {
-        if !assessment.health.passes() {
+        if !status.health.passes() {
             self.record = self.record.max(Record::WasUnready);
         }
         if self.record != Record::AlwaysReady || !ready_for.is_zero() {
             pods().iter().filter(|pod| !pod.is_terminating()).for_each(|pod| self.note_restarts(pod));
         }
-        if assessment.health != Health::Ready {
+        if status.health != Health::Ready {
             self.ready_since = None;
-            return assessment;
+            return status;
         }
         let (needed, why) = match self.record {
             Record::Restarted => (ready_for.max(HOLD_AFTER_RESTART), " after a restart"),
             _ => (ready_for, ""),
         };
         if self.ready_since.get_or_insert_with(Instant::now).elapsed() >= needed {
-            return assessment;
+            return status;
         }
-        Health::Progressing.because(format!("{}; it must stay ready for {needed:?}{why}", assessment.detail))
+        Health::Progressing.because(format!("{}; it must stay ready for {needed:?}{why}", status.detail))
     }
 
     /// Init containers do not count, since failing until a dependency is up is how many of them wait.
@@ -112,6 +133,20 @@ mod tests {
         assert_eq!(judge(history, Health::Ready, 5, 0), Health::Progressing);
         advance(Duration::from_secs(5)).await;
         assert_eq!(judge(history, Health::Ready, 5, 0), Health::Ready);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deadline_that_had_passed_before_the_run_starts_again_once() {
+        let passed_at = |time: &str| {
+            let condition =
+                json!({ "type": "Progressing", "reason": "ProgressDeadlineExceeded", "lastUpdateTime": time });
+            json!({ "spec": { "progressDeadlineSeconds": 60 }, "status": { "conditions": [condition] } })
+        };
+        let mut history = History::default();
+        let mut health = |time| history.excuse_old_deadline(Health::Failed.because(""), &passed_at(time)).health;
+        assert_eq!([health("old"), health("new")], [Health::Progressing, Health::Failed]);
+        advance(Duration::from_secs(60)).await;
+        assert_eq!(health("old"), Health::Failed);
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use super::cache::Cache;
 use crate::client::{Reason, Request, Resource};
 use crate::cluster::Cluster;
 use crate::id::ObjectId;
@@ -42,27 +41,18 @@ struct Slot {
 #[derive(Default)]
 pub(super) struct Logs {
     slots: Arc<Mutex<HashMap<LogSource, Slot>>>,
-    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Logs {
-    /// None until the first fetch has ended, which `changed` then signals.
-    pub(super) fn tail(
-        &self,
-        cluster: &Cluster,
-        source: &LogSource,
-        lines: usize,
-        changed: &watch::Sender<()>,
-    ) -> Option<Fetched> {
+    /// None until the first fetch has ended, which the cache then signals as a change.
+    pub(super) fn tail(&self, cache: &Cache, source: &LogSource, lines: usize) -> Option<Fetched> {
         let mut slots = lock(&self.slots);
         let slot = slots.entry(source.clone()).or_default();
         if slot.asked_at.is_none_or(|at| slot.fetched.is_some() && at.elapsed() >= REFRESH) {
             slot.asked_at = Some(Instant::now());
             let (cluster, source, slots, changed) =
-                (cluster.clone(), source.clone(), self.slots.clone(), changed.clone());
-            let mut tasks = lock(&self.tasks);
-            while tasks.try_join_next().is_some() {}
-            tasks.spawn(async move {
+                (cache.cluster.clone(), source.clone(), self.slots.clone(), cache.changed.clone());
+            cache.spawn(async move {
                 let Some(fetched) = fetch(&cluster, &source, lines).await else { return };
                 let mut slots = lock(&slots);
                 let kept = &mut slots.entry(source).or_default().fetched;

@@ -1,35 +1,33 @@
-//! Whether objects work: pure rules, reflectors that follow the cluster, and waits made of the two.
+//! Whether objects work, and waiting until they do.
+//!
+//! A `reflector` keeps a copy of part of the cluster current, and the `cache` shares reflectors among waits. The
+//! `rules` turn an object into a `status`, without I/O. A `subject` joins the two for one awaited object, and `wait`
+//! checks its subjects again after every change. `explain` and `diagnose` say why an object is not ready.
 
 mod cache;
+mod commands;
 mod diagnose;
 mod digest;
 mod explain;
 mod facts;
-mod filing;
 mod history;
-mod judgement;
 mod logs;
 mod options;
 mod quote;
 mod reflector;
-mod required;
 mod rules;
 mod status;
 mod subject;
-mod target;
-mod until;
 mod wait;
-mod waits;
 mod written;
 
-pub(crate) use self::cache::Cache;
-pub use self::options::WaitOptions;
-pub use self::required::RequiredPod;
+pub(crate) use self::cache::{Cache, View};
+pub use self::commands::{RequiredPod, Target, status, status_with, wait, wait_with};
+pub(crate) use self::digest::Projection;
+pub use self::options::{Until, WaitOptions};
+pub(crate) use self::reflector::{Names, WatchError};
 pub(crate) use self::rules::blockers;
-pub use self::status::{status, status_with};
 pub(crate) use self::subject::Subject;
-pub use self::target::{Target, wait, wait_with};
-pub use self::until::Until;
-pub(crate) use self::waits::{await_dependencies, await_gone, await_ready};
+pub(crate) use self::wait::{await_dependencies, await_gone, await_ready, diagnose_until_ready};
 pub(crate) use self::written::Written;
 pub use crate::manifest::readiness::JsonPathTest;

@@ -1,4 +1,8 @@
-//! Judges one object by what the cache sees of it and around it.
+//! Finds the status of one awaited object.
+//!
+//! A [`Subject`] is an object, the state in which it is wanted, and what this run wrote to it. Its check goes from the
+//! outside in: whether the cache can be believed yet, whether the object is there, what its rule says, whether that
+//! is about the spec that was sent, and, if it is not ready, why.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +11,15 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::cache::{Snapshot, View};
-use super::digest::Projection;
+use super::cache::View;
+use super::digest::{self, Projection};
 use super::explain::{explain, pods_of};
 use super::facts::ClusterFacts;
-use super::judgement::{Judgement, Outlook, unread};
+use super::options::Until;
 use super::quote::without_env;
-use super::reflector::WatchError;
-use super::rules::{self, Status};
-use super::until::Until;
+use super::reflector::{Snapshot, WatchError};
+use super::rules;
+use super::status::{ObjectStatus, Status};
 use super::written::Written;
 use crate::client::Resource;
 use crate::error::Problem;
@@ -27,6 +31,8 @@ use crate::manifest::readiness::{Condition, Criterion};
 use crate::report::{Health, Outcome};
 use crate::sync::lock;
 
+/// How long a controller that does not say which spec it has seen gets to react to an edit. It may have nothing to add.
+const REACTION: Duration = Duration::from_secs(5);
 /// A Job's last event may be recorded a little after the Job has gone.
 const LAST_EVENT: Duration = Duration::from_secs(2);
 
@@ -61,7 +67,7 @@ impl Subject {
     }
 
     pub(crate) fn written_as(self, written: Written) -> Self {
-        Self { written: Some(written).filter(|written| !written.uid.is_empty()), ..self }
+        if written.uid.is_empty() { self } else { Self { written: Some(written), ..self } }
     }
 
     /// Notes how this run's apply left the object.
@@ -102,7 +108,7 @@ impl Subject {
     }
 
     fn failed_when(&self) -> Option<&Criterion> {
-        self.manifest.as_ref()?.directives.readiness.failed_when.as_deref().filter(|_| !self.is_exempt())
+        if self.is_exempt() { None } else { self.manifest.as_ref()?.directives.readiness.failed_when.as_deref() }
     }
 
     /// How much of the object must be read. Metadata spares the memory that others' Secrets in the same list would take.
@@ -117,42 +123,52 @@ impl Subject {
         }
     }
 
-    pub(super) fn judge(&self, view: &View<'_>) -> Judgement {
+    pub(super) fn check(&self, view: &View<'_>) -> ObjectStatus {
         let snapshot = view.object(&self.resource, &self.id, self.projection());
-        let plain = |assessment| Judgement::new(self.id.clone(), assessment);
-        let mut judgement = match (unread(view, &snapshot), snapshot.items.iter().find(|live| self.is_ours(live))) {
-            (Some(assessment), _) => plain(assessment),
-            _ if self.is_behind(&snapshot) => plain(Health::Progressing.because("the write is not seen yet")),
+        let live = snapshot.items.iter().find(|live| self.is_ours(live));
+        let mut status = if let Some(status) = unread(view, &snapshot) {
+            status
+        } else if self.written.as_ref().is_some_and(|written| !snapshot.has_reached(written)) {
+            Health::Progressing.because("the write is not seen yet")
+        } else if self.until == Until::Deleted && (live.is_none() || !snapshot.departed.is_empty()) {
             // Another object may have taken the name since.
-            (_, live) if self.until == Until::Deleted && (live.is_none() || !snapshot.departed.is_empty()) => {
-                plain(Health::Ready.because("deleted"))
-            }
-            (_, Some(live)) => self.judge_present(view, live),
-            (_, None) => self.judge_absent(view, &snapshot),
+            Health::Ready.because("deleted")
+        } else if let Some(live) = live {
+            self.check_present(view, live)
+        } else {
+            self.check_absent(view, &snapshot)
         };
-        if let (Some(WatchError::Retrying(failure)), Some(_), false) =
-            (&snapshot.trouble, snapshot.read_at, judgement.passes())
+        if let Some(WatchError::Retrying(failure)) = &snapshot.error
+            && snapshot.is_synced
+            && !status.passes()
         {
-            judgement.entry.detail += &format!("; it cannot be read now: {}", failure.message);
+            status.detail += &format!("; it cannot be read now: {}", failure.message);
         }
-        self.located(judgement)
+        self.located(status)
     }
 
-    /// A verdict only if the object that this run applied is known to be deleted.
-    pub(super) fn judge_deletion(&self, view: &View<'_>) -> Option<Judgement> {
+    /// A status only if the object that this run applied is known to be deleted.
+    pub(super) fn check_deletion(&self, view: &View<'_>) -> Option<ObjectStatus> {
         let snapshot = view.object(&self.resource, &self.id, Projection::Metadata);
-        snapshot.read_at?;
+        if !snapshot.is_synced {
+            return None;
+        }
         let detail = match snapshot.items.iter().find(|live| self.is_ours(live)) {
             Some(live) if !live.is_terminating() => return None,
             Some(live) => rules::blockers(live),
             None => "it was deleted after it was applied".to_owned(),
         };
-        Some(self.located(Judgement::new(self.id.clone(), Health::Missing.because(detail))))
+        Some(self.located(Health::Missing.because(detail)))
     }
 
-    fn located(&self, mut judgement: Judgement) -> Judgement {
-        judgement.entry.source = self.manifest.as_ref().map(|manifest| manifest.source.clone());
-        judgement
+    /// Whether the object is known not to exist.
+    pub(super) fn is_absent(&self, view: &View<'_>) -> bool {
+        let snapshot = view.object(&self.resource, &self.id, self.projection());
+        snapshot.is_synced && snapshot.items.is_empty()
+    }
+
+    fn located(&self, status: Status) -> ObjectStatus {
+        status.of(self.id.clone(), self.manifest.as_ref().map(|manifest| manifest.source.clone()))
     }
 
     /// False for an object that has taken the name of the one that this run wrote.
@@ -160,35 +176,45 @@ impl Subject {
         self.written.as_ref().is_none_or(|written| written.uid == object.uid())
     }
 
-    fn is_behind(&self, snapshot: &Snapshot) -> bool {
-        let Some(written) = self.written.as_ref().filter(|written| snapshot.read_at < Some(written.at)) else {
-            return false;
-        };
-        let seen = snapshot.items.iter().chain(&snapshot.departed).find(|object| object.uid() == written.uid);
-        seen.is_none_or(|object| {
-            object["metadata"]["generation"].count() < written.generation && !snapshot.items.is_empty()
-        })
-    }
-
-    pub(super) fn judge_present(&self, view: &View<'_>, live: &Arc<Value>) -> Judgement {
-        let mut assessment = self.assess(view, live);
+    pub(super) fn check_present(&self, view: &View<'_>, live: &Arc<Value>) -> Status {
+        let mut status = self.assess(view, live);
         let is_awaited = !matches!(self.until, Until::Exists | Until::Deleted);
+        let is_custom = !kinds::is_built_in(&self.id.kind.group);
+        if is_awaited && is_custom && status.health != Health::Progressing && self.may_predate_the_edit(live) {
+            status = Health::Progressing.because(format!("its status is from before this edit: {}", status.detail));
+        }
+        if self.until == Until::Ready && status.passes() && self.was_scaled_to_zero(view, live) {
+            status = Health::Failed.because("it was scaled to zero, although its manifest asks for replicas");
+        }
         if is_awaited && view.cache.follows() && self.is_long_running(live) {
-            assessment = self.with_history(view, live, assessment);
+            status = self.with_history(view, live, status);
         }
         // Only a controller's message can hold a Secret's value, and masking would garble counts.
-        let quoter = &view.cache.quoter;
-        let is_free_text = !kinds::is_built_in(&self.id.kind.group);
-        let detail =
-            if is_free_text { quoter.quote(&assessment.detail, live) } else { without_env(&assessment.detail, live) };
-        let mut judgement = Judgement::new(self.id.clone(), assessment.health.because(detail));
-        if is_awaited && !judgement.passes() {
-            if self.written.is_some() && live.is_terminating() {
-                judgement.outlook = Outlook::Final;
-            }
-            explain(view, live, &mut judgement);
+        status.detail =
+            if is_custom { view.cache.quoter.quote(&status.detail, live) } else { without_env(&status.detail, live) };
+        if is_awaited && !status.passes() {
+            status.is_final |= self.written.is_some() && live.is_terminating();
+            explain(view, &self.id, live, &mut status);
         }
-        judgement
+        status
+    }
+
+    /// Whether this run has just edited the object, and nothing in its status shows that its controller has noticed.
+    fn may_predate_the_edit(&self, live: &Value) -> bool {
+        let (Some(written), Some(changed_at)) = (&self.written, self.changed_at) else { return false };
+        changed_at.elapsed() < REACTION
+            && written.generation > 1
+            && !rules::names_its_generation(live)
+            && written.status.is_some_and(|before| digest::hash(&live["status"]) == Some(before))
+    }
+
+    /// Zero of zero replicas is no success where the manifest asks for some. It is, where an autoscaler of the input
+    /// decides, or where the apply left the count to someone else.
+    fn was_scaled_to_zero(&self, view: &View<'_>, live: &Value) -> bool {
+        live["spec"]["replicas"] == 0
+            && self.written.as_ref().is_none_or(|written| written.replicas != Some(0))
+            && self.manifest.as_ref().is_some_and(|manifest| manifest.body()["spec"]["replicas"].count() > 0)
+            && !view.cache.facts.is_autoscaled(&self.id)
     }
 
     /// Whether the object runs pods that are meant to stay up.
@@ -198,7 +224,7 @@ impl Subject {
     }
 
     /// Holds back a workload that has not been ready for long enough, and warns when its template was replaced.
-    fn with_history(&self, view: &View<'_>, live: &Arc<Value>, assessment: Status) -> Status {
+    fn with_history(&self, view: &View<'_>, live: &Arc<Value>, status: Status) -> Status {
         let mut histories = lock(&view.cache.histories);
         let history = histories.entry(self.id.clone()).or_default();
         if self.written.as_ref().is_some_and(|written| history.is_template_replaced(written, live)) {
@@ -207,7 +233,8 @@ impl Subject {
             let source = self.manifest.as_ref().map(|manifest| manifest.source.clone());
             view.cache.cluster.run().warn(Problem { source, ..problem });
         }
-        history.hold(assessment, view.options.ready_for, || pods_of(view, &self.id, live))
+        let status = if view.cache.facts.has_input { history.excuse_old_deadline(status, live) } else { status };
+        history.hold(status, view.options.ready_for, || pods_of(view, &self.id, live))
     }
 
     /// The time since this run changed the object, or else since its creation.
@@ -245,7 +272,8 @@ impl Subject {
             return asked;
         }
         // An object that has failed for good will not reach the state that was asked for.
-        Some(by_rule()).filter(|own| own.health == Health::Failed).unwrap_or(asked)
+        let own = by_rule();
+        if own.health == Health::Failed { own } else { asked }
     }
 
     /// Whether the awaited state may follow a failure or a suspension. A JSONPath may name any state.
@@ -259,24 +287,19 @@ impl Subject {
         }
     }
 
-    fn judge_absent(&self, view: &View<'_>, snapshot: &Snapshot) -> Judgement {
+    fn check_absent(&self, view: &View<'_>, snapshot: &Snapshot) -> Status {
         let last_job = snapshot.departed.iter().find(|job| self.id.is(JOB) && self.is_ours(job));
         let has_ttl =
             |manifest: &Arc<Manifest>| self.id.is(JOB) && manifest.body()["spec"]["ttlSecondsAfterFinished"].is_i64();
-        let assessment =
-            match last_job.map(|job| self.assess(view, job)).filter(|last| last.health != Health::Progressing) {
-                Some(last) => last.health.because(format!("{}, and since removed", last.detail)),
-                None if self.manifest.as_ref().is_some_and(has_ttl) => self.assess_vanished_job(view),
-                None if self.written.is_some() => Health::Missing.because("it was deleted after it was applied"),
-                None => Health::Missing.because("it does not exist"),
-            };
-        let mut judgement = Judgement::new(self.id.clone(), assessment);
-        match judgement.entry.health {
-            Health::Missing if self.written.is_some() => judgement.outlook = Outlook::Final,
-            Health::Unknown => judgement.outlook = Outlook::Untraced,
-            _ => {}
-        }
-        judgement
+        let status = match last_job.map(|job| self.assess(view, job)).filter(|last| last.health != Health::Progressing)
+        {
+            Some(last) => last.health.because(format!("{}, and since removed", last.detail)),
+            None if self.manifest.as_ref().is_some_and(has_ttl) => self.assess_vanished_job(view),
+            None if self.written.is_some() => Health::Missing.because("it was deleted after it was applied"),
+            None => Health::Missing.because("it does not exist"),
+        };
+        let is_final = status.is_final || status.health == Health::Missing && self.written.is_some();
+        Status { is_final, ..status }
     }
 
     /// The Job controller's events outlive a Job by an hour or so.
@@ -310,4 +333,18 @@ impl Subject {
             }
         }
     }
+}
+
+/// What to say when a reflector has nothing to show. An object that cannot be read never passes a wait.
+pub(super) fn unread(view: &View<'_>, snapshot: &Snapshot) -> Option<Status> {
+    let health = match snapshot.error {
+        None | Some(WatchError::Retrying(_)) if snapshot.is_synced => return None,
+        _ if !view.cache.follows() => Health::Unknown,
+        Some(WatchError::GivenUp(_)) => Health::Failed,
+        _ => Health::Progressing,
+    };
+    Some(match &snapshot.error {
+        Some(error) => health.because(format!("it cannot be read: {}", error.failure().message)),
+        None => health.because("it has not been read yet"),
+    })
 }

@@ -1,25 +1,36 @@
-//! Judges again whenever something changes, until there is an answer or the run stops.
+//! The one way to wait, and the waits that an apply or a deletion makes with it.
+//!
+//! [`wait_until`] works in rounds. Each round computes the status of every awaited object from the cache, and sends
+//! no request itself. A new round starts when a reflector reports a change, or after a short time, since some
+//! statuses change with the time alone. The wait ends when all objects pass, when one has failed for good, or when
+//! the run stops. A [`ProgressReporter`] turns the differences between rounds into events.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
 
 use super::cache::{Cache, View};
-use super::judgement::{Judgement, Outlook};
-use super::options::WaitOptions;
+use super::commands::RequiredPod;
+use super::options::{Until, WaitOptions};
+use super::status::ObjectStatus;
+use super::subject::Subject;
+use super::written::Written;
+use crate::client::{Failure, Reason, Resource};
+use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::event::Event;
 use crate::id::ObjectId;
+use crate::kinds::is_built_in;
 use crate::report::{Health, ObjectHealth};
 use crate::run::QUIET_WAIT;
 use crate::sync::lock;
 
-/// Changes that come within this are judged together.
+/// Changes that come within this time go into one round.
 const BATCH: Duration = Duration::from_millis(15);
-/// The longest time between rounds, since some verdicts change with the time alone.
-const TICK: Duration = Duration::from_millis(250);
 /// How long a final failure waits for the pods and events that explain it.
 const EXPLANATION: Duration = Duration::from_secs(1);
 
@@ -29,45 +40,48 @@ pub(super) enum Purpose {
     Readiness,
     Dependency,
     Deletion,
+    /// It only explains why something else is held up.
+    Diagnosis,
 }
 
 pub(super) async fn wait_until(
     cache: &Cache,
     purpose: Purpose,
     options: &WaitOptions,
-    judge: impl Fn(&View<'_>) -> Vec<Judgement>,
+    check: impl Fn(&View<'_>) -> Vec<ObjectStatus>,
 ) -> Vec<ObjectHealth> {
     let run = cache.cluster.run();
-    let mut changed = cache.changed.subscribe();
+    let mut view = View::new(cache, options);
     let mut reporter = ProgressReporter { cache, purpose, started: Instant::now(), last: HashMap::new(), ready: None };
     let mut failed_at = None;
     loop {
         let round = Instant::now();
-        changed.mark_unchanged();
-        let (judgements, is_incomplete) = {
-            let view = View::of(cache, options);
-            (judge(&view), view.is_incomplete.get())
-        };
+        view.is_incomplete.set(false);
+        let statuses = check(&view);
+        let is_incomplete = view.is_incomplete.get();
         let is_over = if !cache.follows() {
             !is_incomplete
-        } else if judgements.iter().any(|judgement| judgement.outlook == Outlook::Final) {
+        } else if statuses.iter().any(|found| found.status.is_final) {
             !is_incomplete || failed_at.get_or_insert(round).elapsed() >= EXPLANATION
         } else {
-            judgements.iter().all(Judgement::passes)
+            statuses.iter().all(|found| found.status.passes())
         };
         if cache.follows() {
-            reporter.tell(&judgements, is_incomplete && !is_over);
+            reporter.report(&statuses, is_incomplete && !is_over);
         }
         if !is_over && !is_incomplete {
             cache.has_waited.store(true, Ordering::Relaxed);
         }
         if is_over || run.stop().is_some() {
-            reporter.admit_unknowns(&judgements);
-            return judgements.into_iter().map(|judgement| judgement.entry).collect();
+            if cache.follows() {
+                reporter.warn_of_unknowns(&statuses);
+            }
+            view.hand_over();
+            return statuses.iter().map(ObjectStatus::to_report).collect();
         }
-        // However many objects there are, judging takes at most a fifth of the time.
+        // However many objects there are, the rounds take at most a fifth of the time.
         let rest = BATCH.max(round.elapsed() * 4);
-        let _ = run.until_stopped(async { tokio::join!(timeout(TICK, changed.changed()), sleep(rest)) }).await;
+        let _ = tokio::join!(view.changed(), run.until_stopped(sleep(rest)));
     }
 }
 
@@ -76,58 +90,168 @@ struct ProgressReporter<'a> {
     cache: &'a Cache,
     purpose: Purpose,
     started: Instant,
+    /// The detail that was last reported for each object.
     last: HashMap<ObjectId, String>,
     ready: Option<usize>,
 }
 
 impl ProgressReporter<'_> {
-    fn tell(&mut self, judgements: &[Judgement], is_incomplete: bool) {
+    fn report(&mut self, statuses: &[ObjectStatus], is_incomplete: bool) {
         let run = self.cache.cluster.run();
         let is_slow = self.started.elapsed() >= QUIET_WAIT;
         if is_incomplete && !is_slow && self.ready.is_none() {
             return;
         }
-        for Judgement { entry, causes, .. } in judgements {
+        for found @ ObjectStatus { object, status, .. } in statuses {
             // An object that is ready when first seen is not reported.
-            let is_news =
-                self.last.get(&entry.object).map_or(entry.health != Health::Ready, |last| *last != entry.detail);
+            let is_news = self.last.get(object).map_or(status.health != Health::Ready, |last| *last != status.detail);
             if is_news && self.purpose == Purpose::Readiness {
-                self.last.insert(entry.object.clone(), entry.detail.clone());
-                run.emit(Event::Health(entry.clone()));
+                self.last.insert(object.clone(), status.detail.clone());
+                run.emit(Event::Health(found.to_report()));
             }
-            for (_, cause) in causes.iter().filter(|(key, _)| lock(&self.cache.told).insert(key.clone())) {
-                run.emit(Event::Diagnosis { object: entry.object.clone(), cause: cause.clone() });
+            for (key, cause) in &status.causes {
+                if lock(&self.cache.reported_causes).insert(key.clone()) {
+                    run.emit(Event::Diagnosis { object: object.clone(), cause: cause.clone() });
+                }
             }
         }
-        let unready: Vec<_> =
-            judgements.iter().filter(|judgement| !judgement.passes()).map(|judgement| &judgement.entry).collect();
-        let ready = judgements.len() - unready.len();
+        let unready: Vec<_> = statuses.iter().filter(|found| !found.status.passes()).collect();
+        let ready = statuses.len() - unready.len();
         if self.ready.replace(ready) != Some(ready) && self.purpose == Purpose::Readiness {
-            run.emit(Event::Readiness { ready, total: judgements.len() });
+            run.emit(Event::Readiness { ready, total: statuses.len() });
         }
-        if let (Some(first), true) = (unready.first(), is_slow) {
+        if is_slow && let Some(ObjectStatus { object, status, .. }) = unready.first() {
             let (what, topic) = match self.purpose {
                 Purpose::Readiness => ("", "readiness".to_owned()),
-                Purpose::Dependency => ("the dependency ", first.object.to_string()),
-                Purpose::Deletion => ("the deletion of ", first.detail.clone()),
+                Purpose::Dependency => ("the dependency ", object.to_string()),
+                Purpose::Deletion => ("the deletion of ", status.detail.clone()),
+                Purpose::Diagnosis => return,
             };
             let more = if unready.len() > 1 { format!("; and for {} more", unready.len() - 1) } else { String::new() };
-            run.waiting(&topic, || format!("waiting for {what}{}: {}{more}", first.object, first.detail));
+            run.waiting(&topic, || format!("waiting for {what}{object}: {}{more}", status.detail));
         }
     }
 
     /// Objects of unknown health pass a wait, so the reader is warned, once for each kind and reason.
-    fn admit_unknowns(&self, judgements: &[Judgement]) {
-        let entries = judgements.iter().map(|judgement| &judgement.entry).filter(|_| self.cache.follows());
-        for entry in entries.filter(|entry| entry.health == Health::Unknown) {
-            let problem = Problem::new(format!(
-                "the readiness of this {} cannot be known: {}",
-                entry.object.kind.kind, entry.detail
-            ))
-            .remedy(
-                "name a condition or a JSONPath in the annotation bootapply/ready-when, or exempt it with bootapply/wait: \"false\"",
-            );
-            self.cache.cluster.run().warn(Problem { source: entry.source.clone(), ..problem.about(&entry.object) });
+    fn warn_of_unknowns(&self, statuses: &[ObjectStatus]) {
+        for ObjectStatus { object, source, status } in statuses {
+            if status.health == Health::Unknown {
+                let cause = format!("the readiness of this {} cannot be known: {}", object.kind.kind, status.detail);
+                let problem = Problem::new(cause).about(object).remedy(
+                    "name a condition or a JSONPath in the annotation bootapply/ready-when, or exempt it with \
+                     bootapply/wait: \"false\"",
+                );
+                self.cache.cluster.run().warn(Problem { source: source.clone(), ..problem });
+            }
         }
     }
+}
+
+/// Waits until the objects of a stage or run are ready, or one has failed for good.
+/// An object that is ready by existing is in the result only if someone deleted it meanwhile.
+pub(crate) async fn await_ready(
+    cache: &Cache,
+    subjects: Vec<Subject>,
+    pods: &[RequiredPod],
+    options: &WaitOptions,
+) -> Vec<ObjectHealth> {
+    let (mut unwatched, watched): (Vec<_>, Vec<_>) = subjects.into_iter().partition(Subject::is_done_when_applied);
+    let mut health = wait_until(cache, Purpose::Readiness, options, |view| {
+        watched.iter().map(|subject| subject.check(view)).chain(pods.iter().map(|pod| pod.check(view))).collect()
+    })
+    .await;
+    if cache.has_waited.load(Ordering::Relaxed) && health.iter().all(|entry| entry.health.passes()) {
+        unwatched.retain(|subject| !subject.is_exempt());
+        health.extend(find_deleted(&cache.cluster, &unwatched).await);
+    }
+    health
+}
+
+/// One read of metadata at the end costs less than a watch on every kind, and needs no permission but `get`.
+async fn find_deleted(cluster: &Cluster, subjects: &[Subject]) -> Vec<ObjectHealth> {
+    let cache = Cache::new(cluster, None, subjects.iter().map(|subject| &subject.id)).looking_once();
+    wait_until(&cache, Purpose::Readiness, &WaitOptions::default(), |view| {
+        subjects.iter().filter_map(|subject| subject.check_deletion(view)).collect()
+    })
+    .await
+}
+
+/// `outside` are the dependencies that the input does not hold.
+pub(crate) async fn await_dependencies(
+    cache: &Cache,
+    mut subjects: Vec<Subject>,
+    outside: &[&ObjectId],
+    options: &WaitOptions,
+) -> Result<(), Problem> {
+    let cluster = &cache.cluster;
+    let find = async |id: &ObjectId| {
+        let fault = if is_built_in(&id.kind.group) { Reason::Rejected } else { Reason::Missing };
+        let unknown = || {
+            Failure::new(fault.clone(), format!("the server has no kind {}", id.kind))
+                .remedy("check config.kubernetes.io/depends-on")
+        };
+        let found = cluster.retrying(format!("the dependency {id}"), || async {
+            cluster.mapper().preferred(&id.kind).await?.ok_or_else(unknown)
+        });
+        match found.await {
+            Ok(resource) => Ok(Subject::of(resource.place(id, cluster.namespace()), resource, None)),
+            Err(failure) => {
+                Err(Problem::from(Failure { message: format!("it depends on {id}: {}", failure.message), ..failure }))
+            }
+        }
+    };
+    subjects.retain(|subject| !subject.is_done_when_applied());
+    subjects.extend(try_join_all(outside.iter().map(|id| find(id))).await?);
+    let health = wait_until(cache, Purpose::Dependency, options, |view| {
+        subjects.iter().map(|subject| subject.check(view)).collect()
+    })
+    .await;
+    let Some(unready) = worst(&health) else { return Ok(()) };
+    let stop = cluster.run().stop().map(|stop| format!("{stop}: ")).unwrap_or_default();
+    Err(Problem::new(format!("{stop}it depends on {}", in_one_line(unready, options))))
+}
+
+/// Follows objects until they are ready or one has failed, and reports each new cause. After every round, `note` hears
+/// of the worst of them, and whether it is stuck.
+pub(crate) async fn diagnose_until_ready(
+    cache: &Cache,
+    subjects: &[Subject],
+    options: &WaitOptions,
+    note: impl Fn(Option<(String, bool)>),
+) {
+    let options = WaitOptions { ready_for: Duration::ZERO, ..options.clone() };
+    wait_until(cache, Purpose::Diagnosis, &options, |view| {
+        let statuses: Vec<_> = subjects.iter().map(|subject| subject.check(view)).collect();
+        let health: Vec<_> = statuses.iter().map(ObjectStatus::to_report).collect();
+        note(worst(&health).map(|unready| (in_one_line(unready, &options), unready.is_stuck)));
+        statuses
+    })
+    .await;
+}
+
+fn worst(health: &[ObjectHealth]) -> Option<&ObjectHealth> {
+    let unready = health.iter().filter(|entry| !entry.health.passes());
+    unready.min_by_key(|entry| (entry.health != Health::Failed, !entry.is_stuck))
+}
+
+/// With the worst finding, or with all of them if they include logs.
+fn in_one_line(unready: &ObjectHealth, options: &WaitOptions) -> String {
+    let shown = if options.logs.is_some() { unready.findings.len() } else { 1 };
+    let findings: String = unready.findings.iter().take(shown).map(|finding| format!("; {finding}")).collect();
+    format!("{}, which is not ready: {}{findings}", unready.object, unready.detail)
+}
+
+/// Waits until objects that were deleted have gone. Returns those that have not.
+pub(crate) async fn await_gone(
+    cluster: &Cluster,
+    deleted: Vec<(ObjectId, Arc<Resource>, Written)>,
+) -> Vec<ObjectHealth> {
+    let cache = Cache::new(cluster, None, deleted.iter().map(|(id, ..)| id));
+    let subject = |(id, resource, last)| Subject::of(id, resource, None).until(Until::Deleted).written_as(last);
+    let subjects: Vec<_> = deleted.into_iter().map(subject).collect();
+    let health = wait_until(&cache, Purpose::Deletion, &WaitOptions::default(), |view| {
+        subjects.iter().map(|subject| subject.check(view)).collect()
+    })
+    .await;
+    health.into_iter().filter(|entry| entry.health != Health::Ready).collect()
 }

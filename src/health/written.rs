@@ -1,23 +1,42 @@
-//! An object as this run left it.
+//! An object as this run left it, against which a wait measures what it reads later.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::digest::hash_template;
+use super::digest::{hash, hash_template};
 use crate::json::Json;
 
-/// A reflector that shows anything older than this is behind.
 #[derive(Clone, Debug)]
 pub(crate) struct Written {
     pub uid: String,
+    /// A copy that is older than this says nothing about the write.
+    pub resource_version: String,
+    /// When anyone last changed more than its status, by the server's clock.
+    pub modified: Option<Timestamp>,
     pub(super) generation: i64,
+    pub(super) replicas: Option<i64>,
+    /// The hash of its pod template.
     pub(super) template: Option<u64>,
+    /// The hash of its status, which its controller wrote before it saw this version.
+    pub(super) status: Option<u64>,
     pub(super) at: Instant,
 }
 
 impl Written {
     pub(crate) fn of(object: &Value) -> Self {
-        let generation = object["metadata"]["generation"].count();
-        Self { uid: object.uid().to_owned(), generation, template: hash_template(object), at: Instant::now() }
+        let metadata = &object["metadata"];
+        let entries = metadata["managedFields"].items().iter().filter(|entry| entry["subresource"] != "status");
+        let times = entries.map(|entry| &entry["time"]).chain([&metadata["creationTimestamp"]]);
+        Self {
+            uid: object.uid().to_owned(),
+            resource_version: metadata["resourceVersion"].text().to_owned(),
+            modified: times.filter_map(|time| time.text().parse().ok()).max(),
+            generation: metadata["generation"].count(),
+            replicas: object["spec"]["replicas"].as_i64(),
+            template: hash_template(object),
+            status: hash(&object["status"]),
+            at: Instant::now(),
+        }
     }
 }

@@ -133,6 +133,14 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         Ok(deletable.filter(|resource| resource.namespaced && seen.insert(&resource.kind)).cloned().collect())
     }
 
+    /// Each kind of one group that can be listed, in its best version.
+    pub(crate) async fn listable_in(&self, name: &str) -> Result<Vec<Arc<Resource>>, Failure> {
+        let documents = self.documents(|group| group == name).await?;
+        let mut seen = HashSet::new();
+        let listable = documents.iter().flat_map(|served| &served.deletable);
+        Ok(listable.filter(|resource| seen.insert(&resource.kind)).cloned().collect())
+    }
+
     /// All resources of the chosen groups.
     async fn catalogue(&self, chosen: impl Fn(&str) -> bool) -> Result<Vec<Arc<Resource>>, Failure> {
         Ok(self.documents(chosen).await?.iter().flat_map(|served| &served.all).cloned().collect())

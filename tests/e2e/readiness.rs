@@ -388,3 +388,61 @@ fn status_and_a_wait_for_deletion_do_not_ask_for_the_data_of_other_secrets() {
     let lists: Vec<_> = seen.iter().filter(|seen| seen.path.contains("/secrets?") && !seen.is_watch()).collect();
     assert_eq!(lists.len(), 2, "{lists:?}");
 }
+
+#[test]
+fn a_deadline_that_passed_before_the_run_does_not_fail_it() {
+    let case = Case::shared();
+    case.apply(&[deployment("web", "")], "").exits(0);
+    let passed = json!({ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" });
+    case.set_status("deployments/web", json!({ "observedGeneration": 1, "conditions": [passed] }));
+    case.run("status in.yaml").exits(1).says("1 failed");
+    let mut running = case.spawn("apply in.yaml --wait");
+    running.awaits("since before this run");
+    case.set_status("deployments/web", all_ready(1));
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_workload_that_was_scaled_to_zero_is_ready_only_if_its_manifest_or_an_autoscaler_allows_that() {
+    let case = Case::shared();
+    case.apply(&[deployment("web", "replicas: 2")], "").exits(0);
+    case.merge("deployments/web", json!({ "spec": { "replicas": 0 } }));
+    case.set_status("deployments/web", json!({ "observedGeneration": 2 }));
+    let health = |input: &[String]| {
+        let events = case.input(input).run("status in.yaml -o json").events();
+        events.into_iter().find(|event| event["object"]["kind"] == "Deployment").unwrap()["health"].clone()
+    };
+    let scaler = object("keda.sh/v1alpha1", "ScaledObject", "web", "spec: {scaleTargetRef: {name: web}}");
+    assert_eq!(health(&[deployment("web", "replicas: 2")]), "failed");
+    assert_eq!(health(&[deployment("web", "replicas: 2"), scaler]), "ready");
+    assert_eq!(health(&[deployment("web", "")]), "ready");
+}
+
+#[test]
+fn a_copy_from_before_the_write_gives_no_verdict() {
+    let case = Case::shared();
+    case.apply(&[crd(FREE_FORM), widget("w", "")], "").exits(0);
+    case.merge("widgets/w", json!({ "status": { "ready": true } }));
+    let stale = case.get("widgets").to_string();
+    case.merge("widgets/w", json!({ "status": { "ready": false } }));
+    let _relay = case.relay(move |seen| {
+        if seen.path.contains("/widgets?") && !seen.is_watch() {
+            Action::Answer(200, stale.clone())
+        } else {
+            Action::Pass
+        }
+    });
+    wait_for(&case, &[widget("w", "")]).awaits("ready is false");
+}
+
+#[test]
+fn a_stateful_set_that_is_stuck_on_its_old_pod_names_the_way_out_and_no_longer_timeout() {
+    let case = Case::controlled();
+    let set = workload("StatefulSet", "db", "serviceName: db", "", "");
+    case.apply(std::slice::from_ref(&set), "").exits(0);
+    case.pending_pods("db", 1);
+    case.run("wait sts/db --timeout 4s").exits(1).says("raise --timeout").never_says("kubectl delete");
+    let way_out = case.expand("kubectl delete pod -n $NS db-0");
+    wait_for(&case, &[set.replace("app:1", "app:2")]).awaits(&way_out);
+    case.run("wait sts/db --timeout 4s").exits(1).says(&way_out).never_says("raise --timeout");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::cause::{Cause, Severity};
+use super::{Cause, Severity};
 use crate::client::MASK;
 use crate::health::digest::{expands_program, has_exec_probe};
 use crate::health::quote::Quoter;
@@ -77,7 +77,9 @@ pub(super) fn of_event(event: &Value, object: &Value, quoter: &Quoter) -> Option
 pub(super) fn quote_runtime(message: &str, object: &Value, quoter: &Quoter) -> String {
     let mut message = message.to_owned();
     // The runtime names the program as expanded, perhaps from a Secret that is not in the input.
-    if let Some(start) = message.find("exec: \"").filter(|_| expands_program(object)) {
+    if expands_program(object)
+        && let Some(start) = message.find("exec: \"")
+    {
         let errors = ["no such file or directory", "executable file not found", "permission denied"];
         let error = errors.into_iter().find(|error| message.contains(error)).unwrap_or("it cannot be run");
         message = format!("{}exec: \"{MASK}\": {error}", &message[..start]);

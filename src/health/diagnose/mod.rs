@@ -1,6 +1,8 @@
 //! Says why an object is not ready, in the words of the kubelet, the runtime and the controllers. No I/O.
+//!
+//! Each pod gives its [`Cause`]s, from its status first and its Warning events second. Causes with the same key become
+//! one [`Diagnosis`], so that five hundred alike pods take one line.
 
-mod cause;
 mod messages;
 
 use std::cmp::Reverse;
@@ -9,13 +11,39 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(super) use self::cause::{Cause, Severity};
 use self::messages::{is_bare_back_off, of_event, quote_runtime, repeats_status, without_pod_name};
 use super::quote::Quoter;
 use super::rules::describe;
 use crate::json::Json;
 
 const MOST_DIAGNOSES: usize = 5;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Severity {
+    Broken,
+    Unscheduled,
+    Warning,
+    /// Nothing is known to be wrong.
+    Starting,
+}
+
+pub(super) struct Cause {
+    pub severity: Severity,
+    /// The same for every wording of one cause, as a container goes from an exit to a back-off and round again.
+    pub key: String,
+    pub text: String,
+    /// The container whose own output would tell more.
+    pub container: Option<String>,
+    /// What a probe or a hook wrote, unmasked. It is printed only on request.
+    pub output: Option<String>,
+}
+
+impl Cause {
+    fn new(severity: Severity, text: String) -> Self {
+        Self { severity, key: text.clone(), text, container: None, output: None }
+    }
+}
 
 /// A cause, the first pod by name that shows it, and how many pods do.
 pub(super) struct Diagnosis<'a> {

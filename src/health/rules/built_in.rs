@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::assessment::{Facts, Status};
+use super::Facts;
 use super::conditions::{by_condition, by_phase, describe, is_true};
+use crate::health::status::Status;
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;

@@ -1,10 +1,12 @@
-//! Reads conditions, phases and `observedGeneration`.
+//! Reads conditions, phases and JSONPaths, and tells whether a status was written for the current spec.
+//!
+//! The rules of kinds are built from these, and so are the rules that a user names in an annotation or with `--for`.
 
 use serde_json::Value;
 
-use super::assessment::Status;
+use crate::health::status::Status;
 use crate::json::Json;
-use crate::manifest::readiness::Condition;
+use crate::manifest::readiness::{Condition, Criterion, JsonPathTest};
 use crate::report::Health;
 
 const UNOBSERVED: &str = "its controller has not seen this version yet";
@@ -51,8 +53,48 @@ pub(super) fn is_stale(status: &Value, object: &Value) -> bool {
     observed.is_some_and(|observed| observed < object["metadata"]["generation"].count())
 }
 
-pub(super) fn lagging(object: &Value) -> Option<Status> {
-    is_stale(&object["status"], object).then(unobserved)
+/// Whether the object's status as a whole was written for another spec.
+pub(super) fn is_lagging(object: &Value) -> bool {
+    is_stale(&object["status"], object) || was_compared_to_another_spec(object)
+}
+
+/// Whether the status, or any condition, says which generation of the spec it is about.
+pub(in crate::health) fn names_its_generation(object: &Value) -> bool {
+    let status = &object["status"];
+    status["conditions"].items().iter().chain([status]).any(|part| !part["observedGeneration"].is_null())
+}
+
+/// An Argo CD Application has no `observedGeneration`. Its status has a copy of the parts of the spec that it is about.
+fn was_compared_to_another_spec(application: &Value) -> bool {
+    let (spec, compared) = (&application["spec"], &application["status"]["sync"]["comparedTo"]);
+    if !compared.is_object() {
+        return false;
+    }
+    let differs = |ours: &Value, theirs: &Value| without_zero_values(ours) != without_zero_values(theirs);
+    let source = if spec["sources"].items().is_empty() { "source" } else { "sources" };
+    let (destination, compared_destination) = (&spec["destination"], &compared["destination"]);
+    // Argo CD may fill in a cluster's address from its name.
+    let cluster = if destination["name"].text().is_empty() { "server" } else { "name" };
+    // The source of a hydrated Application is not in its spec, and older versions do not copy ignoreDifferences.
+    !spec[source].is_null() && differs(&spec[source], &compared[source])
+        || [cluster, "namespace"].into_iter().any(|field| differs(&destination[field], &compared_destination[field]))
+        || !compared["ignoreDifferences"].is_null()
+            && differs(&spec["ignoreDifferences"], &compared["ignoreDifferences"])
+}
+
+/// What Go would leave out when it writes the value again becomes null.
+fn without_zero_values(value: &Value) -> Value {
+    let kept = match value {
+        Value::Object(members) => {
+            let members = members.iter().map(|(key, member)| (key.clone(), without_zero_values(member)));
+            Value::Object(members.filter(|(_, member)| !member.is_null()).collect())
+        }
+        Value::Array(items) => items.iter().map(without_zero_values).collect(),
+        scalar => scalar.clone(),
+    };
+    let is_empty =
+        kept.as_object().is_some_and(serde_json::Map::is_empty) || kept.as_array().is_some_and(Vec::is_empty);
+    if is_empty || kept == "" || kept == false || kept == 0 { Value::Null } else { kept }
 }
 
 pub(super) fn unobserved() -> Status {
@@ -80,7 +122,7 @@ pub(in crate::health) fn by_condition(object: &Value, wanted: &Condition) -> Sta
     if found.is_null() {
         return Health::Progressing.because(format!("it has no {} condition yet", wanted.name));
     }
-    let is_current = !is_stale(found, object) && !is_stale(&object["status"], object);
+    let is_current = !is_stale(found, object) && !is_lagging(object);
     match (status_of(found).eq_ignore_ascii_case(&wanted.status), is_current) {
         (true, true) => Health::Ready.because(wanted.to_string()),
         (true, false) => unobserved(),
@@ -95,4 +137,32 @@ pub(in crate::health) fn by_phase(object: &Value, wanted: &str) -> Status {
         phase if phase.eq_ignore_ascii_case(wanted) => Health::Ready.because(phase),
         phase => Health::Progressing.because(phase),
     }
+}
+
+/// Ready when the path selects something, and all that it selects has the value.
+pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> Status {
+    let selected = test.select(object);
+    match selected.iter().find(|found| !test.accepts(found)) {
+        None if selected.is_empty() => Health::Progressing.because(format!("{test} selects nothing yet")),
+        None if test.reads_status() && is_lagging(object) => unobserved(),
+        None => Health::Ready.because(test.to_string()),
+        Some(found) if test.reads_status() => Health::Progressing.because(format!("{test} is not so: it is {found}")),
+        Some(_) => Health::Progressing.because(format!("{test} is not so")),
+    }
+}
+
+/// A failure, if the criterion holds for the current spec. One selected value is enough.
+pub(in crate::health) fn declared_failure(object: &Value, criterion: &Criterion) -> Option<Status> {
+    let state = match criterion {
+        Criterion::Condition(condition) => {
+            let is_met = by_condition(object, condition).health == Health::Ready;
+            is_met.then(|| describe(find(object, &condition.name)))
+        }
+        Criterion::JsonPath(test) => {
+            let is_current = !test.reads_status() || !is_lagging(object);
+            let is_met = is_current && test.select(object).into_iter().any(|found| test.accepts(found));
+            is_met.then(|| test.to_string())
+        }
+    };
+    state.map(|state| Health::Failed.because(format!("bootapply/failed-when holds: {state}")))
 }

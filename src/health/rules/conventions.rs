@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::assessment::Status;
 use super::conditions::{by_condition, describe, find, holds, is_stale, is_true, join, latest, status_of, unobserved};
 use super::words::{self, Meaning};
+use crate::health::status::Status;
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
@@ -37,7 +37,7 @@ pub(super) fn assess(kind: &str, object: &Value) -> Option<Status> {
     }
     let summary = SUMMARIES.into_iter().find(|name| find(object, name).is_object());
     let by_summary = summary.map(|name| by_condition(object, &Condition::is_true(name)));
-    if by_summary.as_ref().is_some_and(|assessment| assessment.health != Health::Ready) {
+    if by_summary.as_ref().is_some_and(|verdict| verdict.health != Health::Ready) {
         return by_summary;
     }
     if is_true(object, "Reconciling") {

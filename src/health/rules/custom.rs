@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::assessment::{Facts, Reporting, Status};
 use super::conditions::{is_stale, join, latest, unobserved, unobserved_with};
+use super::{Facts, Reporting};
 use super::{conventions, operators};
+use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::report::Health;
@@ -16,10 +17,10 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Sta
     let suspension = operators::suspension(kind, object);
     let is_lagging = is_stale(&object["status"], object);
     let understood = operators::assess(kind, object).or_else(|| conventions::assess(&kind.kind, object));
-    let assessment = match understood {
-        Some(assessment) if !is_lagging => assessment,
+    let verdict = match understood {
+        Some(verdict) if !is_lagging => verdict,
         None if !is_lagging => by_schema(object, facts.reporting(), suspension.is_none() && facts.is_young()),
-        Some(assessment) if assessment.health == Health::Ready => unobserved(),
+        Some(verdict) if verdict.health == Health::Ready => unobserved(),
         _ => match conventions::summarize_status(&object["status"]) {
             said if said.is_empty() => unobserved(),
             said => unobserved_with(&said),
@@ -28,11 +29,9 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Sta
     // Most controllers acknowledge the change that suspends an object. Flux's do not.
     let may_catch_up = is_lagging && facts.is_young() && !operators::is_flux(kind);
     match suspension {
-        Some(setting) if assessment.health == Health::Progressing && !may_catch_up => Health::Failed.because(format!(
-            "it is suspended or paused by {setting}, so it cannot become ready: {}",
-            assessment.detail
-        )),
-        _ => assessment,
+        Some(setting) if verdict.health == Health::Progressing && !may_catch_up => Health::Failed
+            .because(format!("it is suspended or paused by {setting}, so it cannot become ready: {}", verdict.detail)),
+        _ => verdict,
     }
 }
 

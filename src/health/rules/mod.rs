@@ -1,28 +1,86 @@
-//! From an object to its health. No I/O: what a rule must know of other objects, it asks [`Facts`].
+//! From an object to its status, without I/O.
+//!
+//! Each built-in kind that can be unready has a rule, in `workloads` or `built_in`. A custom resource goes through
+//! `custom`: its operator's own rule, else the conventions in common use, else what its CRD promises. What a rule must
+//! know of other objects, it asks [`Facts`].
 
-mod assessment;
 mod built_in;
 mod conditions;
 mod conventions;
-mod criteria;
 mod custom;
 mod operators;
 mod words;
 mod workloads;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
-pub(super) use self::assessment::{Facts, Reporting, Status};
 pub(crate) use self::built_in::blockers;
-use self::conditions::lagging;
-pub(super) use self::conditions::{by_condition, by_phase, describe};
-pub(super) use self::criteria::{by_json_path, declared_failure};
-pub(super) use self::workloads::has_ended;
+pub(super) use self::conditions::{
+    by_condition, by_json_path, by_phase, declared_failure, describe, names_its_generation,
+};
+use self::conditions::{is_lagging, unobserved};
+pub(super) use self::workloads::{has_ended, passed_deadline};
+use super::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::kinds::{self, is_built_in};
+use crate::manifest::Definition;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
+
+/// Facts about other objects. Each is asked for only when it decides the answer.
+pub(super) trait Facts {
+    /// None when that cannot be told.
+    fn has_ready_node(&self) -> Option<bool>;
+    /// Whether claims of this class are bound only once a pod uses them.
+    fn binds_on_first_use(&self, class: &str) -> bool;
+    fn reporting(&self) -> Reporting;
+    /// Whether the object is so new, or so newly changed, that its controller may not have written yet.
+    fn is_young(&self) -> bool;
+    /// An object of another kind, with the same API version and namespace.
+    fn sibling(&self, kind: &str, plural: &str, name: &str) -> Lookup;
+}
+
+pub(super) enum Lookup {
+    Found(Arc<Value>),
+    /// It does not exist, or has not been read yet.
+    NotFound,
+    /// The user may not read it, or the server does not have its kind.
+    Unreadable,
+}
+
+/// What a kind's CRD promises about its status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reporting {
+    /// The schema has conditions, so their absence means "not yet".
+    Conditions,
+    /// A controller may write a status, and may not.
+    Perhaps,
+    /// Nothing tells that conditions will ever come.
+    Unspecified,
+    /// The kind cannot have a status, so its objects are plain data.
+    Never,
+}
+
+impl Reporting {
+    pub(super) fn of(definition: &Definition, version: &str) -> Self {
+        let schema = definition.schema(version).unwrap_or_default();
+        let status = &schema["properties"]["status"];
+        let is_open = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
+        let may_report = status.is_null() || is_open(status) || status["properties"]["observedGeneration"].is_object();
+        if status["properties"]["conditions"].is_object() {
+            Self::Conditions
+        } else if status.is_null() && !is_open(&schema) {
+            Self::Never
+        } else if definition.has_status(version) && may_report {
+            Self::Perhaps
+        } else {
+            Self::Unspecified
+        }
+    }
+}
 
 type Rule = fn(&Value, &dyn Facts) -> Status;
 
@@ -54,7 +112,8 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Sta
     match built_in_rule(kind) {
         // A Job's TTL deletes it in the foreground, so its end is on record beside its deletion.
         _ if object.is_terminating() && !has_ended(object) => Health::Progressing.because(blockers(object)),
-        Some(rule) => lagging(object).unwrap_or_else(|| rule(object, facts)),
+        Some(_) if is_lagging(object) => unobserved(),
+        Some(rule) => rule(object, facts),
         None if is_built_in(&kind.group) => Health::Ready.because("exists"),
         None => custom::assess(kind, object, facts),
     }

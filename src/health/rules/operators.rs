@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::assessment::Status;
 use super::conditions::{by_condition, describe, find, holds, join, latest};
 use super::conventions;
+use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
@@ -92,8 +92,8 @@ pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Status> {
 /// The named conditions must be true, and the conventions must find no fault.
 fn needs_conditions(kind: &str, object: &Value, names: &[&str]) -> Status {
     let by_name = names.iter().map(|name| by_condition(object, &Condition::is_true(name)));
-    let mut assessments = conventions::assess(kind, object).into_iter().chain(by_name);
-    let unready = assessments.find(|assessment| assessment.health != Health::Ready);
+    let mut verdicts = conventions::assess(kind, object).into_iter().chain(by_name);
+    let unready = verdicts.find(|verdict| verdict.health != Health::Ready);
     unready.unwrap_or_else(|| Health::Ready.because(format!("{}=True", names.join("=True, "))))
 }
 

@@ -21,6 +21,15 @@ impl Facts for Given {
     fn is_young(&self) -> bool {
         false
     }
+
+    /// The name is the sibling's phase.
+    fn sibling(&self, _: &str, _: &str, name: &str) -> Lookup {
+        match name {
+            "absent" => Lookup::NotFound,
+            "forbidden" => Lookup::Unreadable,
+            phase => Lookup::Found(json!({ "status": { "phase": phase } }).into()),
+        }
+    }
 }
 
 fn health_in(given: &Given, kind: &str, spec: Value, status: Value) -> Health {

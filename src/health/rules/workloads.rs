@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::assessment::{Facts, Status};
+use super::Facts;
 use super::conditions::{by_condition, describe, is_true, unobserved};
+use crate::health::status::Status;
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
@@ -34,32 +35,38 @@ impl Counts {
 
     fn assess(&self, object: &Value) -> Status {
         let counts = format!("{} desired, {} updated, {} ready", self.desired, self.updated, self.ready);
-        match () {
-            () if object["status"]["observedGeneration"].count() == 0 => unobserved(),
-            () if self.updated < self.to_update || self.ready < self.desired => Health::Progressing.because(counts),
-            () if self.available < self.desired => {
-                Health::Progressing.because(format!("{counts}, {} available", self.available))
-            }
-            () if self.total > self.desired => {
-                Health::Progressing.because(format!("{counts}, {} to stop", self.total - self.desired))
-            }
-            () => Health::Ready.because(counts),
+        if object["status"]["observedGeneration"].count() == 0 {
+            unobserved()
+        } else if self.updated < self.to_update || self.ready < self.desired {
+            Health::Progressing.because(counts)
+        } else if self.available < self.desired {
+            Health::Progressing.because(format!("{counts}, {} available", self.available))
+        } else if self.total > self.desired {
+            Health::Progressing.because(format!("{counts}, {} to stop", self.total - self.desired))
+        } else {
+            Health::Ready.because(counts)
         }
     }
 }
 
+/// The condition by which a Deployment's progress deadline has passed, if it has.
+pub(in crate::health) fn passed_deadline(deployment: &Value) -> Option<&Value> {
+    let progressing = deployment.condition("Progressing");
+    (progressing["reason"] == "ProgressDeadlineExceeded").then_some(progressing)
+}
+
 pub(super) fn deployment(deployment: &Value) -> Status {
-    let assessment = Counts::of_replicas(deployment).assess(deployment);
-    match assessment.health {
-        Health::Ready => assessment,
-        _ if deployment.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" => {
-            Health::Failed.because(format!("its progress deadline has passed: {}", assessment.detail))
+    let verdict = Counts::of_replicas(deployment).assess(deployment);
+    match verdict.health {
+        Health::Ready => verdict,
+        _ if passed_deadline(deployment).is_some() => {
+            Health::Failed.because(format!("its progress deadline has passed: {}", verdict.detail))
         }
-        _ if deployment["spec"]["paused"] != true => assessment,
+        _ if deployment["spec"]["paused"] != true => verdict,
         _ if needs_rollout(deployment) => {
             Health::Failed.because("it is paused, so its pods will not be rolled out; set spec.paused to false")
         }
-        _ => Health::Progressing.because(format!("it is paused: {}", assessment.detail)),
+        _ => Health::Progressing.because(format!("it is paused: {}", verdict.detail)),
     }
 }
 
@@ -99,7 +106,7 @@ pub(super) fn daemon_set(set: &Value, facts: &dyn Facts) -> Status {
         total: status["currentNumberScheduled"].count(),
     };
     match counts.assess(set) {
-        assessment if desired > 0 || assessment.health != Health::Ready => assessment,
+        verdict if desired > 0 || verdict.health != Health::Ready => verdict,
         // On a cluster whose nodes are still to come, zero of zero pods is no success.
         _ if facts.has_ready_node() == Some(false) => Health::Progressing.because("0 desired: no node is ready yet"),
         _ => Health::Unknown.because("0 desired: no node matches it"),
