@@ -71,3 +71,65 @@ fn a_second_run_does_not_wait_again_for_a_status_that_never_came() {
     case.apply(&input, "--wait").exits(0).says("no Ready condition yet").says("cannot be known");
     case.apply(&input, "--wait").exits(0).never_says("no Ready condition yet").says("cannot be known");
 }
+
+#[test]
+fn an_edited_object_does_not_pass_on_the_status_from_before_the_edit() {
+    let case = Case::shared();
+    case.apply(&[crd(WITH_CONDITIONS), widget("w", "size: 1")], "").exits(0);
+    case.set_condition("widgets/w", "Ready", "True");
+    let running = case.input(&[widget("w", "size: 2")]).spawn("apply in.yaml --wait");
+    // A controller that has nothing to add does not hold the run up for ever.
+    running.finish().exits(0).says("its status is from before this edit");
+    case.run("apply in.yaml --wait").exits(0).never_says("before this edit");
+}
+
+#[test]
+fn an_unready_resource_shows_the_unready_objects_that_it_owns() {
+    let case = Case::shared();
+    let part_crd = crd(WITH_CONDITIONS).replace("widgets", "parts").replace("Widget", "Part").replace("[w$NS]", "[]");
+    case.apply(&[crd(WITH_CONDITIONS), part_crd, widget("w", "")], "").exits(0);
+    let parts = case.path("/apis/$NS.example.com/v1/namespaces/$NS/parts");
+    let api_version = case.expand("$NS.example.com/v1");
+    for (name, uid, ready) in [
+        ("bad", case.uid("widgets/w"), "False"),
+        ("good", case.uid("widgets/w"), "True"),
+        ("former", json!("x"), "False"),
+    ] {
+        let owner = json!({ "apiVersion": api_version, "kind": "Widget", "name": "w", "uid": uid });
+        let metadata = json!({ "name": name, "ownerReferences": [owner] });
+        case.create(&parts, json!({ "apiVersion": api_version, "kind": "Part", "metadata": metadata }));
+        case.set_condition(&format!("{parts}/{name}"), "Ready", ready);
+    }
+    let cause = case.expand("it owns part.$NS.example.com/bad ($NS): Ready=False: Tested");
+    case.input(&[widget("w", "")]).spawn("apply in.yaml --wait").awaits(&cause);
+    let events = case.run("status in.yaml -o json").exits(1).events();
+    let status = events.iter().find(|event| event["event"] == "status").unwrap();
+    assert_eq!(status["findings"], json!([{ "pod": null, "pods": 0, "cause": cause }]));
+
+    case.set_condition("widgets/w", "Ready", "True");
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml --wait").exits(0);
+    assert!(relay.seen().iter().all(|seen| !seen.path.contains("/parts")));
+}
+
+#[test]
+fn a_subscription_is_ready_when_its_csv_has_succeeded() {
+    let case = Case::shared();
+    let olm = |text: String, kind: &str| {
+        let text = text.replace("$NS.example.com", "operators.coreos.com").replace("[w$NS]", "[]");
+        text.replace("widgets", &format!("{}s", kind.to_lowercase())).replace("Widget", kind)
+    };
+    let (subscription, csv) =
+        (olm(widget("op", ""), "Subscription"), olm(widget("op.v1", ""), "ClusterServiceVersion"));
+    let crds = ["Subscription", "ClusterServiceVersion"].map(|kind| olm(crd(FREE_FORM), kind));
+    case.apply(&[&crds[..], &[subscription.clone(), csv]].concat(), "").exits(0);
+    let report = |short: &str, status: Value| {
+        case.merge(&format!("/apis/operators.coreos.com/v1/namespaces/$NS/{short}"), json!({ "status": status }));
+    };
+    report("subscriptions/op", json!({ "state": "AtLatestKnown", "installedCSV": "op.v1" }));
+    report("clusterserviceversions/op.v1", json!({ "phase": "Installing" }));
+    let mut running = case.input(&[subscription]).spawn("apply in.yaml --wait");
+    running.awaits("its CSV op.v1 has not succeeded: Installing");
+    report("clusterserviceversions/op.v1", json!({ "phase": "Succeeded" }));
+    running.finish().exits(0);
+}

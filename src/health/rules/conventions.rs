@@ -1,4 +1,7 @@
 //! Reads a custom resource's status by the conventions in common use.
+//!
+//! A summary condition such as Ready comes first. Every other part of the status that is understood gives a [`Sign`],
+//! and the worst sign decides. The better the summary, the fewer signs can contradict it.
 
 use serde_json::Value;
 
@@ -45,7 +48,7 @@ pub(super) fn assess(kind: &str, object: &Value) -> Option<Status> {
     }
 
     let status = &object["status"];
-    let mut signs = of_states(kind, status);
+    let mut signs = of_states(kind, status, summary.is_some());
     let has_state = !signs.is_empty();
     signs.extend(latest(status).into_iter().filter_map(|condition| of_condition(condition, object, summary)));
     signs.extend(of_nested_conditions(object));
@@ -87,11 +90,17 @@ pub(super) fn states(status: &Value) -> Vec<(&'static str, &str)> {
     STATE_FIELDS.into_iter().filter_map(state).collect()
 }
 
-fn of_states(kind: &str, status: &Value) -> Vec<Sign> {
+fn of_states(kind: &str, status: &Value, has_summary: bool) -> Vec<Sign> {
     let mut signs = Vec::new();
     for (field, state) in states(status) {
         let is_unfinished = state.eq_ignore_ascii_case("running") && words::runs_to_completion(kind);
-        let meaning = if is_unfinished { Some(Meaning::Busy) } else { words::of_state(state) };
+        let meaning = if is_unfinished {
+            Some(Meaning::Busy)
+        } else if has_summary {
+            words::of_state_beside_summary(state)
+        } else {
+            words::of_state(state)
+        };
         let text = join(&[&format!("{field} {state}"), message(status)]);
         signs.extend(meaning.map(|meaning| Sign { meaning, text }));
     }
@@ -124,8 +133,11 @@ fn of_condition(condition: &Value, object: &Value, summary: Option<&str>) -> Opt
     let meaning = match (words::of_condition(name)?, holds(condition)) {
         (Meaning::Bad, true) => Meaning::Bad,
         (Meaning::Busy, _) if condition["reason"] == "ProgressDeadlineExceeded" => Meaning::Bad,
-        // As in a Deployment, Progressing stays true after a rollout.
-        (Meaning::Busy, true) if summary.is_none() && condition["reason"] != "NewReplicaSetAvailable" => Meaning::Busy,
+        // In a Deployment and in OLM v1, Progressing stays true after a rollout.
+        (Meaning::Busy, true) if matches!(condition["reason"].text(), "NewReplicaSetAvailable" | "Succeeded") => {
+            return None;
+        }
+        (Meaning::Busy, true) if summary.is_none() => Meaning::Busy,
         (Meaning::Good, false) if summary.is_none() || is_overall => Meaning::Busy,
         (Meaning::Good, true) if summary.is_none() && is_stale(condition, object) => {
             return Some(Sign { meaning: Meaning::Busy, text: unobserved().detail });
@@ -173,7 +185,7 @@ fn of_replicas(object: &Value) -> Option<Sign> {
     let desired = [&object["spec"]["replicas"], &status["desiredReplicas"], &status["replicas"]];
     let desired = desired.into_iter().find_map(Value::as_i64)?;
     let ready = ["readyReplicas", "availableReplicas"].into_iter().filter_map(|field| status[field].as_i64()).min()?;
-    let updated = status["updatedReplicas"].as_i64().unwrap_or(desired);
+    let updated = status["updatedReplicas"].as_i64().or(status["upToDateReplicas"].as_i64()).unwrap_or(desired);
     let meaning = if ready.min(updated) < desired { Meaning::Busy } else { Meaning::Good };
     Some(Sign { meaning, text: format!("{desired} desired, {updated} updated, {ready} ready") })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::conditions::{is_stale, join, latest, unobserved, unobserved_with};
+use super::conditions::{is_lagging, is_stale, join, latest, unobserved, unobserved_with};
 use super::{Facts, Reporting};
 use super::{conventions, operators};
 use crate::health::status::Status;
@@ -11,16 +11,19 @@ use crate::json::Json;
 use crate::report::Health;
 
 pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Status {
-    if operators::is_configuration(kind, object) {
+    // An operator's rule would wait for ever for a status that this kind cannot have.
+    let cannot_report = || object["status"].is_null() && facts.reporting() == Reporting::Never;
+    if operators::is_configuration(kind, object) || cannot_report() {
         return Health::Ready.because("exists");
     }
     let suspension = operators::suspension(kind, object);
-    let is_lagging = is_stale(&object["status"], object);
-    let understood = operators::assess(kind, object).or_else(|| conventions::assess(&kind.kind, object));
+    let is_lagging = is_lagging(object);
+    let understood = operators::assess(kind, object, facts).or_else(|| conventions::assess(&kind.kind, object));
     let verdict = match understood {
         Some(verdict) if !is_lagging => verdict,
         None if !is_lagging => by_schema(object, facts.reporting(), suspension.is_none() && facts.is_young()),
         Some(verdict) if verdict.health == Health::Ready => unobserved(),
+        Some(verdict) if !is_stale(&object["status"], object) => unobserved_with(&verdict.detail),
         _ => match conventions::summarize_status(&object["status"]) {
             said if said.is_empty() => unobserved(),
             said => unobserved_with(&said),
@@ -45,18 +48,17 @@ fn by_schema(object: &Value, reporting: Reporting, is_young: bool) -> Status {
     // By kstatus's convention, a controller that has nothing to complain of is done.
     let is_content =
         !has_state && conditions.iter().all(|condition| matches!(condition["type"].text(), "Reconciling" | "Stalled"));
-    match () {
-        () if reporting == Reporting::Never => Health::Ready.because("exists"),
-        () if promises_conditions && conditions.is_empty() => {
-            Health::Progressing.because(join(&["it has no conditions yet", &said]))
-        }
-        () if is_content && status["observedGeneration"].is_i64() => {
-            Health::Ready.because("its controller has seen this version")
-        }
-        () if is_young && (reporting == Reporting::Perhaps || !conditions.is_empty()) => {
-            Health::Progressing.because(join(&["it has no Ready condition yet", &said]))
-        }
-        () if conventions::has_working_parts(object) => Health::Ready.because(said),
-        () => Health::Unknown.because(join(&["it has no Ready condition", &said])),
+    if reporting == Reporting::Never {
+        Health::Ready.because("exists")
+    } else if promises_conditions && conditions.is_empty() {
+        Health::Progressing.because(join(&["it has no conditions yet", &said]))
+    } else if is_content && status["observedGeneration"].is_i64() {
+        Health::Ready.because("its controller has seen this version")
+    } else if is_young && (reporting == Reporting::Perhaps || !conditions.is_empty()) {
+        Health::Progressing.because(join(&["it has no Ready condition yet", &said]))
+    } else if conventions::has_working_parts(object) {
+        Health::Ready.because(said)
+    } else {
+        Health::Unknown.because(join(&["it has no Ready condition", &said]))
     }
 }

@@ -116,7 +116,7 @@ fn each_known_operator_is_judged_by_its_own_rule() {
         ("Provider.pkg.crossplane.io", conditions("Healthy=True"), Progressing),
         ("Provider.pkg.crossplane.io", conditions("Healthy=True Installed=True"), Ready),
         ("ProviderConfig.helm.crossplane.io", Value::Null, Ready),
-        ("Subscription.operators.coreos.com", json!({ "state": "AtLatestKnown", "installedCSV": "a.v1" }), Ready),
+        ("Subscription.operators.coreos.com", json!({ "state": "AtLatestKnown", "installedCSV": "Succeeded" }), Ready),
         ("Subscription.operators.coreos.com", json!({ "state": "UpgradePending" }), Progressing),
         ("InstallPlan.operators.coreos.com", json!({ "phase": "Failed" }), Failed),
         ("VirtualService.networking.istio.io", Value::Null, Ready),
@@ -131,4 +131,88 @@ fn each_known_operator_is_judged_by_its_own_rule() {
     }
     let status = json!({ "observedGeneration": -1 });
     assert_eq!(assessed("HelmRepository.source.toolkit.fluxcd.io", &json!({ "type": "oci" }), &status).health, Ready);
+}
+
+fn with(mut status: Value, more: Value) -> Value {
+    status.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    status
+}
+
+#[test]
+fn only_a_listed_state_overrules_a_true_summary() {
+    for summary in ["Ready=True", "Available=True"] {
+        let beside = |phase| with(conditions(summary), json!({ "phase": phase }));
+        let harmless = ["Serving", "Listening", "Scheduled", "ScaledDown", "NonBlocking", "NoError", "New"];
+        check(WIDGET, &harmless.map(|phase| (beside(phase), Ready)));
+        check(WIDGET, &["Failed", "NOT_READY", "Upgrading", "UpgradeFailed"].map(|phase| (beside(phase), Progressing)));
+    }
+    check(WIDGET, &[(json!({ "phase": "Serving" }), Ready), (json!({ "phase": "Unpacking" }), Progressing)]);
+}
+
+#[test]
+fn an_argo_applications_status_counts_only_for_the_spec_that_it_was_compared_to() {
+    let health = |spec: &Value, compared: &Value| {
+        let status =
+            json!({ "health": { "status": "Healthy" }, "sync": { "status": "Synced", "comparedTo": compared } });
+        assessed("Application.argoproj.io", spec, &status).health
+    };
+    let source = json!({ "repoURL": "r", "targetRevision": "v1" });
+    let spec = json!({ "source": source, "destination": { "name": "here" } });
+    let verbose = with(source.clone(), json!({ "path": "", "directory": { "recurse": false } }));
+    let inferred = json!({ "source": verbose, "destination": { "name": "here", "server": "https://here.test" } });
+    assert_eq!([health(&spec, &inferred), health(&inferred, &spec)], [Ready, Ready]);
+    for edit in [
+        json!({ "source": { "repoURL": "r", "targetRevision": "v2" } }),
+        json!({ "source": { "repoURL": "r" } }),
+        json!({ "sources": [source] }),
+        json!({ "destination": { "name": "here", "namespace": "other" } }),
+    ] {
+        assert_eq!(health(&with(spec.clone(), edit.clone()), &spec), Progressing, "{edit}");
+    }
+}
+
+#[test]
+fn cluster_api_is_not_ready_during_a_rollout() {
+    let counts = |total, updated| json!({ "replicas": total, "readyReplicas": total, "upToDateReplicas": updated });
+    for kind in ["MachineDeployment.cluster.x-k8s.io", "KubeadmControlPlane.controlplane.cluster.x-k8s.io"] {
+        let of = |said, counts| assessed(kind, &json!({ "replicas": 3 }), &with(conditions(said), counts)).health;
+        assert_eq!(of("Available=True RollingOut=False", counts(3, 3)), Ready);
+        assert_eq!(of("Available=True RollingOut=True", counts(3, 3)), Progressing);
+        assert_eq!([counts(3, 2), counts(4, 3)].map(|counts| of("Available=True", counts)), [Progressing; 2]);
+    }
+    let cluster = |updated| with(conditions("Available=True"), json!({ "workers": counts(3, updated) }));
+    check("Cluster.cluster.x-k8s.io", &[(cluster(3), Ready), (cluster(2), Progressing)]);
+}
+
+#[test]
+fn olm_is_ready_when_its_newest_install_has_succeeded() {
+    let naming = |csv| json!({ "state": "AtLatestKnown", "installedCSV": csv });
+    let cases = [("Installing", Progressing), ("Failed", Progressing), ("absent", Progressing), ("forbidden", Ready)];
+    check("Subscription.operators.coreos.com", &cases.map(|(csv, health)| (naming(csv), health)));
+
+    for (kind, done) in [("ClusterExtension", "Installed"), ("ClusterCatalog", "Serving")] {
+        let status = |is_done, reason| {
+            let progressing = json!({ "type": "Progressing", "status": "True", "reason": reason });
+            json!({ "conditions": [{ "type": done, "status": is_done }, progressing] })
+        };
+        let cases = [
+            (status("True", "Succeeded"), Ready),
+            (status("False", "Succeeded"), Progressing),
+            (status("True", "Retrying"), Progressing),
+            (status("True", "Blocked"), Failed),
+        ];
+        check(&format!("{kind}.olm.operatorframework.io"), &cases);
+    }
+}
+
+#[test]
+fn a_kind_that_nothing_reports_on_is_ready_by_existing() {
+    let of = |kind, reporting| assess(&GroupKind::parse(kind), &json!({}), &Given(None, reporting)).health;
+    for kind in ["Image.caching.internal.knative.dev", "Certificate.networking.internal.knative.dev"] {
+        assert_eq!(of(kind, Reporting::Conditions), Ready);
+        check(kind, &[(conditions("Ready=False"), Progressing)]);
+    }
+    for kind in ["CephAnything.ceph.rook.io", "Anything.source.toolkit.fluxcd.io"] {
+        assert_eq!([of(kind, Reporting::Never), of(kind, Reporting::Perhaps)], [Ready, Progressing]);
+    }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::conditions::{by_condition, describe, find, holds, join, latest};
-use super::conventions;
+use super::conditions::{by_condition, describe, find, holds, is_stale, join, latest, status_of, unobserved};
+use super::{Facts, Lookup, conventions};
 use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -12,6 +12,7 @@ use crate::report::Health;
 
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 const OLM: &str = "operators.coreos.com";
+const OLM_V1: &str = "olm.operatorframework.io";
 const PROMETHEUS: &str = "monitoring.coreos.com";
 const PROMETHEUS_WORKLOADS: [&str; 4] = ["Alertmanager", "Prometheus", "PrometheusAgent", "ThanosRuler"];
 
@@ -29,13 +30,17 @@ fn is_crossplane(group: &str) -> bool {
 
 /// The setting that stops the object's controller from working on it, if one is set.
 pub(super) fn suspension(kind: &GroupKind, object: &Value) -> Option<&'static str> {
-    match () {
-        // The Prometheus operator goes on reporting the pods of a paused object, and Kueue resumes what it suspends.
-        () if kind.group == PROMETHEUS || object.label("kueue.x-k8s.io/queue-name").is_some() => None,
-        () if object["spec"]["suspend"] == true => Some("spec.suspend"),
-        () if object["spec"]["paused"] == true => Some("spec.paused"),
-        () if object.annotation("crossplane.io/paused") == Some("true") => Some("the annotation crossplane.io/paused"),
-        () => object.annotation("cluster.x-k8s.io/paused").map(|_| "the annotation cluster.x-k8s.io/paused"),
+    // The Prometheus operator goes on reporting the pods of a paused object, and Kueue resumes what it suspends.
+    if kind.group == PROMETHEUS || object.label("kueue.x-k8s.io/queue-name").is_some() {
+        None
+    } else if object["spec"]["suspend"] == true {
+        Some("spec.suspend")
+    } else if object["spec"]["paused"] == true {
+        Some("spec.paused")
+    } else if object.annotation("crossplane.io/paused") == Some("true") {
+        Some("the annotation crossplane.io/paused")
+    } else {
+        object.annotation("cluster.x-k8s.io/paused").map(|_| "the annotation cluster.x-k8s.io/paused")
     }
 }
 
@@ -50,12 +55,17 @@ pub(super) fn is_configuration(kind: &GroupKind, object: &Value) -> bool {
         ("pkg.crossplane.io", kind) => kind.ends_with("Config"),
         (group, kind) if is_crossplane(group) => kind.ends_with("ProviderConfig") || kind == "ProviderConfigUsage",
         (group, kind) if is_within(group, "cluster.x-k8s.io") => kind.ends_with("Template"),
+        // By default no controller reconciles these.
+        ("caching.internal.knative.dev", "Image") | ("networking.internal.knative.dev", "Certificate") => {
+            latest(&object["status"]).is_empty()
+        }
+        ("ceph.rook.io", "CephCOSIDriver") => object["status"].is_null(),
         _ => false,
     }
 }
 
 /// None for a kind that the conventions cover.
-pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Status> {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Option<Status> {
     let status = &object["status"];
     let needs = |names: &[&str]| needs_conditions(&kind.kind, object, names);
     Some(match kind.pair() {
@@ -70,13 +80,18 @@ pub(super) fn assess(kind: &GroupKind, object: &Value) -> Option<Status> {
         }
         ("pkg.crossplane.io", "Configuration" | "Function" | "Provider") => needs(&["Installed", "Healthy"]),
         ("apiextensions.crossplane.io", "CompositeResourceDefinition") => needs(&["Established"]),
-        (OLM, "Subscription") => subscription(object),
+        (OLM, "Subscription") => subscription(object, facts),
         (OLM, "ClusterServiceVersion") => needs_state(status, &status["phase"], &["Succeeded"]),
         (OLM, "InstallPlan") if status["phase"] == "Failed" => {
             Health::Failed.because(conventions::summarize_status(status))
         }
         (OLM, "InstallPlan") => needs_state(status, &status["phase"], &["Complete"]),
         (OLM, "CatalogSource") => needs_state(status, &status["connectionState"]["lastObservedState"], &["READY"]),
+        (OLM_V1, "ClusterExtension") => olm_v1(object, "Installed"),
+        (OLM_V1, "ClusterCatalog") if object["spec"]["availabilityMode"] == "Unavailable" => {
+            Health::Ready.because("it is turned off, as its spec asks")
+        }
+        (OLM_V1, "ClusterCatalog") => olm_v1(object, "Serving"),
         ("ceph.rook.io", _) => rook(status),
         (PROMETHEUS, _) => needs(&["Available"]),
         ("networking.istio.io" | "security.istio.io" | "telemetry.istio.io" | "extensions.istio.io", kind) => {
@@ -127,30 +142,52 @@ fn argo_application(application: &Value) -> Status {
 /// A request is never tried again, unlike a Certificate.
 fn certificate_request(request: &Value) -> Status {
     let refusal = ["Denied", "InvalidRequest"].into_iter().map(|name| find(request, name)).find(|found| holds(found));
-    let failure = Some(find(request, "Ready")).filter(|ready| matches!(ready["reason"].text(), "Failed" | "Denied"));
-    match refusal.or(failure) {
+    let ready = find(request, "Ready");
+    match refusal {
         Some(condition) => Health::Failed.because(describe(condition)),
+        None if matches!(ready["reason"].text(), "Failed" | "Denied") => Health::Failed.because(describe(ready)),
         None => by_condition(request, &Condition::is_true("Ready")),
     }
 }
 
-fn subscription(subscription: &Value) -> Status {
+fn subscription(subscription: &Value, facts: &dyn Facts) -> Status {
     let status = &subscription["status"];
-    if status["state"] == "AtLatestKnown" && status["installedCSV"].is_string() {
-        // An unhealthy catalog that the subscription does not use is reported here too.
-        let is_fault = |condition: &&Value| holds(condition) && condition["type"].text().ends_with("Failed");
-        return match latest(status).into_iter().find(is_fault) {
-            Some(fault) => Health::Progressing.because(describe(fault)),
-            None => Health::Ready.because(format!("{} is installed", status["installedCSV"].text())),
-        };
-    }
+    let csv = status["installedCSV"].text();
     let awaits_approval = find(subscription, "InstallPlanPending")["reason"] == "RequiresApproval";
-    if awaits_approval && status["installedCSV"].is_string() {
-        return Health::Ready
-            .because(format!("{} is installed; an upgrade awaits approval", status["installedCSV"].text()));
+    if csv.is_empty() || status["state"] != "AtLatestKnown" && !awaits_approval {
+        let complaint = latest(status).into_iter().find(|condition| holds(condition)).map(describe).unwrap_or_default();
+        return Health::Progressing.because(join(&["it is not installed yet", status["state"].text(), &complaint]));
     }
-    let complaint = latest(status).into_iter().find(|condition| holds(condition)).map(describe).unwrap_or_default();
-    Health::Progressing.because(join(&["it is not installed yet", status["state"].text(), &complaint]))
+    // An unhealthy catalog that the subscription does not use is reported here too, and is no fault.
+    let is_fault = |condition: &&Value| holds(condition) && condition["type"].text().ends_with("Failed");
+    if !awaits_approval && let Some(fault) = latest(status).into_iter().find(is_fault) {
+        return Health::Progressing.because(describe(fault));
+    }
+    // The CSV is named as soon as it exists, in any phase.
+    match facts.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {
+        Lookup::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
+        Lookup::Found(found) if found["status"]["phase"] != "Succeeded" => {
+            let status = &found["status"];
+            Health::Progressing.because(join(&[
+                &format!("its CSV {csv} has not succeeded"),
+                status["phase"].text(),
+                conventions::message(status),
+            ]))
+        }
+        _ if awaits_approval => Health::Ready.because(format!("{csv} is installed; an upgrade awaits approval")),
+        _ => Health::Ready.because(format!("{csv} is installed")),
+    }
+}
+
+/// `done` stays true while an upgrade fails. `Progressing` tells of the newest spec, by its reason alone.
+fn olm_v1(object: &Value, done: &str) -> Status {
+    let progressing = find(object, "Progressing");
+    match progressing["reason"].text() {
+        _ if is_stale(progressing, object) => unobserved(),
+        "Blocked" => Health::Failed.because(describe(progressing)),
+        "" | "Succeeded" => by_condition(object, &Condition::is_true(done)),
+        _ => Health::Progressing.because(describe(progressing)),
+    }
 }
 
 /// Ceph serves under HEALTH_WARN, which a small cluster may never leave.
@@ -179,7 +216,37 @@ fn cluster_api(kind: &str, object: &Value) -> Option<Status> {
     if !failure.is_empty() {
         return Some(Health::Failed.because(failure));
     }
+    if let Some(rollout) = cluster_api_rollout(object) {
+        return Some(Health::Progressing.because(rollout));
+    }
     // The phase Provisioned comes before the control plane works. Version v1beta2 renamed Ready to Available.
     let summary = if find(object, "Available").is_object() { "Available" } else { "Ready" };
     matches!(kind, "Cluster" | "KubeadmControlPlane").then(|| needs_conditions(kind, object, &[summary]))
+}
+
+/// In v1beta2, `Available` means only that enough machines work, old or new. This is what shows that more is to come.
+fn cluster_api_rollout(object: &Value) -> Option<String> {
+    let status = &object["status"];
+    for condition in latest(status) {
+        let is_unfinished = match condition["type"].text() {
+            "RollingOut" | "ScalingUp" | "ScalingDown" => holds(condition),
+            "UpToDate" | "MachinesUpToDate" | "ControlPlaneMachinesUpToDate" | "WorkerMachinesUpToDate" => {
+                status_of(condition) == "False"
+            }
+            _ => false,
+        };
+        if is_unfinished {
+            return Some(describe(condition));
+        }
+    }
+    // A Cluster counts its control plane and its workers apart.
+    for counts in [status, &status["controlPlane"], &status["workers"]] {
+        let Some(updated) = counts["upToDateReplicas"].as_i64() else { continue };
+        let (total, ready) = (counts["replicas"].count(), counts["readyReplicas"].count());
+        let desired = counts["desiredReplicas"].as_i64().or(object["spec"]["replicas"].as_i64()).unwrap_or(total);
+        if updated < desired || ready < desired || total > desired {
+            return Some(format!("{desired} desired, {total} exist, {updated} updated, {ready} ready"));
+        }
+    }
+    None
 }

@@ -13,10 +13,15 @@ const BAD: &str = "aborted broken degraded denied down error errored errors fail
 const BUSY: &str = "init new progress queued rerun scheduled submitted unknown wait yellow";
 const GOOD: &str = "accepted active admitted applied available bound complete completed compliant configured \
     connected created deployed done established exists finished green healthy initialized installed ok online \
-    operational programmed provisioned ready reconciled running succeeded success successful synced synchronized valid";
+    operational programmed provisioned ready reconciled running serving succeeded success successful synced \
+    synchronized valid";
 /// The types of conditions that are true while work is under way.
 const UNDER_WAY: &str =
     "creating initializing installing pending progressing provisioning reconciling updating upgrading";
+/// With [`UNDER_WAY`], the only states that count against a true summary condition.
+const OVERRULING: &str = "aborted broken degraded deleting denied deploying down error errored failed failing failure \
+    inprogress invalid lost notready red rejected restarting stalled starting stopping terminating unavailable \
+    unhealthy unreachable unready waiting";
 
 fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -47,18 +52,34 @@ pub(super) fn of_state(state: &str) -> Option<Meaning> {
     split(state).iter().filter_map(of_word).min()
 }
 
+/// The meaning of a state beside a true summary condition. The controller has said that the object works, so only a
+/// listed state, or one that ends in a failure as `UpgradeFailed` does, says otherwise. Nothing is guessed.
+pub(super) fn of_state_beside_summary(state: &str) -> Option<Meaning> {
+    let words = split(state);
+    let whole = words.concat();
+    let ends_in_failure = words.last().is_some_and(|last| is_among("error failed failure", last))
+        && !words.iter().any(|word| is_among("no not without", word));
+    if is_among(OVERRULING, &whole) || ends_in_failure {
+        Some(Meaning::Bad)
+    } else {
+        is_among(UNDER_WAY, &whole).then_some(Meaning::Busy)
+    }
+}
+
 /// What a condition of this type means when it is true.
 pub(super) fn of_condition(name: &str) -> Option<Meaning> {
     let words = split(name.rsplit('/').next().unwrap_or(name));
     let last = words.last()?;
-    match () {
-        () if words[0] == "no" => None,
+    if words[0] == "no" {
+        None
+    } else if words.iter().any(|word| is_among(BAD, word) && word != "down") {
         // Scaling down is no fault.
-        () if words.iter().any(|word| is_among(BAD, word) && word != "down") => Some(Meaning::Bad),
-        () if is_among(UNDER_WAY, last) => Some(Meaning::Busy),
-        // An idle object is neither active nor running, and is still healthy.
-        () if is_among(GOOD, last) && !is_among("active running", last) => Some(Meaning::Good),
-        () => None,
+        Some(Meaning::Bad)
+    } else if is_among(UNDER_WAY, last) {
+        Some(Meaning::Busy)
+    } else {
+        // An idle object is neither active, running nor serving, and is still healthy.
+        (is_among(GOOD, last) && !is_among("active running serving", last)).then_some(Meaning::Good)
     }
 }
 
