@@ -3,9 +3,11 @@
 use std::fmt;
 use std::iter::Peekable;
 use std::str::Chars;
+use std::sync::LazyLock;
 
 use jsonpath_rust::JsonPath;
 use jsonpath_rust::parser::parse_json_path;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 /// The parser backtracks at each level of brackets, so deep nesting would take very long.
@@ -32,7 +34,7 @@ impl JsonPathTest {
             return Err(remedy("the value after = is empty"));
         }
         let bare = as_written.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(as_written);
-        let query = translate(bare.trim());
+        let query = guard_comparisons(&translate(bare.trim()));
         // A word before a path is one of kubectl's template keywords, such as `range`.
         let has_keyword = bare.trim().split('[').next().is_some_and(|start| start.contains(char::is_whitespace));
         if has_keyword || query == "$" || parse_json_path(&query).is_err() {
@@ -126,6 +128,24 @@ fn translate(path: &str) -> String {
     query
 }
 
+/// In kubectl, a filter skips an item that lacks a key which it compares. In the standard, what is absent differs from
+/// every value and equals whatever else is absent. So each comparison gets a test that its keys exist.
+fn guard_comparisons(query: &str) -> String {
+    static COMPARISON: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let text = r#"'[^']*'|"[^"]*""#;
+        let operand = format!(r"[@$](?:\[(?:{text}|[-0-9]+)\])*|{text}|[-+.0-9A-Za-z]+");
+        // A text is also matched by itself, so that nothing within it is taken for a comparison.
+        Regex::new(&format!(r"({operand}) *(?:[=!<>]=|[<>]) *({operand})|{text}")).ok()
+    });
+    let guard = |found: &Captures<'_>| {
+        let operands = found.iter().skip(1).flatten().map(|operand| operand.as_str());
+        let tests: String =
+            operands.filter(|operand| operand.starts_with("@[")).map(|key| format!("{key} && ")).collect();
+        if tests.is_empty() { found[0].to_owned() } else { format!("({tests}{})", &found[0]) }
+    };
+    COMPARISON.as_ref().map_or(query.into(), |pattern| pattern.replace_all(query, guard)).into_owned()
+}
+
 fn read_name(chars: &mut Peekable<Chars<'_>>) -> String {
     let mut name = String::new();
     while let Some(c) = chars.next_if(|&c| !c.is_whitespace() && !".,[](){}=!<>&|'\"".contains(c)) {
@@ -174,6 +194,25 @@ mod tests {
         }
         for text in ["{.status.phase}=running", "{.status.absent}", "{.status.nothing}", "{.status.count}=4"] {
             assert!(!holds(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_filter_skips_an_item_that_lacks_the_key() {
+        let object = json!({ "parts": [
+            { "name": "bare" }, { "name": "blank", "error": "", "n": 0 }, { "name": "bad", "error": "@.x != y", "n": 1 },
+        ] });
+        for (filter, expected) in [
+            (r#"@.error!="""#, &["bad"][..]),
+            (r#"@.error == """#, &["blank"]),
+            (r#""other" != @.error"#, &["blank", "bad"]),
+            (r#"@.error!="@.x != y""#, &["blank"]),
+            ("@.n!=1", &["blank"]),
+            ("@.n==@.n", &["blank", "bad"]),
+            ("@.a.b!=1", &[]),
+        ] {
+            let test = JsonPathTest::parse(&format!("{{.parts[?({filter})].name}}")).unwrap();
+            assert_eq!(test.select(&object), expected, "{filter}");
         }
     }
 

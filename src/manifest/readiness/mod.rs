@@ -37,7 +37,9 @@ pub(crate) enum Criterion {
 impl Criterion {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if let Some((_, path)) = text.split_once('=').filter(|(word, _)| word.eq_ignore_ascii_case("jsonpath")) {
+        if let Some((word, path)) = text.split_once('=')
+            && word.eq_ignore_ascii_case("jsonpath")
+        {
             return JsonPathTest::parse(path).map(Self::JsonPath);
         }
         // A path without its prefix would be awaited for ever, as the name of a condition.
