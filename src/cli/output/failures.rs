@@ -44,7 +44,7 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<Listed<'_>> {
             let timed_out = report.cut_short && ending.exit == Exit::NotAsAsked;
             let mut entries: Vec<_> = report.unready().collect();
             entries.sort_by_key(|entry| (entry.health != Health::Failed, input_order(&entry.source, &entry.object)));
-            let is_slow = |entry: &&ObjectHealth| entry.health != Health::Failed;
+            let is_slow = |entry: &&ObjectHealth| !entry.is_stuck;
             if timed_out && entries.iter().any(is_slow) {
                 advice = timeout_advice(tally);
             }

@@ -21,6 +21,8 @@ const MOST_DIAGNOSES: usize = 5;
 /// Worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Severity {
+    /// It lasts until the reader acts, whatever else is mended.
+    Deadlock,
     Broken,
     Unscheduled,
     Warning,
@@ -75,7 +77,7 @@ pub(super) fn diagnose<'a>(
     let mut suspects: Vec<&Value> = pods.iter().map(AsRef::as_ref).collect();
     suspects.sort_by_key(|pod| pod.name());
     for pod in suspects {
-        for cause in of_pod(pod, &warnings(Some(pod)), quoter) {
+        for cause in holds_up_rollout(object, pod).into_iter().chain(of_pod(pod, &warnings(Some(pod)), quoter)) {
             grouped.entry(cause.key.clone()).or_insert(Diagnosis { cause, pod: Some(pod), pods: 0 }).pods += 1;
         }
     }
@@ -106,6 +108,22 @@ pub(super) fn is_unready(pod: &Value) -> bool {
 fn current<'a>(object: &'a Value, events: &'a [Arc<Value>]) -> impl Iterator<Item = &'a Value> {
     let events = events.iter().map(AsRef::as_ref);
     events.filter(|event: &&Value| event["involvedObject"]["uid"].as_str().is_none_or(|uid| uid == object.uid()))
+}
+
+/// A StatefulSet that goes in order replaces no pod while one is unready, and with `OnDelete` it never does. So a
+/// corrected template does not reach the very pod that the old one broke.
+fn holds_up_rollout(set: &Value, pod: &Value) -> Option<Cause> {
+    let (spec, wanted) = (&set["spec"], set["status"]["updateRevision"].as_str()?);
+    let ordinal: i64 = pod.name().rsplit('-').next()?.parse().ok()?;
+    let is_old = pod.label("controller-revision-hash")? != wanted
+        && ordinal >= spec["updateStrategy"]["rollingUpdate"]["partition"].count();
+    let waits = spec["podManagementPolicy"] != "Parallel" || spec["updateStrategy"]["type"] == "OnDelete";
+    if set["kind"] != "StatefulSet" || !is_old || !waits || !is_unready(pod) {
+        return None;
+    }
+    let command = format!("kubectl delete pod -n {} {}", pod.namespace()?, pod.name());
+    let text = format!("it has an old template, and is not replaced while it is unready; to go on, run: {command}");
+    Some(Cause::new(Severity::Deadlock, text))
 }
 
 fn of_pod(pod: &Value, events: &[Arc<Value>], quoter: &Quoter) -> Vec<Cause> {
