@@ -1,11 +1,16 @@
-//! What the scheduling of all steps shares.
+//! What all steps and gates of one run share.
+//!
+//! The driver makes many futures and polls them on one task. Each borrows the [`Context`], and what changes in it
+//! during the run is behind a lock or in a cell.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::sync::Mutex;
 
-use tokio::sync::{Mutex, OnceCell};
-use tokio::time::Instant;
+use tokio::sync::OnceCell;
 
+use super::crd::CrdWaits;
 use super::options::ApplyOptions;
+use super::policy_probe::Probes;
 use super::prefetch::Prefetched;
 use super::progress::Done;
 use super::writer::Writer;
@@ -14,29 +19,9 @@ use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::health::{Cache, Subject};
 use crate::id::ObjectId;
-use crate::kinds::{ADMISSION, CRD};
+use crate::kinds::ADMISSION;
 use crate::manifest::Definition;
 use crate::plan::Plan;
-
-/// How the wait for a CRD to be in discovery ended.
-#[derive(Clone)]
-pub(super) enum Listing {
-    Listed,
-    /// The server will not establish the CRD before its conversion webhook has a valid caBundle.
-    AwaitsCa,
-    Missing(Problem),
-    /// Strict mode stopped the run at another failure.
-    Abandoned,
-}
-
-/// What is known of the validating admission policies that the server has loaded.
-#[derive(Clone, Copy)]
-pub(super) enum PolicyProof {
-    NotTried,
-    /// All that was written before this instant is in force.
-    UpTo(Instant),
-    Impossible,
-}
 
 pub(super) struct Context<'a> {
     pub cluster: &'a Cluster,
@@ -49,11 +34,12 @@ pub(super) struct Context<'a> {
     pub steps_by_stage: Vec<Vec<usize>>,
     /// The plan's definitions by the step of their CRD.
     pub definitions: HashMap<usize, &'a Definition>,
-    /// One for each step that is a CRD.
-    pub listings: BTreeMap<usize, OnceCell<Listing>>,
+    pub crds: CrdWaits,
     /// One for each step that configures admission. It is set once the server has loaded the step's change.
     pub loaded: HashMap<usize, OnceCell<()>>,
-    pub policy_proof: Mutex<PolicyProof>,
+    pub probes: Probes,
+    /// What is wrong with the workloads behind each webhook that has blocked a write, by the webhook's name.
+    pub webhook_faults: Mutex<HashMap<String, Problem>>,
 }
 
 impl<'a> Context<'a> {
@@ -65,13 +51,10 @@ impl<'a> Context<'a> {
         with_diffs: bool,
     ) -> Self {
         let mut steps_by_stage = vec![Vec::new(); plan.stages.len().max(1)];
-        let (mut listings, mut loaded) = (BTreeMap::new(), HashMap::new());
+        let mut loaded = HashMap::new();
         let mut observed: Vec<&ObjectId> = Vec::new();
         for (index, step) in plan.steps.iter().enumerate() {
             step.stages().for_each(|stage| steps_by_stage[stage].push(index));
-            if step.provides(CRD) {
-                listings.insert(index, OnceCell::new());
-            }
             if step.id.kind.group == ADMISSION {
                 loaded.insert(index, OnceCell::new());
             }
@@ -87,9 +70,10 @@ impl<'a> Context<'a> {
             prefetched: Prefetched::default(),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),
-            listings,
+            crds: CrdWaits::new(plan),
             loaded,
-            policy_proof: Mutex::new(PolicyProof::NotTried),
+            probes: Probes::new(),
+            webhook_faults: Mutex::default(),
         }
     }
 

@@ -1,4 +1,7 @@
 //! Carries out the schedule's actions against the cluster, side by side, and gathers the report.
+//!
+//! The [`Driver`] is a loop: it turns each action of the schedule into a future, and gives each future's answer back to
+//! the schedule. It ends when no such work is left.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,7 +16,7 @@ use super::options::Mode;
 use super::schedule::{Action, Blocker, Schedule};
 use super::step::{self, Signal};
 use super::timeline::Timeline;
-use super::{discovery, prefetch, warnings};
+use super::{admission, crd, policy_probe, prefetch, warnings};
 use crate::client::Failure;
 use crate::error::{Error, Problem};
 use crate::event::Event;
@@ -22,10 +25,19 @@ use crate::report::{ObjectHealth, ObjectResult, Outcome, Report};
 
 /// How a piece of work ended.
 enum Answer {
-    Prefetched { phase: usize },
-    Written { step: usize, result: Box<ObjectResult> },
-    Gate { phase: usize, passage: Passage },
-    Discovered,
+    Prefetched {
+        phase: usize,
+    },
+    Written {
+        step: usize,
+        result: Box<ObjectResult>,
+    },
+    Gate {
+        phase: usize,
+        passage: Passage,
+    },
+    /// The schedule need not know of it.
+    Other,
 }
 
 pub(super) struct Driver<'a> {
@@ -33,6 +45,10 @@ pub(super) struct Driver<'a> {
     schedule: Schedule<'a>,
     timeline: Timeline<'a>,
     work: FuturesUnordered<BoxFuture<'a, Answer>>,
+    /// What serves the work, and is dropped with it.
+    background: FuturesUnordered<BoxFuture<'a, ()>>,
+    /// The webhooks that have blocked a write.
+    blocking_webhooks: HashSet<String>,
     signals: mpsc::UnboundedSender<Signal>,
     signalled: mpsc::UnboundedReceiver<Signal>,
     /// The outcome of each step that was started and has ended.
@@ -51,6 +67,8 @@ impl<'a> Driver<'a> {
             schedule: Schedule::new(context.plan, context.cluster.concurrency()),
             timeline: Timeline::new(context.plan, context.cluster.run()),
             work: FuturesUnordered::new(),
+            background: FuturesUnordered::new(),
+            blocking_webhooks: HashSet::new(),
             signals,
             signalled,
             outcomes: vec![None; context.plan.steps.len()],
@@ -76,6 +94,8 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) async fn run(mut self) -> Report {
+        self.background.push(crd::follow(self.context).boxed());
+        self.work.push(policy_probe::remove_leftovers(self.context).map(|_| Answer::Other).boxed());
         loop {
             if self.why_stopped().is_some() {
                 self.schedule.stop();
@@ -85,8 +105,9 @@ impl<'a> Driver<'a> {
                 biased;
                 Some(signal) = self.signalled.recv() => match signal {
                     Signal::Holds(step, hold) => self.schedule.holds(step, hold),
-                    Signal::BlockedBy(webhook) => self.schedule.blocked_by(&webhook),
+                    Signal::BlockedBy(webhook) => self.blocked_by(webhook),
                 },
+                Some(()) = self.background.next() => {}
                 answer = self.work.next() => match answer {
                     Some(answer) => self.take(answer),
                     None => break,
@@ -135,12 +156,19 @@ impl<'a> Driver<'a> {
         }
     }
 
+    fn blocked_by(&mut self, webhook: String) {
+        self.schedule.blocked_by(&webhook);
+        if !self.context.options.dry_run && self.blocking_webhooks.insert(webhook.clone()) {
+            self.background.push(admission::diagnose_backend(self.context, webhook).boxed());
+        }
+    }
+
     fn take(&mut self, answer: Answer) {
         match answer {
             Answer::Prefetched { phase } => self.schedule.prefetched(phase),
             Answer::Written { step, result } => self.written(step, *result),
             Answer::Gate { phase, passage } => self.left_gate(phase, passage),
-            Answer::Discovered => {}
+            Answer::Other => {}
         }
     }
 
@@ -154,7 +182,7 @@ impl<'a> Driver<'a> {
         }
         self.schedule.succeeded(index);
         if step.provides(CRD) && !self.context.options.dry_run {
-            self.work.push(discovery::await_listed(self.context, index).map(|_| Answer::Discovered).boxed());
+            self.work.push(crd::await_listed(self.context, index).map(|_| Answer::Other).boxed());
         }
         if result.outcome == Outcome::Created
             && !self.has_warned_of_bypass

@@ -1,9 +1,13 @@
 //! Waits at the end of a phase for what the phases after it rely on.
+//!
+//! The plan gives each phase a [`PhaseGate`], which says what that is. A gate that fails makes the schedule skip all
+//! phases after it.
 
 use futures_util::future::join_all;
 
-use super::context::{Context, Listing};
-use super::{admission, discovery};
+use super::admission;
+use super::context::Context;
+use super::crd::{self, Milestone};
 use crate::health;
 use crate::kinds::CRD;
 use crate::plan::PhaseGate;
@@ -27,24 +31,27 @@ pub(super) async fn pass(context: &Context<'_>, phase: usize) -> Passage {
             let hooks: Vec<usize> = steps.iter().copied().filter(is_hook).collect();
             await_ready(context, &hooks).await
         }
-        PhaseGate::Stage => await_usable(context, steps).await,
+        PhaseGate::Stage => await_usable(context, plan.phases[phase].stage).await,
         // The wait at the end of the run covers these objects too, but cannot tell each stage's time.
         PhaseGate::Last if context.options.wait && !plan.stages.is_empty() => await_ready(context, steps).await,
         PhaseGate::Last | PhaseGate::Writes => Passage::NotAwaited,
     }
 }
 
-/// Waits until the objects are ready, their CRDs are in discovery, and their webhooks and policies are in force.
-async fn await_usable(context: &Context<'_>, steps: &[usize]) -> Passage {
+/// Waits until a stage's objects are ready, their CRDs are in discovery, and their webhooks and policies are in force.
+async fn await_usable(context: &Context<'_>, stage: usize) -> Passage {
+    let steps = &context.steps_by_stage[stage];
     let crds = steps.iter().copied().filter(|&index| context.plan.steps[index].provides(CRD));
-    let listings = join_all(crds.map(|index| discovery::await_listed(context, index)).collect::<Vec<_>>());
+    let listings = join_all(crds.map(|index| crd::await_listed(context, index)).collect::<Vec<_>>());
     let (passage, listings, ()) =
         tokio::join!(await_ready(context, steps), listings, admission::await_loaded(context, steps));
     let Passage::Ready(mut health) = passage else { return passage };
-    if listings.iter().any(|listing| matches!(listing, Listing::Missing(_))) {
+    if listings.iter().any(|listing| matches!(listing, Milestone::Failed(_))) {
         return Passage::NotReady(health);
     }
-    let Err((index, failure)) = admission::await_ca_bundles(context, steps).await else {
+    let mut configurations: Vec<usize> = context.loaded.keys().copied().collect();
+    configurations.sort_unstable();
+    let Err((index, failure)) = admission::await_ca_bundles(context, &configurations, Some(stage)).await else {
         return Passage::Ready(health);
     };
     let step = &context.plan.steps[index];

@@ -3,7 +3,6 @@
 mod admission;
 mod context;
 mod crd;
-mod discovery;
 mod drive;
 mod gate;
 mod lookups;
@@ -81,7 +80,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
     }
-    report.problems.extend(discovery::conclude(&context).await);
+    report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
         let unscaled = membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
@@ -96,7 +95,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     let mut subjects = Vec::new();
     if options.wait {
         subjects.extend((0..context.plan.steps.len()).filter_map(|index| context.subject(index)));
-        subjects.extend(discovery::awaiting_ca(context));
+        subjects.extend(crd::awaiting_ca(context));
         // What failed a gate stays in the report even if it has recovered, since it is why stages were skipped.
         report.health.retain(|entry| !entry.health.passes());
     } else if options.required_pods.is_empty() {

@@ -1,4 +1,7 @@
 //! Takes one object from its dependencies, through its write, to a result.
+//!
+//! The schedule starts a step once all that it needs is written. The step then awaits what only the cluster can tell,
+//! and meanwhile tells the schedule by [`Signal`]s how much it still holds back.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,11 +11,12 @@ use k8s_openapi::api::batch::v1::Job;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::admission;
 use super::context::Context;
+use super::crd::CrdWrite;
 use super::object::{Applied, Failed};
 use super::progress::Done;
 use super::schedule::Hold;
-use super::{admission, crd};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::error::Problem;
 use crate::health;
@@ -50,20 +54,21 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     let mut blocked_by = None;
     let before_retry = |failure: &Failure, elapsed| {
         hold(hold_for(failure, elapsed));
-        if let Reason::Backend(webhook @ Some(name)) = &failure.reason
-            && blocked_by != *webhook
+        let webhook = if let Reason::Backend(webhook) = &failure.reason { webhook.clone() } else { None };
+        if let Some(name) = &webhook
+            && blocked_by != webhook
         {
             signal(Signal::BlockedBy(name.clone()));
-            blocked_by.clone_from(webhook);
         }
+        blocked_by = webhook;
     };
     let failed = |failure: Failure| (Outcome::Failed, failure.into());
     let written = async {
-        crd::check(context, index).map_err(failed)?;
+        let crd = CrdWrite::begin(context, index).map_err(failed)?;
         let applied = context.writer.write(step, context.prefetched.take(index), before_retry).await?;
-        if step.provides(CRD) && !context.options.dry_run {
+        if let Some(crd) = crd {
             hold(Hold::LaterTiers);
-            Box::pin(crd::await_served(context, index, applied.outcome)).await.map_err(failed)?;
+            Box::pin(crd.await_served(&applied.written, applied.outcome)).await.map_err(failed)?;
         }
         Ok(applied)
     };
@@ -73,6 +78,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
             ObjectResult { cause: caveat, diff, ..result(id, outcome) }
         }
         Err((outcome, Failed { failure, diff })) => {
+            let failure = admission::with_backend_fault(context, blocked_by.as_deref(), failure);
             let result = ObjectResult { diff, ..result(step.id.clone(), outcome) };
             if outcome == Outcome::Failed {
                 result.failed(failure.kind(), failure.into())
@@ -129,7 +135,7 @@ async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Pr
     let subjects = awaited.into_iter().filter_map(|need| context.subject(need)).collect();
     health::await_dependencies(&context.cache, subjects, &outside, &context.options.waiting).await?;
     admission::await_loaded(context, &guards).await;
-    admission::await_ca_bundles(context, &guards).await.map_err(|(guard, failure)| Failure {
+    admission::await_ca_bundles(context, &guards, None).await.map_err(|(guard, failure)| Failure {
         message: format!("it depends on {}: {}", steps[guard].id, failure.message),
         ..failure
     })?;

@@ -9,6 +9,8 @@ use std::time::Duration;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, timeout};
@@ -34,6 +36,8 @@ pub(crate) struct Transport {
     link: Link,
     /// How often each path has been silent since its last reply.
     timeouts: Mutex<HashMap<String, u32>>,
+    /// How far the server's clock is ahead of ours, by the `Date` of its last reply.
+    clock_offset: Mutex<SignedDuration>,
 }
 
 enum Sender {
@@ -64,7 +68,7 @@ impl Transport {
             _ if settings.is_loopback() => Compression::IfRemote,
             _ => Compression::Always,
         };
-        Ok(Self { sender, compression, link: Link::new(), timeouts: Mutex::default() })
+        Ok(Self { sender, compression, link: Link::new(), timeouts: Mutex::default(), clock_offset: Mutex::default() })
     }
 
     #[cfg(feature = "kube5")]
@@ -74,6 +78,7 @@ impl Transport {
             compression: Compression::Never,
             link: Link::new(),
             timeouts: Mutex::default(),
+            clock_offset: Mutex::default(),
         }
     }
 
@@ -144,7 +149,15 @@ impl Transport {
         let upload = self.link.admit(request.body.len()).await;
         let response = self.unless_silent(request, upload.allowance, client.send(outgoing)).await?.map_err(unsent)?;
         upload.answered();
+        if let Some(Ok(date)) = response.headers().get("date").map(|date| DateTimeParser::new().parse_timestamp(date)) {
+            *lock(&self.clock_offset) = date.duration_since(Timestamp::now());
+        }
         Ok(Opened { response })
+    }
+
+    /// The time on the server. It is up to a second behind, and never ahead.
+    pub(crate) fn server_time(&self) -> Timestamp {
+        Timestamp::now().checked_add(*lock(&self.clock_offset)).unwrap_or_else(|_| Timestamp::now())
     }
 
     pub(crate) async fn read(&self, request: &Request, mut opened: Opened) -> Result<Reply, Failure> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::connection::{Connection, Shared};
@@ -97,6 +98,10 @@ impl Cluster {
 
     pub(crate) fn concurrency(&self) -> usize {
         self.shared().concurrency
+    }
+
+    pub(crate) fn server_time(&self) -> Timestamp {
+        self.shared().transport.server_time()
     }
 
     /// One attempt. Any status but 2xx is a failure.

@@ -3,7 +3,7 @@
 //! [`Plan::with_scopes`] tells the whole story: place each manifest, merge duplicates, add namespaces, link each step
 //! to what it needs, divide the stages into phases, and sort.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::phase::{self, Phase, PhaseGate};
@@ -139,6 +139,16 @@ impl Plan {
     /// The last phase of the stage that a phase belongs to.
     pub(crate) fn last_phase_of_stage(&self, phase: usize) -> usize {
         phase::last_of(&self.phases, self.phases[phase].stage)
+    }
+
+    /// Whether a stage needs another, directly or through others.
+    pub(crate) fn stage_follows(&self, later: usize, earlier: usize) -> bool {
+        let (mut pending, mut seen) = (vec![later], HashSet::new());
+        while let Some(stage) = pending.pop() {
+            let needs = self.stages.get(stage).into_iter().flat_map(|stage| &stage.needs);
+            pending.extend(needs.filter(|&&need| seen.insert(need)));
+        }
+        seen.contains(&earlier)
     }
 
     /// The phases that do not end without a step: its own, and the last one of each other stage that holds its object.

@@ -5,7 +5,7 @@
 //! order of phases and tiers.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::references;
 use super::step::{Link, Step};
@@ -98,6 +98,18 @@ pub(super) fn add_policy_bindings(steps: &mut [Step]) {
         }
         keep_strongest(&mut step.needs);
     }
+}
+
+/// The positions of the workloads that serve the webhooks of this name.
+pub(crate) fn workloads_behind(steps: &[Step], webhook: &str) -> BTreeSet<usize> {
+    let mut services = HashSet::new();
+    for configuration in steps.iter().filter(|step| step.id.kind.group == ADMISSION) {
+        let body = configuration.manifest.body();
+        let named = body["webhooks"].items().iter().filter(|found| found["name"] == webhook);
+        services.extend(named.map(references::service_of_webhook));
+    }
+    let backends = LazyCell::new(|| Backends::of(steps));
+    steps.iter().filter(|step| services.contains(&step.id)).flat_map(|service| backends.behind(service)).collect()
 }
 
 /// A namespace, and the key and value of a label.

@@ -16,8 +16,9 @@ pub(crate) mod tests;
 mod tier;
 
 pub use self::graph::{Order, Plan, PlanOptions};
+pub(crate) use self::links::workloads_behind;
 pub(crate) use self::phase::PhaseGate;
-pub(crate) use self::references::{claims, webhook_names};
+pub(crate) use self::references::{claims, service_of_webhook, webhook_names};
 pub(crate) use self::step::Link;
 pub use self::step::Step;
 pub use self::tier::Tier;

@@ -19,7 +19,7 @@ pub(super) fn of(step: &Step) -> Vec<ObjectId> {
         (RBAC, "RoleBinding" | "ClusterRoleBinding") => {
             let role = &body()["roleRef"];
             let kind = role["kind"].text();
-            vec![ObjectId::new((RBAC, kind), namespace.filter(|_| kind == "Role"), role["name"].text())]
+            vec![ObjectId::new((RBAC, kind), if kind == "Role" { namespace } else { None }, role["name"].text())]
         }
         SECRET if Tier::of(&step.manifest) == Tier::Bindings => {
             let body = body();
@@ -35,16 +35,23 @@ pub(super) fn of(step: &Step) -> Vec<ObjectId> {
 
 /// The admission policy that a step binds, if the step is a binding.
 pub(super) fn policy_of_binding(step: &Step) -> Option<ObjectId> {
-    let policy_kind = step.id.kind.kind.strip_suffix("Binding").filter(|_| step.id.kind.group == ADMISSION)?;
+    if step.id.kind.group != ADMISSION {
+        return None;
+    }
+    let policy_kind = step.id.kind.kind.strip_suffix("Binding")?;
     Some(ObjectId::new((ADMISSION, policy_kind), None, step.manifest.body()["spec"]["policyName"].text()))
 }
 
 fn webhook_services(configuration: &Value) -> Vec<ObjectId> {
     let webhooks = configuration["webhooks"].items();
-    let mut services: Vec<_> = webhooks.iter().map(|webhook| service(&webhook["clientConfig"]["service"])).collect();
+    let mut services: Vec<_> = webhooks.iter().map(service_of_webhook).collect();
     services.sort_unstable();
     services.dedup();
     services
+}
+
+pub(crate) fn service_of_webhook(webhook: &Value) -> ObjectId {
+    service(&webhook["clientConfig"]["service"])
 }
 
 fn service(reference: &Value) -> ObjectId {

@@ -161,6 +161,9 @@ impl Rights<'_> {
             _ => {}
         }
         let namespace = if resource.namespaced { id.namespace.as_deref() } else { None };
+        if id.is(("operators.coreos.com", "Subscription")) {
+            self.grants.allow(namespace, (&id.kind.group, "clusterserviceversions"), None, FOLLOW);
+        }
         // Only a watch sees the end of a Job that its TTL removes.
         if explains || id.is(kinds::JOB) {
             self.grants.allow(namespace, plural(resource), None, FOLLOW);
@@ -179,6 +182,9 @@ impl Rights<'_> {
             && Subject::of(step.id.clone(), resource.clone(), Some(&step.manifest)).needs_watching()
         {
             self.judge(&step.id, resource, true);
+        }
+        if step.provides(kinds::CRD) {
+            self.grants.allow(None, plural(resource), None, FOLLOW);
         }
         for dependency in &step.depends_on {
             let resource = self.resource(&dependency.kind).await?;

@@ -31,3 +31,23 @@ fn a_first_run_says_once_that_its_webhook_does_not_see_its_objects() {
     let unselected = secret("$NS", "").with("namespace: default");
     assert!(warnings(&Case::shared(), &[config_map("c", ""), unselected, guard]).is_empty());
 }
+
+#[test]
+fn a_write_that_a_webhook_blocks_shows_the_fault_of_the_workload_behind_it() {
+    let case = Case::controlled();
+    let rules = "rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [secrets]}], \
+        namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}";
+    let backend = workload("Deployment", "hook", "", "serviceAccountName: forgotten", "");
+    let input = [fail_open_webhook("$NS").replace("failurePolicy: Ignore", rules), service("hook", ""), backend];
+    case.apply(&input, "").exits(0);
+    let (path, probe) = (case.path("secrets?dryRun=All"), json!({ "metadata": { "name": "probe" } }));
+    eventually("the webhook", || (case.api().send("POST", &path, "application/json", &probe).0 == 500).then_some(()));
+
+    let mut running = case.input(&[&input[..], &[secret("s", "")]].concat()).spawn("apply in.yaml -o json");
+    running.awaits("forgotten");
+    testbed::signal(running.id(), "INT");
+    let events = running.finish().exits(130).events();
+    let failed = events.iter().find(|event| event["outcome"] == "failed").unwrap();
+    let cause = failed["cause"].as_str().unwrap();
+    assert!(cause.contains("behind the webhook is deployment.apps/hook") && cause.contains("forgotten"), "{cause}");
+}

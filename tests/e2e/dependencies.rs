@@ -107,7 +107,8 @@ fn guarded(name: &str, kind: &str) -> String {
 
 #[test]
 fn a_dependent_never_gets_past_its_policy_and_the_probe_is_removed() {
-    let case = Case::shared();
+    // Other tests make and remove probes too.
+    let case = Case::fresh();
     if case.lacks("stable admission policies", 30) {
         return;
     }
@@ -119,13 +120,62 @@ fn a_dependent_never_gets_past_its_policy_and_the_probe_is_removed() {
     let denied_probes =
         relay.seen().into_iter().filter(|seen| seen.path.contains("/default/configmaps") && seen.status == Some(422));
     assert_eq!(denied_probes.count(), 2);
-    for plural in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
-        assert!(!case.has(&format!("/apis/{ADMISSION}/v1/{plural}/bootapply-probe")));
-    }
+    assert_eq!(probes(&case), [""; 0]);
 
     case.apply(&policy_against("outside"), "").exits(0);
     case.apply(&[guarded("outside", "ValidatingAdmissionPolicyBinding")], "").exits(1).says("not this one");
     assert_eq!(case.names("secrets"), [""; 0]);
+}
+
+fn probes(case: &Case) -> Vec<String> {
+    let plurals = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
+    let names = plurals.into_iter().flat_map(|plural| case.names(&format!("/apis/{ADMISSION}/v1/{plural}")));
+    names.filter(|name| name.starts_with("bootapply-probe")).collect()
+}
+
+#[test]
+fn a_policy_that_another_run_has_just_written_is_awaited_and_that_runs_probe_is_removed() {
+    let case = Case::fresh();
+    if case.lacks("stable admission policies", 30) {
+        return;
+    }
+    for name in ["a", "b", "c"] {
+        let [policy, binding] = policy_against(name);
+        case.apply(&[policy.clone(), binding.clone()], "").exits(0);
+        case.apply(&[guarded(name, "ValidatingAdmissionPolicy"), policy, binding], "").exits(1).says("not this one");
+    }
+
+    let [policy, binding] = policy_against("killed");
+    case.input(&[guarded("killed", "ValidatingAdmissionPolicy"), policy, binding]);
+    // The probe's dry runs never get through, so the run is still probing when it is killed.
+    let _relay = case.relay(|seen| {
+        let created = json!({ "metadata": { "name": "probe" } }).to_string();
+        if seen.method == "POST" { Action::Answer(201, created) } else { Action::Pass }
+    });
+    let killed = case.spawn("apply in.yaml");
+    eventually("a probe", || (probes(&case).len() == 2).then_some(()));
+    drop(killed);
+    case.edit_kubeconfig(|_| ());
+    case.run("apply in.yaml").exits(1).says("not this one");
+    assert_eq!((probes(&case), case.names("secrets")), (vec![], vec![]));
+}
+
+#[test]
+fn two_runs_that_probe_at_once_each_get_their_proof() {
+    let first = Case::fresh();
+    if first.lacks("stable admission policies", 30) {
+        return;
+    }
+    let cases = [Case::on(first.plane()).with_namespace(), first];
+    let relays = cases.each_ref().map(|case| case.relay(|_| Action::Pass));
+    let [policy, binding] = policy_against("a");
+    let input = [guarded("a", "ValidatingAdmissionPolicy"), policy, binding];
+    let runs = cases.each_ref().map(|case| case.input(&input).spawn("apply in.yaml"));
+    for (running, relay) in runs.into_iter().zip(relays) {
+        running.finish().exits(1).says("not this one");
+        assert!(relay.seen().iter().any(|seen| seen.path.contains("/default/configmaps") && seen.status == Some(422)));
+    }
+    assert_eq!(probes(&cases[0]), [""; 0]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod command_line;
 mod conflicts;
 mod connection;
 mod container;
+mod crds;
 mod delete;
 mod dependencies;
 mod diagnosis;

@@ -467,7 +467,14 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             change.caveat.clone().or(self.state.caveat.map(str::to_owned))
         };
         let (id, resource) = (desired.id.clone(), desired.resource.clone());
-        Ok(Applied { id, outcome, resource, written: Written::of(after), caveat, diff })
+        Ok(Applied {
+            id,
+            outcome,
+            resource,
+            written: Written::of(after).after_changes_in(live.map(AsRef::as_ref)),
+            caveat,
+            diff,
+        })
     }
 
     /// Never says "unchanged" of an object that an earlier attempt may have changed.

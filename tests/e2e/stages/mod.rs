@@ -179,6 +179,18 @@ fn best_effort_forgives_neither_a_failed_gate_nor_an_unready_dependency() {
 }
 
 #[test]
+fn a_webhooks_ca_is_awaited_only_after_the_stage_that_has_its_service() {
+    let case = Case::shared();
+    let (base, mesh, app) = ([fail_open_webhook("$NS")], [service("hook", "")], [config_map("app", "")]);
+    site(&case, &[("base", "", &base), ("mesh", "", &mesh), ("app", "", &app)]);
+    let ran = case.run("apply site --missing-timeout 0 -o json").exits(1).says("has no caBundle");
+    assert_eq!(stage_outcomes(&ran), ["failed", "failed", "skipped"]);
+    assert!(case.has("services/hook"));
+    site(&case, &[("base", "", &base), ("mesh", "", &mesh)]);
+    case.run("apply site --missing-timeout 0").exits(0);
+}
+
+#[test]
 fn plan_shows_and_draws_the_stages() {
     let case = Case::offline();
     site(&case, &[("a", "wait: false", &[config_map("one", "")]), ("b", "namespace: own", &[config_map("two", "")])]);
