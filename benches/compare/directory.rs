@@ -17,6 +17,8 @@ pub struct Directory {
     pub bits_per_second: Option<u64>,
     /// Other people's ConfigMaps, in the same namespace.
     pub bystanders: usize,
+    /// Threads that spin during the first run.
+    pub busy_loops: usize,
     /// The runs that are measured. An unmeasured first run does not go through the slow link.
     pub phases: &'static [Phase],
 }
@@ -24,7 +26,7 @@ pub struct Directory {
 impl Directory {
     pub fn on_loopback(path: PathBuf) -> Self {
         let phases = &[Phase::First, Phase::Again];
-        Self { path, round_trip: Duration::ZERO, bits_per_second: None, bystanders: 0, phases }
+        Self { path, round_trip: Duration::ZERO, bits_per_second: None, bystanders: 0, busy_loops: 0, phases }
     }
 
     pub fn measure(&self, contender: &Contender) -> Measured {
@@ -50,14 +52,15 @@ impl Directory {
         let url = link.as_ref().map_or(plane.api.url.clone(), |link| format!("https://127.0.0.1:{}", link.port));
         sleep(SETTLE);
 
-        let first = if contender.tool == Tool::Floor {
-            let mut api = plane.api.clone();
-            api.url.clone_from(&url);
-            Sample::lasting(floor::apply(&api, &objects, &paths))
-        } else {
+        let first = measure::beside_busy_loops(self.busy_loops, || {
+            if contender.tool == Tool::Floor {
+                let mut api = plane.api.clone();
+                api.url.clone_from(&url);
+                return measure::counting(&plane, || Ok(Sample::lasting(floor::apply(&api, &objects, &paths))));
+            }
             let url = if measures_first { &url } else { &plane.api.url };
-            measure::commands(&plane, url, &self.recipe(contender, Phase::First, &plane))?
-        };
+            measure::commands(&plane, url, &self.recipe(contender, Phase::First, &plane))
+        })?;
         if let absent @ [example, ..] = &testbed::absent(&plane.api, &paths)[..] {
             return Err(format!("{} objects are missing, such as {example}", absent.len()));
         }

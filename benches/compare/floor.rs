@@ -13,7 +13,7 @@ const IN_FLIGHT: usize = 32;
 /// The setting with which bootapply applies.
 const VALIDATION: &str = "Ignore";
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const POLL_LIMIT: usize = 3000;
+const POLL_LIMIT: usize = 15_000;
 
 struct Apply {
     path: String,

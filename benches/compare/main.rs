@@ -22,7 +22,7 @@ use self::tool::{Contender, Tool};
 struct Options {
     /// More workloads: directories of manifests
     directories: Vec<PathBuf>,
-    /// A directory of install bundles, for the workloads kube-prometheus and staged
+    /// A directory of install bundles, for the workloads kube-prometheus, crds and staged
     #[arg(long, value_name = "DIR")]
     bundles: Option<PathBuf>,
     /// The binary to measure [default: what scripts/build-static builds]

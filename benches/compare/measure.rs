@@ -2,6 +2,7 @@
 
 use std::env;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -34,6 +35,8 @@ pub struct Sample {
 pub struct Counts {
     pub requests: u64,
     pub applies: u64,
+    /// The API server's own CPU time.
+    pub server_seconds: f64,
 }
 
 /// The samples of one tool on one cluster, or why the tool failed. A tool without a recipe has no samples.
@@ -87,12 +90,16 @@ pub fn succeed(command: &mut Command) -> Result<String, String> {
 }
 
 /// The counts come from the server's metrics, since an audit log would slow the server down.
-fn counting(plane: &ControlPlane, work: impl FnOnce() -> Result<Sample, String>) -> Result<Sample, String> {
+pub fn counting(plane: &ControlPlane, work: impl FnOnce() -> Result<Sample, String>) -> Result<Sample, String> {
     let before = read_counts(plane);
     let sample = work()?;
     let after = read_counts(plane);
     // One request was for the metrics themselves.
-    let counts = Counts { requests: after.requests - before.requests - 1, applies: after.applies - before.applies };
+    let counts = Counts {
+        requests: after.requests - before.requests - 1,
+        applies: after.applies - before.applies,
+        server_seconds: after.server_seconds - before.server_seconds,
+    };
     Ok(Sample { counts: Some(counts), ..sample })
 }
 
@@ -100,10 +107,34 @@ fn read_counts(plane: &ControlPlane) -> Counts {
     let metrics = plane.api.get("/metrics");
     let sum = |name: &str, label: &str| {
         let lines = metrics.as_str().unwrap().lines().filter(|line| line.starts_with(name) && line.contains(label));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum::<u64>()
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     };
     Counts {
-        requests: sum("authenticated_user_requests{", "\"admin\""),
-        applies: sum("apiserver_request_total{", "verb=\"APPLY\""),
+        requests: sum("authenticated_user_requests{", "\"admin\"") as u64,
+        applies: sum("apiserver_request_total{", "verb=\"APPLY\"") as u64,
+        server_seconds: sum("process_cpu_seconds_total", ""),
     }
+}
+
+/// Does the work while this many threads spin, so that the server is short of CPU.
+pub fn beside_busy_loops<T>(loops: usize, work: impl FnOnce() -> T) -> T {
+    /// Ends the loops even if the work panics.
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _stop = Stop(&is_over);
+        for _ in 0..loops {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
+        }
+        work()
+    })
 }

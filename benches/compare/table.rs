@@ -26,6 +26,8 @@ impl Table {
             "Requests (applies)",
             "Peak MB",
             "kubectl's peak MB",
+            "Server CPU seconds",
+            "Server CPU ÷ floor's",
         ]);
         println!("| Workload | Run | {} |", titles.join(" | "));
         println!("|---|---|{}", "--:|".repeat(titles.len()));
@@ -52,6 +54,13 @@ impl Table {
                 Some(format!("{:.0}", bytes as f64 / 1e6))
             };
             let counts = median(Tool::Bootapply).and_then(|sample| sample.counts);
+            let server_seconds = |tool: Tool| {
+                let counted = by_tool.get(&tool)?.iter().filter_map(|sample| sample.counts);
+                let mut seconds: Vec<_> = counted.map(|counts| counts.server_seconds).collect();
+                seconds.sort_by(f64::total_cmp);
+                seconds.get(seconds.len() / 2).copied()
+            };
+            let (ours, floors) = (server_seconds(Tool::Bootapply), server_seconds(Tool::Floor));
 
             let times = self.columns.iter().map(|&tool| median(tool).map(|sample| three_digits(sample.seconds)));
             let details = [
@@ -60,6 +69,8 @@ impl Table {
                 counts.map(|counts| format!("{} ({})", counts.requests, counts.applies)),
                 peak(Tool::Bootapply),
                 peak(Tool::Kubectl),
+                ours.map(three_digits),
+                ours.zip(floors).map(|(ours, floors)| three_digits(ours / floors)),
             ];
             let cells: Vec<_> = times.chain(details).map(Option::unwrap_or_default).collect();
             println!("| `{workload}` | {} | {} |", label(phase), cells.join(" | "));

@@ -59,6 +59,16 @@ pub fn all(scratch: &Path, directories: &[PathBuf], bundles: Option<&Path>) -> V
         let narrow = Directory { bits_per_second: Some(10_000_000), phases: &[Phase::Again], ..far(near) };
         add(&format!("{name}-10mbit"), narrow);
     }
+    if let Some(bundles) = bundles {
+        let objects = ["kube-prometheus", "rook"].into_iter().flat_map(|name| input::objects(&bundles.join(name)));
+        let crds = objects.filter(|object| object["kind"] == "CustomResourceDefinition").map(|crd| crd.to_string());
+        let idle = Directory {
+            phases: &[Phase::First],
+            ..Directory::on_loopback(input::save(scratch.join("crds.yaml"), crds))
+        };
+        add("crds", idle.clone());
+        add("crds-starved", Directory { busy_loops: 6, ..idle });
+    }
     add("2005", tenants(200));
     add("2005-30ms", far(tenants(200)));
     add("20005", tenants(2000));
