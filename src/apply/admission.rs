@@ -50,11 +50,10 @@ pub(super) async fn await_loaded(context: &Context<'_>, steps: &[usize]) {
 /// An object that this run found unchanged may have been written a moment ago, by a run that was killed or that is
 /// still going. The wait for that only reads, unless such a run has left its probe.
 async fn await_step(context: &Context<'_>, id: &ObjectId, done: &Done) {
-    let age = age(context, &done.written);
-    if done.outcome != Outcome::Unchanged || age < RECENT && policy_probe::remove_leftovers(context).await {
+    if done.outcome != Outcome::Unchanged || policy_probe::remove_leftovers(context).await {
         return await_change(context, &done.resource, id, done.at).await;
     }
-    let left = (loading_time(id) + TIMESTAMP_MARGIN).saturating_sub(age);
+    let left = (loading_time(id) + TIMESTAMP_MARGIN).saturating_sub(age(context, &done.written));
     if !left.is_zero() {
         await_cache_and_pause(context, &done.resource, id, left.min(loading_time(id))).await;
     }
