@@ -213,8 +213,9 @@ impl<'a> View<'a> {
     pub(crate) fn hand_over(self) {
         let mut briefly = Vec::new();
         for (key, reflector) in self.subscriptions.into_inner() {
-            let is_awaited =
-                key.manner.index_by == IndexBy::Itself && key.manner.consistency == Consistency::MostRecent;
+            // The final wait reads the objects again, and their pods, whose restarts it must not miss.
+            let is_awaited = matches!(key.manner.index_by, IndexBy::Itself | IndexBy::Workload)
+                && key.manner.consistency == Consistency::MostRecent;
             if reflector.is_denied() || is_awaited && self.cache.has_final_wait {
                 lock(&self.cache.retained).insert(key, reflector);
             } else {

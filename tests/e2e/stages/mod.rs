@@ -191,6 +191,24 @@ fn a_webhooks_ca_is_awaited_only_after_the_stage_that_has_its_service() {
 }
 
 #[test]
+fn the_watches_of_a_stage_end_when_its_gate_has_passed() {
+    let case = Case::fresh();
+    let (first, second) = ([deployment("first", "")], [workload("ReplicaSet", "second", "", "", "")]);
+    site(&case, &[("first", "", &first), ("second", "", &second), ("last", "", &[config_map("c", "")])]);
+    let is_watched = || {
+        let metrics = case.get("/metrics");
+        let mut gauges =
+            metrics.as_str().unwrap().lines().filter(|line| line.starts_with("apiserver_longrunning_requests{"));
+        gauges.any(|line| line.contains(r#"resource="deployments""#) && !line.ends_with(" 0"))
+    };
+    let mut running = case.spawn("apply site");
+    eventually("the watch", || is_watched().then_some(()));
+    make_ready(&case, "first");
+    eventually("the end of the watch", || (!is_watched()).then_some(()));
+    running.awaits("waiting for replicaset.apps/second");
+}
+
+#[test]
 fn plan_shows_and_draws_the_stages() {
     let case = Case::offline();
     site(&case, &[("a", "wait: false", &[config_map("one", "")]), ("b", "namespace: own", &[config_map("two", "")])]);
