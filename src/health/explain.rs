@@ -71,6 +71,7 @@ fn explain_by_owned_objects(view: &View<'_>, id: &ObjectId, live: &Arc<Value>, s
                     continue;
                 }
                 let cause = format!("it owns {id}: {}", view.cache.quoter.quote(&own.detail, &owned));
+                status.is_stuck |= own.is_final;
                 status.causes.push((cause.clone(), cause.clone()));
                 status.findings.push(Finding { pod: None, pods: 0, cause });
                 shown += 1;
