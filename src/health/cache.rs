@@ -19,9 +19,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::digest::Projection;
+use super::explain::Logs;
 use super::facts::KnownFacts;
 use super::history::History;
-use super::logs::Logs;
 use super::options::WaitOptions;
 use super::quote::Quoter;
 use super::reflector::{

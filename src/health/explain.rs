@@ -4,18 +4,22 @@
 //! resource is also explained by the unready objects that it owns. This module reads those from the cache, and
 //! `diagnose` puts them into words.
 
-use std::collections::{HashSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
+use tokio::time::{Instant, timeout};
 
-use super::cache::View;
+use super::cache::{Cache, View};
 use super::diagnose::{self, Diagnosis, Severity};
 use super::facts::{ClusterFacts, kinds_of_group};
 use super::history::History;
-use super::logs::LogSource;
 use super::rules;
 use super::status::Status;
+use crate::client::{Reason, Request, Resource};
+use crate::cluster::Cluster;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{self, POD};
@@ -27,6 +31,11 @@ use crate::sync::lock;
 const MOST_OWNED: usize = 5;
 /// The kinds of a larger API group are read once for a diagnosis, and not watched.
 const MOST_WATCHED_KINDS: usize = 24;
+/// How old a copy of a log may be before it is fetched again. Each fetch goes through the server to a kubelet.
+const LOG_REFRESH: Duration = Duration::from_secs(3);
+/// The server may take half a minute to find a kubelet unreachable, and `status` would wait for that.
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_LOG_BYTES: usize = 256 << 10;
 
 pub(super) fn pods_of(view: &View<'_>, id: &ObjectId, live: &Arc<Value>) -> Vec<Arc<Value>> {
     match kinds::pod_template(&id.kind) {
@@ -147,4 +156,73 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
         None => view.is_incomplete.set(true),
     }
     lines.into_iter().map(|cause| Finding { pod: Some(pod.name().to_owned()), pods: 1, cause }).collect()
+}
+
+/// One run of one container.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct LogSource {
+    pod: ObjectId,
+    container: String,
+    /// The run before the current one is wanted.
+    previous: bool,
+    restarts: i64,
+}
+
+/// A log's text, or why it cannot be read.
+type Fetched = Result<String, String>;
+
+#[derive(Default)]
+struct Slot {
+    asked_at: Option<Instant>,
+    fetched: Option<Fetched>,
+}
+
+/// The ends of containers' logs. They are fetched while a wait lasts, since no request can be made after its deadline.
+#[derive(Default)]
+pub(super) struct Logs {
+    slots: Arc<Mutex<HashMap<LogSource, Slot>>>,
+}
+
+impl Logs {
+    /// None until the first fetch has ended, which the cache then signals as a change.
+    fn tail(&self, cache: &Cache, source: &LogSource, lines: usize) -> Option<Fetched> {
+        let mut slots = lock(&self.slots);
+        let slot = slots.entry(source.clone()).or_default();
+        if slot.asked_at.is_none_or(|at| slot.fetched.is_some() && at.elapsed() >= LOG_REFRESH) {
+            slot.asked_at = Some(Instant::now());
+            let (cluster, source, slots, changed) =
+                (cache.cluster.clone(), source.clone(), self.slots.clone(), cache.changed.clone());
+            cache.spawn(async move {
+                let Some(fetched) = fetch(&cluster, &source, lines).await else { return };
+                let mut slots = lock(&slots);
+                let kept = &mut slots.entry(source).or_default().fetched;
+                if fetched.is_ok() || !matches!(kept, Some(Ok(_))) {
+                    *kept = Some(fetched);
+                }
+                changed.send_replace(());
+            });
+        }
+        slot.fetched.clone()
+    }
+}
+
+/// None when the run has stopped.
+async fn fetch(cluster: &Cluster, source: &LogSource, lines: usize) -> Option<Fetched> {
+    let request = Request::get(format!("{}/log", Resource::of::<Pod>().object_path(&source.pod)))
+        .with("container", &source.container)
+        .with("previous", if source.previous { "true" } else { "" })
+        .with("tailLines", &lines.to_string())
+        .with("limitBytes", &MOST_LOG_BYTES.to_string())
+        .reading_at_most(2 * MOST_LOG_BYTES);
+    Some(match timeout(LOG_TIMEOUT, cluster.send(request)).await {
+        Ok(Ok(reply)) if reply.body.len() < MOST_LOG_BYTES => Ok(String::from_utf8_lossy(&reply.body).into_owned()),
+        Ok(Ok(reply)) => {
+            // The limit may have cut a secret in two, and half a secret would not be masked.
+            let text = String::from_utf8_lossy(&reply.body);
+            Ok(format!("{}\n(the rest is too long to show)", text.rsplit_once('\n').unwrap_or_default().0))
+        }
+        Ok(Err(failure)) if matches!(failure.reason, Reason::Stopped(_)) => return None,
+        Ok(Err(failure)) => Err(failure.message),
+        Err(_) => Err("the kubelet did not answer".to_owned()),
+    })
 }

@@ -11,7 +11,6 @@ mod digest;
 mod explain;
 mod facts;
 mod history;
-mod logs;
 mod options;
 mod quote;
 mod reflector;

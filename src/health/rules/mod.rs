@@ -1,6 +1,6 @@
 //! From an object to its status, without I/O.
 //!
-//! Each built-in kind that can be unready has a rule, in `workloads` or `built_in`. A custom resource goes through
+//! Each built-in kind that can be unready has a rule, in `built_in`. A custom resource goes through
 //! `custom`: its operator's own rule, else the conventions in common use, else what its CRD promises. What a rule must
 //! know of other objects, it asks [`Facts`].
 
@@ -10,18 +10,17 @@ mod conventions;
 mod custom;
 mod operators;
 mod words;
-mod workloads;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 pub(crate) use self::built_in::blockers;
+pub(super) use self::built_in::{has_ended, passed_deadline};
 pub(super) use self::conditions::{
     by_condition, by_json_path, by_phase, declared_failure, describe, names_its_generation,
 };
 use self::conditions::{is_lagging, unobserved};
-pub(super) use self::workloads::{has_ended, passed_deadline};
 use super::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -87,12 +86,12 @@ type Rule = fn(&Value, &dyn Facts) -> Status;
 /// None for a custom kind, and for a kind that is ready by existing.
 fn built_in_rule(kind: &GroupKind) -> Option<Rule> {
     Some(match kind.pair() {
-        ("apps", "Deployment") => |object, _| workloads::deployment(object),
-        ("apps", "StatefulSet") => |object, _| workloads::stateful_set(object),
-        ("apps", "DaemonSet") => workloads::daemon_set,
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => |object, _| workloads::replica_set(object),
-        kinds::POD => |object, _| workloads::pod(object),
-        kinds::JOB => |object, _| workloads::job(object),
+        ("apps", "Deployment") => |object, _| built_in::deployment(object),
+        ("apps", "StatefulSet") => |object, _| built_in::stateful_set(object),
+        ("apps", "DaemonSet") => built_in::daemon_set,
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => |object, _| built_in::replica_set(object),
+        kinds::POD => |object, _| built_in::pod(object),
+        kinds::JOB => |object, _| built_in::job(object),
         kinds::CLAIM => built_in::claim,
         kinds::SERVICE => |object, _| built_in::service(object),
         kinds::NAMESPACE => |object, _| by_phase(object, "Active"),
