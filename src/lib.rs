@@ -33,6 +33,7 @@ mod applyset;
 mod checksum;
 mod client;
 mod cluster;
+mod deletion;
 mod diff;
 mod error;
 mod event;
@@ -44,7 +45,6 @@ mod kinds;
 mod manifest;
 mod mapper;
 mod mask;
-mod owner;
 mod ownership;
 mod plan;
 mod rbac;
@@ -56,9 +56,11 @@ mod ssa;
 mod sync;
 
 pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, Validation, apply, diff};
-pub use crate::applyset::{ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, ReleaseOptions, release};
 pub use crate::client::ConnectOptions;
 pub use crate::cluster::{Cluster, Connection, Endpoint};
+pub use crate::deletion::{
+    ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, ReleaseOptions, release, set_owner, set_owner_for,
+};
 pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
 pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, status, status_with, wait, wait_with};
@@ -66,7 +68,6 @@ pub use crate::id::{GroupKind, ObjectId};
 pub use crate::installed::applyset_status;
 pub use crate::manifest::directives::OnConflict;
 pub use crate::manifest::{Input, LoadOptions, Manifest, Stage};
-pub use crate::owner::{set_owner, set_owner_for};
 pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};
 pub use crate::rbac::rbac;
 pub use crate::report::{

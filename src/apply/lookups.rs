@@ -16,12 +16,13 @@ use super::options::ApplyOptions;
 use crate::applyset::ApplySet;
 use crate::client::{self, Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
+use crate::deletion::guard::{Candidate, Facts, Purpose, reason_to_keep};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{SCALED_OBJECT, SYSTEM_NAMESPACES, is_autoscaler, scale_target};
 use crate::manifest::Definition;
+use crate::ownership::OurManager;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::ownership::object::{OurManager, objection};
 use crate::plan::Plan;
 use crate::ssa::{Live, Schema};
 use crate::sync::lock;
@@ -184,7 +185,15 @@ impl<'a> Lookups<'a> {
         let is_member = self.set.is_some_and(|set| autoscaler.label(PART_OF) == Some(&set.id));
         let is_kept = match scaled_object {
             Some(_) => keep_mark(&autoscaler.body).is_some(),
-            None => objection(autoscaler, &OurManager::new(&self.options.field_manager)).is_some(),
+            None => {
+                let (resource, us) =
+                    (Resource::of::<HorizontalPodAutoscaler>(), OurManager::new(&self.options.field_manager));
+                reason_to_keep(
+                    &Candidate::new(resource.into(), autoscaler.clone(), &Value::Null, &us),
+                    &Facts::new(Purpose::Delete),
+                )
+                .is_some()
+            }
         };
         !is_pruned || !is_member || is_kept
     }

@@ -22,8 +22,9 @@ use std::collections::HashSet;
 use self::context::Context;
 use self::drive::Driver;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
-use crate::applyset::{ApplySet, Membership};
+use crate::applyset::ApplySet;
 use crate::cluster::Cluster;
+use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
@@ -83,7 +84,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
-        let unscaled = membership.finish(input, &context.applied(), set, with_diffs, &mut report).await;
+        let unscaled = membership.finish(input, &context.applied(), set, options.wait, with_diffs, &mut report).await;
         report.problems.extend(context.writer.restore_replicas(&unscaled).await);
     }
     Ok(cluster.run().close(report))

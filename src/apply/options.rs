@@ -1,6 +1,6 @@
 //! How to apply.
 
-use crate::applyset::ApplySetOptions;
+use crate::deletion::ApplySetOptions;
 use crate::error::{Error, Problem};
 use crate::health::{RequiredPod, WaitOptions};
 use crate::kinds::ADMISSION;

@@ -26,9 +26,10 @@ use crate::cluster::{Cluster, Retry};
 use crate::error::Problem;
 use crate::event::Event;
 use crate::id::{GroupKind, ObjectId, is_valid_name};
+use crate::json::Json;
 use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
-use crate::ownership::marks::PART_OF;
-use crate::ownership::predecessors::patch_manager;
+use crate::ownership::marks::{MADE_BY, PART_OF};
+use crate::ownership::patch_manager;
 use crate::plan::{Plan, Step, Tier};
 use crate::report::Outcome;
 use crate::resolve;
@@ -176,6 +177,9 @@ impl<'a> Writer<'a> {
             .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) })?;
         if let Some(set) = self.set_of(step) {
             set.label(&mut body);
+        }
+        if !directives.patch {
+            body.set_annotation(MADE_BY, &options.field_manager);
         }
         let desired = Desired {
             id,

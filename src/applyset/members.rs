@@ -5,54 +5,36 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use serde_json::json;
 
-use super::contents::find_in_list;
-use super::member::{Claim, Member, has_entry};
-use super::record::Record;
-use super::set::ApplySet;
+use super::{ApplySet, Record};
 use crate::client::{self, Failure, Resource, Selection};
 use crate::cluster::Cluster;
-use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::is_built_in;
+use crate::ownership::OurManager;
 use crate::ownership::marks::PART_OF;
 use crate::ssa::Live;
 
-#[derive(Default)]
-pub(super) struct Members {
-    pub found: Vec<Member>,
+pub(crate) struct Members<T> {
+    pub found: Vec<T>,
     /// Kinds that are not served and are not known to be gone, so that they may have members.
     pub unseen: BTreeSet<GroupKind>,
 }
 
-impl Members {
-    /// Why the parent must stay although every member that was found has gone.
-    pub(super) fn doubt(&self) -> Option<Problem> {
-        let kind = self.unseen.first()?;
-        Some(Problem::new(format!("the set may have members of the kind {kind}, which is not served now")))
-    }
-}
-
-/// The parent as an object to delete.
-pub(super) fn parent(set: &ApplySet, record: &Record) -> Member {
-    let live = json!({ "metadata": { "name": set.parent.name, "namespace": set.parent.namespace, "uid": record.uid } });
-    let live = Live { meta: Default::default(), managers: Vec::new(), body: live };
-    Member::new(Arc::new(set.resource.clone()), live, &record.claimant(""))
-}
-
 /// A member needs both the set's label and an entry of a manager that has applied the set, because controllers
-/// copy labels, as from a Service to its Endpoints.
-pub(super) async fn find(
+/// copy labels, as from a Service to its Endpoints. `keep` gets each member with that manager, which is `manager` if
+/// possible, and returns what is needed of it.
+pub(crate) async fn find<T>(
     cluster: &Cluster,
     set: &ApplySet,
     record: &Record,
     manager: &str,
-) -> Result<Members, Failure> {
-    let lister = Lister { cluster, set, record, manager };
+    keep: impl Fn(&Arc<Resource>, Live, &str) -> T,
+) -> Result<Members<T>, Failure> {
+    let lister = Lister { cluster, set, record, manager, keep };
     let lists: Vec<_> = record.extent.kinds.iter().map(|kind| lister.of_kind(kind)).collect();
-    let mut members = Members::default();
+    let mut members = Members { found: Vec::new(), unseen: BTreeSet::new() };
     let mut unserved = BTreeSet::new();
     for (kind, found) in record.extent.kinds.iter().zip(try_join_all(lists).await?) {
         match found {
@@ -78,25 +60,26 @@ pub(crate) async fn member_ids(
     record: &Record,
     manager: &str,
 ) -> Result<Vec<ObjectId>, Failure> {
-    Ok(find(cluster, set, record, manager).await?.found.into_iter().map(|member| member.id).collect())
+    Ok(find(cluster, set, record, manager, |resource, live, _| resource.id_of(&live.body)).await?.found)
 }
 
 /// Whether the server lists the kind's group, but does not say what the group holds.
-pub(super) async fn is_group_unseen(cluster: &Cluster, kind: &GroupKind) -> Result<bool, Failure> {
+pub(crate) async fn is_group_unseen(cluster: &Cluster, kind: &GroupKind) -> Result<bool, Failure> {
     let attempt = || async { cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry) };
     cluster.retrying(kind, attempt).await
 }
 
-struct Lister<'a> {
+struct Lister<'a, F> {
     cluster: &'a Cluster,
     set: &'a ApplySet,
     record: &'a Record,
     manager: &'a str,
+    keep: F,
 }
 
-impl Lister<'_> {
+impl<T, F: Fn(&Arc<Resource>, Live, &str) -> T> Lister<'_, F> {
     /// None when the kind is not served.
-    async fn of_kind(&self, kind: &GroupKind) -> Result<Option<Vec<Member>>, Failure> {
+    async fn of_kind(&self, kind: &GroupKind) -> Result<Option<Vec<T>>, Failure> {
         let explain =
             |failure: Failure| Failure { message: format!("{kind} cannot be listed: {}", failure.message), ..failure };
         let preferred = || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::without_retry) };
@@ -104,7 +87,7 @@ impl Lister<'_> {
         self.everywhere(&resource).await.map(Some).map_err(explain)
     }
 
-    async fn everywhere(&self, resource: &Arc<Resource>) -> Result<Vec<Member>, Failure> {
+    async fn everywhere(&self, resource: &Arc<Resource>) -> Result<Vec<T>, Failure> {
         let namespaces = &self.record.extent.namespaces;
         if !resource.namespaced {
             return self.retrying(resource, None).await;
@@ -118,11 +101,11 @@ impl Lister<'_> {
         Ok(try_join_all(lists).await?.into_iter().flatten().collect())
     }
 
-    async fn retrying(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<Member>, Failure> {
+    async fn retrying(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<T>, Failure> {
         self.cluster.retrying(&resource.plural, || self.list(resource, namespace)).await
     }
 
-    async fn list(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<Member>, Failure> {
+    async fn list(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<T>, Failure> {
         let selection = Selection { labels: format!("{PART_OF}={}", self.set.id), ..Selection::of(namespace) };
         let mut members = Vec::new();
         let listed = self
@@ -135,21 +118,18 @@ impl Lister<'_> {
         members.into_iter().collect()
     }
 
-    fn member(&self, resource: &Arc<Resource>, live: Live) -> Option<Member> {
+    fn member(&self, resource: &Arc<Resource>, live: Live) -> Option<T> {
         if live.body.namespace().is_some_and(|namespace| !self.record.extent.namespaces.contains(namespace)) {
             return None;
         }
-        let claim = if has_entry(&live, self.manager) {
-            Claim::Entry
-        } else {
-            Claim::OtherManager(self.record.managers.iter().find(|other| has_entry(&live, other))?.clone())
-        };
-        Some(Member { claim, ..Member::new(resource.clone(), live, &self.record.claimant(self.manager)) })
+        let mut managers = [self.manager].into_iter().chain(self.record.managers.iter().map(String::as_str));
+        let manager = managers.find(|manager| OurManager::new(manager).has_written(&live))?;
+        Some((self.keep)(resource, live, manager))
     }
 }
 
 /// Those of `kinds` that have a CRD. Discovery lacks the kinds of a restarted server, and those with no served version.
-pub(super) async fn defined_kinds(
+pub(crate) async fn defined_kinds(
     cluster: &Cluster,
     kinds: &BTreeSet<GroupKind>,
 ) -> Result<HashSet<GroupKind>, Failure> {
@@ -157,12 +137,8 @@ pub(super) async fn defined_kinds(
     let is_in_groups =
         |name: &str| name.split_once('.').is_some_and(|(_, group)| kinds.iter().any(|kind| kind.group == group));
     // Only the CRDs of these groups are read whole, because schemas are large.
-    let mut candidates = Vec::new();
-    let collect = |crd: &Live| {
-        candidates.extend(is_in_groups(crd.name()).then(|| crds.id_of(&crd.body)));
-        None::<()>
-    };
-    find_in_list(cluster, &crds, None, collect).await?;
+    let candidates =
+        cluster.pick_from_list(&crds, None, |crd| is_in_groups(crd.name()).then(|| crds.id_of(&crd.body))).await?;
     let mut defined = HashSet::new();
     for id in &candidates {
         if let Some(crd) = cluster.retrying(id, || cluster.get(&crds, id)).await? {

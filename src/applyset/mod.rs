@@ -1,29 +1,13 @@
-//! Sets of objects, by kubectl's ApplySet convention: membership, pruning, deleting and releasing.
+//! Sets of objects, by kubectl's ApplySet convention.
+//!
+//! A member has the set's label. A parent object records the kinds and namespaces in which members may be, so that
+//! they can be listed without any file. The parent also holds the lease that lets one run at a time use the set.
 
-mod contents;
-mod delete;
-mod disown;
 mod lease;
-mod locate;
-mod member;
-mod members;
-mod named;
-mod options;
-mod order;
+pub(crate) mod members;
 mod parent;
-mod protect;
-mod prune;
-mod record;
-mod release;
-mod remove;
 mod set;
 
-pub(crate) use self::contents::{Container, Search};
-pub use self::delete::Deletion;
 pub(crate) use self::members::member_ids;
-pub(crate) use self::options::SetName;
-pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
-pub(crate) use self::prune::Membership;
-pub(crate) use self::record::Extent;
-pub use self::release::release;
-pub(crate) use self::set::ApplySet;
+pub(crate) use self::parent::{Extent, Record, SetLease};
+pub(crate) use self::set::{ApplySet, Parents};

@@ -1,21 +1,127 @@
-//! Reads and writes the parent of a set.
+//! The parent of a set: what it records, and how it is read and written. Every later release must read this format.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
 
 use super::lease::{Lease, Store};
-use super::locate;
-use super::record::{self, Extent, Record};
-use super::set::ApplySet;
+use super::set::{ApplySet, namesake};
 use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
-use crate::id::ObjectId;
+use crate::id::{GroupKind, ObjectId};
+use crate::ownership::OurManager;
+use crate::ownership::marks::SET_ID;
 use crate::report::{ObjectResult, Outcome};
 use crate::run::Run;
 use crate::ssa::Live;
 
-pub(super) type SetLease = Lease<Parent>;
+const TOOLING: &str = "applyset.kubernetes.io/tooling";
+const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
+const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
+const HOLDER: &str = "bootapply/holder";
+/// The label on the parent of a set that was created by a bootapply which annotates other tools' objects.
+const RECORDS_CREATORS: &str = "bootapply/marks-makers";
+const TOOL: &str = concat!("bootapply/v", env!("CARGO_PKG_VERSION"));
+const MANAGER_SUFFIX: &str = "-applyset";
+/// This leaves room for the suffix in the 128 bytes that the server takes.
+const LONGEST_MANAGER: usize = 100;
+
+/// The kinds and namespaces in which members may be.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub kinds: BTreeSet<GroupKind>,
+    pub namespaces: BTreeSet<String>,
+}
+
+impl Extent {
+    pub(super) fn union(&self, other: &Self) -> Self {
+        Self { kinds: &self.kinds | &other.kinds, namespaces: &self.namespaces | &other.namespaces }
+    }
+}
+
+impl<'a> Extend<&'a ObjectId> for Extent {
+    fn extend<I: IntoIterator<Item = &'a ObjectId>>(&mut self, ids: I) {
+        for id in ids {
+            self.kinds.insert(id.kind.clone());
+            self.namespaces.extend(id.namespace.clone());
+        }
+    }
+}
+
+/// A parent as it was read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Record {
+    pub extent: Extent,
+    pub uid: String,
+    pub(super) version: String,
+    /// The name of the run that is using the set, and a number that the run keeps changing.
+    pub(super) holder: Option<String>,
+    /// The field managers of the runs that have written the parent.
+    pub(super) managers: Vec<String>,
+    records_creators: bool,
+}
+
+impl Record {
+    fn of(parent: &Live) -> Self {
+        let list =
+            |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
+        let namespaces = list(NAMESPACES).chain(parent.meta.namespace.as_deref()).map(str::to_owned).collect();
+        let managers = parent.managers.iter().filter_map(|entry| entry.manager.strip_suffix(MANAGER_SUFFIX));
+        Self {
+            extent: Extent { kinds: list(KINDS).map(GroupKind::parse).collect(), namespaces },
+            uid: parent.uid().to_owned(),
+            version: parent.resource_version().to_owned(),
+            holder: parent.annotation(HOLDER).map(str::to_owned),
+            managers: managers.map(str::to_owned).collect(),
+            records_creators: parent.label(RECORDS_CREATORS).is_some(),
+        }
+    }
+
+    /// A run on this set under the field manager `manager`.
+    pub(crate) fn our_manager<'a>(&self, manager: &'a str) -> OurManager<'a> {
+        OurManager { set_records_creators: self.records_creators, ..OurManager::new(manager) }
+    }
+}
+
+/// The field manager of the parent.
+fn parent_manager(manager: &str) -> String {
+    manager.chars().take(LONGEST_MANAGER).chain(MANAGER_SUFFIX.chars()).collect()
+}
+
+/// Refuses an object that is not the parent of bootapply's set with this id.
+fn check(parent: &Live, id: &str) -> Result<(), Problem> {
+    let tool = parent.annotation(TOOLING).map(|tooling| tooling.rsplit_once('/').map_or(tooling, |(tool, _)| tool));
+    let cause = match tool {
+        None => "it exists, and is not the parent of a set".to_owned(),
+        Some(tool) if tool != "bootapply" => format!("it is the parent of a set that {tool} manages"),
+        _ if parent.label(SET_ID) != Some(id) => format!("its label {SET_ID} is not {id}, so it may be a copy"),
+        _ => return Ok(()),
+    };
+    Err(Problem::new(cause).remedy("give --applyset another name"))
+}
+
+/// The manifest of a new parent. It holds only what never changes, so two runs may both apply it.
+fn new_parent(parent: &ObjectId, id: &str) -> Value {
+    let labels = json!({ SET_ID: id, RECORDS_CREATORS: "true" });
+    let metadata = json!({ "name": parent.name, "labels": labels, "annotations": { TOOLING: TOOL } });
+    json!({ "apiVersion": "v1", "kind": parent.kind.kind, "metadata": metadata })
+}
+
+/// A merge patch that succeeds only while the parent is at `version`.
+fn update(parent: &ObjectId, version: &str, extent: &Extent, holder: Option<&str>) -> Value {
+    let kinds: BTreeSet<_> = extent.kinds.iter().map(GroupKind::to_string).collect();
+    let namespaces = extent.namespaces.iter().filter(|&name| Some(name) != parent.namespace.as_ref()).cloned();
+    let annotations = json!({
+        TOOLING: TOOL, KINDS: Vec::from_iter(kinds).join(","), NAMESPACES: Vec::from_iter(namespaces).join(","), HOLDER: holder,
+    });
+    json!({ "metadata": { "resourceVersion": version, "annotations": annotations } })
+}
+
+pub(crate) type SetLease = Lease<Parent>;
 
 /// A set's parent on the server.
-pub(super) struct Parent {
+pub(crate) struct Parent {
     cluster: Cluster,
     set: ApplySet,
     manager: String,
@@ -25,7 +131,7 @@ impl ApplySet {
     /// None when the set does not exist yet.
     pub(crate) async fn read(&self, cluster: &Cluster) -> Result<Option<Record>, Error> {
         let Some(parent) = self.fetch(cluster).await.map_err(|failure| self.blame(failure))? else { return Ok(None) };
-        record::check(&parent, &self.id).map_err(|problem| Error::input(problem.about(&self.parent)))?;
+        check(&parent, &self.id).map_err(|problem| Error::input(problem.about(&self.parent)))?;
         Ok(Some(Record::of(&parent)))
     }
 
@@ -40,19 +146,19 @@ impl ApplySet {
     }
 
     /// Takes the set, creating it if `record` is None, and records that members may also be in `extent`.
-    pub(super) async fn lease(
+    pub(crate) async fn lease(
         &self,
         cluster: &Cluster,
         record: Option<Record>,
         extent: &Extent,
         manager: &str,
     ) -> Result<SetLease, Error> {
-        let parent = Parent { cluster: cluster.clone(), set: self.clone(), manager: record::parent_manager(manager) };
+        let parent = Parent { cluster: cluster.clone(), set: self.clone(), manager: parent_manager(manager) };
         Lease::acquire(parent, record, extent).await
     }
 
     /// Takes the set only if no other run has used it since `record` was read.
-    pub(super) async fn lease_unchanged(
+    pub(crate) async fn lease_unchanged(
         &self,
         cluster: &Cluster,
         record: &Record,
@@ -71,13 +177,13 @@ impl ApplySet {
     }
 
     /// The result for a set that does not exist. It says where we looked, and where a set of that name is.
-    pub(super) async fn absence(&self, cluster: &Cluster) -> ObjectResult {
+    pub(crate) async fn absence(&self, cluster: &Cluster) -> ObjectResult {
         let ObjectId { kind, namespace, name } = &self.parent;
         let mut cause = format!(
             "there is no set {name}: the namespace {} has no such {kind}",
             namespace.as_deref().unwrap_or_default()
         );
-        if let Some(flags) = locate::namesake(cluster, name).await.and_then(|other| other.flags()) {
+        if let Some(flags) = namesake(cluster, name).await.and_then(|other| other.flags()) {
             cause += &format!("; did you mean {flags}?");
         }
         ObjectResult::new(self.parent.clone(), None, Outcome::Absent).because(Problem::new(cause))
@@ -108,7 +214,7 @@ impl Store for Parent {
         if let Some(record) = self.set.read(&self.cluster).await? {
             return Ok(record);
         }
-        let body = record::new_parent(self.id(), &self.set.id);
+        let body = new_parent(self.id(), &self.set.id);
         let create = || self.send(Request::apply(&self.set.resource, self.id(), &body, &self.manager, false));
         self.cluster.retrying(self.id(), create).await.map_err(|failure| self.blame(failure))
     }
@@ -118,7 +224,7 @@ impl Store for Parent {
     }
 
     async fn write(&self, version: &str, extent: &Extent, holder: Option<&str>) -> Result<Record, Failure> {
-        let patch = record::update(self.id(), version, extent, holder);
+        let patch = update(self.id(), version, extent, holder);
         self.send(Request::merge_patch(&self.set.resource, self.id(), &patch, &self.manager)).await
     }
 }

@@ -1,19 +1,22 @@
-//! The identity of a set, and which objects may join it.
+//! The identity of a set, which objects may join it, and how another set is found by a member's label.
 
+use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::*;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
-use super::locate::Parents;
-use crate::client::{Failure, Reason, Resource};
+use crate::client::{Failure, Page, Reason, Request, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::ownership::marks::PART_OF;
+use crate::kinds::SECRET;
+use crate::ownership::marks::{PART_OF, SET_ID};
 use crate::plan::{Plan, Step};
 use crate::ssa::Live;
 
@@ -45,6 +48,11 @@ impl ApplySet {
         let hash = digest(&SHA256, format!("{name}.{namespace}.{}.", resource.kind.kind).as_bytes());
         let id = format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(hash));
         Ok(Self { parent: resource.kind.named(Some(namespace), name), resource, id, other_parents: Arc::default() })
+    }
+
+    /// The set whose parent this is.
+    pub(crate) fn of_parent(parent: &ObjectId) -> Result<Self, Error> {
+        Self::new(&reference(parent), parent.namespace.as_deref().unwrap_or_default())
     }
 
     pub(crate) fn check_input(&self, plan: &Plan) -> Result<(), Error> {
@@ -91,6 +99,96 @@ fn is_dns_subdomain(name: &str) -> bool {
         has_valid_characters && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
     };
     name.len() <= LONGEST_NAME && name.split('.').all(is_label)
+}
+
+/// A set that is known by the label of one of its members.
+#[derive(Clone)]
+pub(crate) enum OtherSet {
+    Found(ObjectId),
+    /// The parent is gone, or we may not list it. This holds the id.
+    NotFound(String),
+}
+
+impl OtherSet {
+    pub(crate) fn parent(&self) -> Option<&ObjectId> {
+        if let Self::Found(parent) = self { Some(parent) } else { None }
+    }
+
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        matches!(self, Self::Found(parent) if parent.name == name)
+    }
+
+    /// The flags that select the set.
+    pub(crate) fn flags(&self) -> Option<String> {
+        let Self::Found(parent) = self else { return None };
+        Some(format!("--applyset {} -n {}", reference(parent), parent.namespace.as_deref()?))
+    }
+}
+
+impl fmt::Display for OtherSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Found(parent) => {
+                write!(f, "{} in the namespace {}", reference(parent), parent.namespace.as_deref().unwrap_or_default())
+            }
+            Self::NotFound(id) => {
+                write!(f, "whose parent is gone or cannot be listed (it has the label {SET_ID}={id})")
+            }
+        }
+    }
+}
+
+/// As `--applyset` takes it.
+fn reference(parent: &ObjectId) -> String {
+    if parent.is(SECRET) { format!("secrets/{}", parent.name) } else { parent.name.clone() }
+}
+
+/// Finds the parents of sets by their ids. It is a cache, because thousands of objects may be refused for belonging to one set.
+#[derive(Default)]
+pub(crate) struct Parents(Mutex<HashMap<String, OtherSet>>);
+
+impl Parents {
+    /// `nearby` is a namespace to try if the whole cluster cannot be listed.
+    pub(crate) async fn find(&self, cluster: &Cluster, id: &str, nearby: Option<&str>) -> OtherSet {
+        let mut known = self.0.lock().await;
+        if let Some(set) = known.get(id) {
+            return set.clone();
+        }
+        let selection = Selection { labels: format!("{SET_ID}={id}"), ..Selection::default() };
+        let set =
+            first_parent(cluster, selection, nearby).await.map_or(OtherSet::NotFound(id.to_owned()), OtherSet::Found);
+        known.insert(id.to_owned(), set.clone());
+        set
+    }
+}
+
+/// A set of this name in another namespace, or with the other kind of parent.
+pub(super) async fn namesake(cluster: &Cluster, name: &str) -> Option<OtherSet> {
+    let selection = Selection {
+        labels: SET_ID.to_owned(),
+        fields: Selection::field("metadata.name", name),
+        ..Selection::default()
+    };
+    first_parent(cluster, selection, None).await.map(OtherSet::Found)
+}
+
+/// The result only improves a message, so no request is retried.
+async fn first_parent(cluster: &Cluster, selection: Selection, nearby: Option<&str>) -> Option<ObjectId> {
+    for resource in [Resource::of::<ConfigMap>(), Resource::of::<Secret>()] {
+        for namespace in [None, Some(cluster.namespace())].into_iter().chain(nearby.map(Some)) {
+            let selection = Selection { namespace: namespace.map(str::to_owned), ..selection.clone() };
+            let Ok(reply) = cluster.send(Request::collection(&resource, &selection).metadata_list()).await else {
+                continue;
+            };
+            if let Some(item) = Page::of(&reply).ok()?.items().first() {
+                return Some(resource.id_of(&resource.item(item.get().as_bytes()).ok()?));
+            }
+            if namespace.is_none() {
+                break;
+            }
+        }
+    }
+    None
 }
 
 #[cfg(test)]

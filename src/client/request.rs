@@ -153,6 +153,13 @@ impl Request {
         Self::built(built).carrying(JSON, &options)
     }
 
+    /// Makes a deletion leave its object in place until the objects that it owns are gone.
+    pub(crate) fn in_foreground(self) -> Self {
+        let mut options: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        options["propagationPolicy"] = "Foreground".into();
+        self.carrying(JSON, &options)
+    }
+
     /// Sets a query parameter in place of any earlier value. An empty value changes nothing.
     pub(crate) fn with(mut self, name: &'static str, value: &str) -> Self {
         if !value.is_empty() {

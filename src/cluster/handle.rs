@@ -183,7 +183,8 @@ impl Cluster {
         loop {
             let mut request = Request::list(resource, selection, limit, &next);
             if detail == Detail::Metadata {
-                request = request.metadata_list();
+                // Such a list is ours, and not the user's, so a deprecation of its kind is no news to them.
+                request = request.metadata_list().without_warnings();
             }
             let cut_after = if limit > 1 { PAGE_BYTES } else { usize::MAX };
             let reply = self.send(Request { cut_after, ..request }).await?;
@@ -203,6 +204,25 @@ impl Cluster {
             }
             next = page.metadata.next;
         }
+    }
+
+    /// What `pick` returns for the metadata of each object of a collection. It retries, but does not wait for a kind
+    /// or a backend that is missing.
+    pub(crate) async fn pick_from_list<T>(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+        pick: impl Fn(&Live) -> Option<T>,
+    ) -> Result<Vec<T>, Failure> {
+        let attempt = || async {
+            let mut picked = Vec::new();
+            let each = |object| picked.extend(client::live(object).map(|live| pick(&live)).transpose());
+            self.list_as(Detail::Metadata, resource, &Selection::of(namespace), each)
+                .await
+                .map_err(Failure::without_retry)?;
+            picked.into_iter().collect()
+        };
+        self.retrying(&resource.plural, attempt).await
     }
 
     /// Sleeps, unless the run stops.

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 
 use self::document::{Document, Lifetime};
 use crate::client::resource::api_path;
@@ -26,8 +27,8 @@ struct Served {
     all: Vec<Arc<Resource>>,
     /// The resources that can be listed and deleted.
     deletable: Vec<Arc<Resource>>,
-    /// False when the server answered 404.
-    exists: bool,
+    /// The `group/version`, when the server answered 404 for it.
+    not_found: Option<String>,
 }
 
 type Resources = Arc<Served>;
@@ -118,16 +119,32 @@ impl<'a, D: Discovery> Mapper<'a, D> {
     /// Whether `/apis` lists a version of the group that answers 404. Its kinds may then exist, out of sight.
     pub(crate) async fn is_unseen(&self, name: &str) -> Result<bool, Failure> {
         for api_version in self.versions(|group| group == name, false).await? {
-            if !self.resources(&api_version, |_| false).await?.exists {
+            if self.resources(&api_version, |_| false).await?.not_found.is_some() {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
+    /// Whether discovery, read anew, shows that a resource is no longer served.
+    pub(crate) async fn is_gone(&self, resource: &Resource) -> Result<bool, Failure> {
+        let api_version = resource.api_version();
+        if !self.versions(|group| group == resource.kind.group, false).await?.contains(&api_version) {
+            return Ok(true);
+        }
+        let served = self.resources(&api_version, |_| false).await?;
+        Ok(served.not_found.is_none() && served.all.iter().all(|other| other.kind != resource.kind))
+    }
+
     /// Each namespaced kind that can be listed and deleted, in its best version.
     pub(crate) async fn namespaced_resources(&self) -> Result<Vec<Arc<Resource>>, Failure> {
         let documents = self.documents(|_| true).await?;
+        if let Some(api_version) = documents.iter().find_map(|served| served.not_found.as_ref()) {
+            return Err(Failure::new(
+                Reason::NotServed,
+                format!("the server lists {api_version}, but does not serve it"),
+            ));
+        }
         let mut seen = HashSet::new();
         let deletable = documents.iter().flat_map(|served| &served.deletable);
         Ok(deletable.filter(|resource| resource.namespaced && seen.insert(&resource.kind)).cloned().collect())
@@ -153,11 +170,23 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         let fetches = versions.iter().map(|api_version| async move {
             let built_in = is_built_in(split_api_version(api_version).0);
             match self.resources(api_version, |_| built_in).await {
-                Err(failure) if failure.reason == Reason::Backend(None) && !built_in => Ok(Resources::default()),
+                Err(failure) if failure.reason == Reason::Backend(None) && !built_in => {
+                    if self.is_aggregated(api_version).await? { Ok(Resources::default()) } else { Err(failure) }
+                }
                 result => result,
             }
         });
         join_all(fetches).await.into_iter().collect()
+    }
+
+    /// A user who may not read the APIService goes by the server's reply, which only the aggregator words so.
+    async fn is_aggregated(&self, api_version: &str) -> Result<bool, Failure> {
+        let (group, version) = split_api_version(api_version);
+        let services = Resource::of::<APIService>();
+        match self.server.read(services.object_path(&services.kind.named(None, &format!("{version}.{group}")))).await {
+            Err(failure) if matches!(failure.reason, Reason::Denied | Reason::NotFound) => Ok(true),
+            reply => Ok(reply?.object()?["spec"]["service"].is_object()),
+        }
     }
 
     async fn versions(&self, chosen: impl Fn(&str) -> bool, cached: bool) -> Result<Vec<String>, Failure> {
@@ -176,7 +205,7 @@ impl<'a, D: Discovery> Mapper<'a, D> {
             match self.server.read(api_path(group, version)).await {
                 Ok(reply) => Ok(parse(group, version, &reply.parse::<APIResourceList>()?.resources)),
                 Err(failure) if matches!(failure.reason, Reason::NotServed | Reason::NotFound) => {
-                    Ok(Resources::default())
+                    Ok(Arc::new(Served { not_found: Some(api_version.to_owned()), ..Served::default() }))
                 }
                 Err(failure) => Err(failure),
             }
@@ -201,7 +230,7 @@ fn parse(group: &str, version: &str, listed: &[APIResource]) -> Resources {
     // OpenShift lists Template twice, first as a resource that stores nothing.
     entries.sort_by_key(|entry| Reverse((allows(entry, "get"), allows(entry, "patch"))));
     let mut kinds = HashSet::new();
-    let mut served = Served { exists: true, ..Served::default() };
+    let mut served = Served::default();
     for entry in entries.into_iter().filter(|entry| kinds.insert(&entry.kind)) {
         let resource = Arc::new(resource(entry));
         if allows(entry, "list") && allows(entry, "delete") {

@@ -19,18 +19,21 @@ pub(crate) fn is_our_mark(key: &str) -> bool {
 pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
 
 /// Each key with the value that asks for the object to be kept. Argo CD's values are items of a list.
-const KEEP_MARKS: [(&str, &str); 6] = [
+const KEEP_MARKS: [(&str, &str); 9] = [
     ("client.lifecycle.config.k8s.io/deletion", "detach"),
     ("helm.sh/resource-policy", "keep"),
     ("cli-utils.sigs.k8s.io/on-remove", "keep"),
     ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
     ("argocd.argoproj.io/sync-options", "Prune=false"),
     ("argocd.argoproj.io/sync-options", "Delete=false"),
+    ("argocd.argoproj.io/sync-options", "Prune=confirm"),
+    ("argocd.argoproj.io/sync-options", "Delete=confirm"),
+    ("kapp.k14s.io/delete-strategy", "orphan"),
 ];
 
 /// What a tool writes on every object that it manages, whatever its field manager is called.
 /// Flux's marks come before Helm's, because a HelmRelease leaves both.
-pub(super) const TRACKING_MARKS: [TrackingMark; 8] = [
+pub(super) const TRACKING_MARKS: [TrackingMark; 9] = [
     TrackingMark { map: "labels", key: "kustomize.toolkit.fluxcd.io/name", owner: "the Flux Kustomization" },
     TrackingMark { map: "labels", key: "helm.toolkit.fluxcd.io/name", owner: "the Flux HelmRelease" },
     TrackingMark { map: "annotations", key: "meta.helm.sh/release-name", owner: "the Helm release" },
@@ -39,17 +42,22 @@ pub(super) const TRACKING_MARKS: [TrackingMark; 8] = [
     TrackingMark { map: "labels", key: "kapp.k14s.io/app", owner: "the kapp app" },
     TrackingMark { map: "annotations", key: "config.k8s.io/owning-inventory", owner: "the kpt inventory" },
     TrackingMark { map: "annotations", key: "objectset.rio.cattle.io/owner-name", owner: "the Rancher object set" },
+    TrackingMark { map: "labels", key: "addonmanager.kubernetes.io/mode", owner: "the add-on manager, in the mode" },
 ];
 
 pub(super) struct TrackingMark {
     /// `labels` or `annotations`.
-    pub map: &'static str,
-    pub key: &'static str,
+    map: &'static str,
+    key: &'static str,
     /// What the mark's value is the name of.
     owner: &'static str,
 }
 
 impl TrackingMark {
+    pub(super) fn path(&self) -> [&str; 3] {
+        ["metadata", self.map, self.key]
+    }
+
     /// Such as `the Helm release web`, if the object has this mark.
     pub(super) fn owner_of(&self, object: &Value) -> Option<String> {
         let value = object["metadata"][self.map][self.key].as_str()?;

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::rights::{APPLY, Rights, plural};
-use crate::applyset::{ApplySet, ApplySetOptions, Container, Extent, ProtectedKind, SetName, member_ids};
+use crate::applyset::{ApplySet, Extent, member_ids};
 use crate::client::{Failure, Reason};
+use crate::deletion::guard::NamespaceOrCrd;
+use crate::deletion::{ApplySetOptions, ProtectedKind, SetName};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::CRD;
@@ -103,7 +105,7 @@ impl Rights<'_> {
             && let Some((plural, group)) = id.name.split_once('.')
         {
             self.grants.allow(None, (group, plural), None, &["list"]);
-        } else if let Some(Container::Namespace(name)) = Container::of(id, &serde_json::Value::Null) {
+        } else if let Some(NamespaceOrCrd::Namespace(name)) = NamespaceOrCrd::of(id, &serde_json::Value::Null) {
             self.grants.allow(Some(&name), ("*", "*"), None, &["list"]);
         }
     }

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn custom_resources_are_gone_before_their_operator_and_definition() {
-    let case = Case::controlled();
+    let case = Case::on(Case::controlled().plane());
     let held = widget("w", "").with("finalizers: [example.com/operator]");
     case.apply(
         &[
@@ -106,7 +106,7 @@ fn a_set_is_deleted_by_its_record_and_its_parent_last() {
 
 #[test]
 fn a_set_that_holds_its_parents_namespace_goes_whole() {
-    let case = Case::controlled();
+    let case = Case::on(Case::controlled().plane());
     case.apply(&[namespace("$NS"), config_map("c", "")], "--applyset set").exits(0);
     case.run("delete --applyset set --yes --wait").exits(0);
     assert_eq!(case.find("namespaces/$NS"), None);

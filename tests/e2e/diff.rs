@@ -146,7 +146,7 @@ fn a_diff_comes_in_stage_order_and_its_stat_folds_changes_of_labels() {
         "stage second",
         "+1 -1  deployment.apps/web would be configured ($NS)",
         "no longer in the input",
-        "+0 -7  configmap/gone would be pruned ($NS)",
+        "+0 -9  configmap/gone would be pruned ($NS)",
         "20 objects would change only in labels",
     ];
     assert_eq!(lines, expected.map(|line| case.expand(line)));

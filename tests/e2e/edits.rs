@@ -169,7 +169,9 @@ impl Subject<'_> {
     /// The object is as a creation would make it, but for defaults that it has kept.
     fn assert_like_new(&self, live: &Value, empty: &Case) {
         let (stored, fresh, named) = (values(live), values(&self.created(empty).unwrap()), values(&self.manifest()));
-        let stale: Vec<_> = stored.difference(&fresh).filter(|&value| !self.earlier_defaults.contains(value)).collect();
+        let is_expected =
+            |value: &(String, String)| value.0.ends_with("bootapply/made-by") || self.earlier_defaults.contains(value);
+        let stale: Vec<_> = stored.difference(&fresh).filter(|&value| !is_expected(value)).collect();
         let is_kept_default = |path: &String| {
             stored.iter().any(|(other, _)| other == path) && named.iter().all(|(other, _)| other != path)
         };

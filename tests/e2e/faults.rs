@@ -179,7 +179,7 @@ fn a_definition_that_a_killed_server_left_half_installed_gets_established() {
     case.run("apply in.yaml --timeout 1m").exits(0).says("1 unchanged");
     let after = case.get(path);
     assert_eq!(after["status"]["conditions"][1]["status"], "True");
-    assert_eq!(after["metadata"]["annotations"], json!(null));
+    assert_eq!(after["metadata"]["annotations"], json!({ "bootapply/made-by": "bootapply" }));
     let managers = |crd: &Value| crd["metadata"]["managedFields"].as_array().unwrap().len();
     assert_eq!(managers(&after), managers(&before));
 }

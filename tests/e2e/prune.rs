@@ -134,7 +134,7 @@ fn a_kind_that_discovery_lacks_stays_on_record_until_its_crd_is_gone() {
 
 #[test]
 fn what_holds_data_goes_only_when_named_and_no_longer_needed() {
-    let case = Case::shared();
+    let case = Case::on(Case::shared().plane());
     let volume = object(
         "v1",
         "PersistentVolume",

@@ -234,7 +234,7 @@ fn what_was_left_to_others_survives_a_recreation_and_stays_theirs() {
     let diff = case.input(&[web("new")]).run("diff in.yaml --on-conflict yield").exits(1).stdout;
     let changed: Vec<_> = diff.lines().filter(|line| line.starts_with("- ") || line.starts_with("+ ")).collect();
     assert!(changed.iter().any(|line| line.contains("DEBUG")), "{diff}");
-    assert!(!changed.iter().any(|line| line.contains("replicas") || line.contains("image")), "{diff}");
+    assert!(!changed.iter().any(|line| line.contains("replicas") || line.contains("app:1")), "{diff}");
 
     case.run("apply in.yaml --on-conflict yield").exits(0).says("recreated").says("recreating it drops").says(".env");
     case.run("apply in.yaml --on-conflict yield").exits(0).says("1 unchanged");

@@ -35,7 +35,8 @@ fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
             &web["metadata"]["annotations"],
             &web["spec"]["template"]["spec"]["containers"][0]["env"],
         ];
-        assert_eq!(left, [&Value::Null; 3], "{maker}");
+        let record = if maker.is_empty() { json!({ "bootapply/made-by": "bootapply" }) } else { Value::Null };
+        assert_eq!(left, [&Value::Null, &record, &Value::Null], "{maker}");
         case.run("diff in.yaml").exits(0);
     }
 }

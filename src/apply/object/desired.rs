@@ -15,8 +15,8 @@ use crate::json::{Json, encode};
 use crate::kinds::SECRET;
 use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
 use crate::ownership::marks::is_our_mark;
-use crate::ownership::object::{CONTROLLER_MANAGER, OurManager, is_controller, is_person};
-use crate::ownership::predecessors::{creator, own_updates, patch_manager, predecessors};
+use crate::ownership::{CONTROLLER_MANAGER, OurManager, is_controller, is_person, recorded_creator};
+use crate::ownership::{creator_to_record, own_updates, patch_manager, predecessors};
 use crate::ssa::adoption::{Adoption, Predecessor};
 use crate::ssa::merge::{self, Conflict};
 use crate::ssa::normalize::split_repeated_ports;
@@ -164,8 +164,13 @@ impl Desired {
 
     /// Another manager may own `labels` or `annotations` as an empty map. That is no reason to go without our marks.
     fn has_only_our_marks_at(&self, field: &str) -> bool {
-        let Some(map @ ("labels" | "annotations")) = field.strip_prefix(".metadata.") else { return false };
-        self.body["metadata"][map].entries().all(|(key, _)| is_our_mark(key))
+        match field.strip_prefix(".metadata.") {
+            Some(map @ ("labels" | "annotations")) => {
+                self.body["metadata"][map].entries().all(|(key, _)| is_our_mark(key))
+            }
+            // A controller may have copied the record from one of our objects.
+            other => other.and_then(|field| field.strip_prefix("annotations.")) == Some(MADE_BY),
+        }
     }
 
     /// Whether the field of this conflict is to be left to its manager.
@@ -195,18 +200,19 @@ impl Desired {
         path.remove_from(&mut self.body);
     }
 
-    /// Who created an object that we only add to. The mark keeps it from being deleted as ours.
-    pub(super) fn creator_to_mark(&self, live: &Live) -> Option<String> {
-        match live.annotation(MADE_BY) {
-            _ if self.role != Role::Whole => None,
-            Some(creator) if self.adopt_from.iter().any(|name| name == creator) => None,
-            Some(creator) => Some(creator.to_owned()),
-            None => {
-                let creator = creator(live, self.config(), &self.our_manager())?;
-                // The mark is no reason to write an object to which the manifest adds nothing.
-                (!matches!(decide_update(self, live), Action::Nothing)).then_some(creator)
-            }
-        }
+    /// The creator to record on an object that exists. The body has our own name until then.
+    pub(super) fn creator_to_record(&self, live: &Live) -> Option<String> {
+        let us = self.our_manager();
+        let creator = creator_to_record(live, self.config(), &us)?;
+        // The record is no reason to write an object to which the manifest adds nothing.
+        (recorded_creator(live, &us).is_some() || self.adds_to(live)).then_some(creator)
+    }
+
+    /// Whether the manifest, without our record, needs a write.
+    pub(super) fn adds_to(&self, live: &Live) -> bool {
+        let mut unmarked = self.clone();
+        unmarked.body.remove_annotation(MADE_BY);
+        !matches!(decide_update(&unmarked, live), Action::Nothing)
     }
 
     /// Lets a later run see that the manifest of an object that may be recreated is unchanged. A Secret gets no digest,
@@ -214,8 +220,9 @@ impl Desired {
     pub(super) fn mark_digest(&mut self, live: Option<&Live>) {
         let is_new_or_marked = live.is_none_or(|live| live.annotation(DIGEST).is_some());
         if self.may_recreate && self.role == Role::Whole && !self.id.is(SECRET) && is_new_or_marked {
-            let digest = sha256(encode(&self.body).as_bytes());
-            self.body.set_annotation(DIGEST, &digest);
+            let mut manifest = self.body.clone();
+            manifest.remove_annotation(MADE_BY);
+            self.body.set_annotation(DIGEST, &sha256(encode(&manifest).as_bytes()));
         }
     }
 

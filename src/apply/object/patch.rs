@@ -20,8 +20,8 @@ use crate::id::split_api_version;
 use crate::json::Json;
 use crate::kinds::LAST_APPLIED;
 use crate::manifest::directives::OnConflict;
-use crate::ownership::object::{is_applier, is_person};
-use crate::ownership::predecessors::own_updates;
+use crate::ownership::own_updates;
+use crate::ownership::{is_person, is_tool};
 use crate::ssa::adoption::Adoption;
 use crate::ssa::normalize::split_repeated_ports;
 use crate::ssa::{FieldPath, Live, ManagedFields, leftovers, merge};
@@ -224,7 +224,7 @@ fn check_removal(desired: &Desired, live: &Live, merged: &Value, path: &FieldPat
     let owners = desired.other_managers(live).filter(|entry| entry.fields.at(path, merged).is_some());
     let owners: Vec<_> = owners.map(|entry| entry.manager.as_str()).collect();
     if desired.on_conflict != OnConflict::Force
-        && let Some(manager) = owners.iter().find(|manager| is_person(manager) || is_applier(manager))
+        && let Some(manager) = owners.iter().find(|manager| is_person(manager) || is_tool(manager))
     {
         let cause = format!("conflict: {path} is owned by {manager:?}, and the manifest is not valid beside it");
         return Err(Failure::new(Reason::Conflict, cause)

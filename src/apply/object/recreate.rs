@@ -19,12 +19,12 @@ use super::patch;
 use super::write::{Change, Effect, ObjectWrite, Observed, Sent};
 use crate::apply::options::DryRun;
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
+use crate::deletion::guard::{Candidate, Facts, KeepReason, Purpose, reason_to_keep};
 use crate::error::{Problem, listed};
 use crate::json::Json;
 use crate::kinds::{CONFIG_MAP, DATA_MAPS, JOB, POD, SECRET, SERVICE, holds_data, is_built_in};
 use crate::manifest::directives::{DIGEST, MADE_BY};
-use crate::ownership::marks::keep_mark;
-use crate::ownership::object::{CONTROLLER_MANAGER, objection};
+use crate::ownership::CONTROLLER_MANAGER;
 use crate::ssa::{FieldPath, FieldSet, Live, ManagedFields, merge};
 
 /// Takes over the live values of the fields that a webhook rewrote when the object was created. Without this, such an
@@ -129,6 +129,7 @@ impl Replacement {
         if let Some(digest) = marked.body.annotation(DIGEST) {
             desired.body.set_annotation(DIGEST, digest);
         }
+        desired.body.set_annotation(MADE_BY, &desired.manager);
         let own_body = desired.body.clone();
 
         let mut carried = write.state.yielded.clone();
@@ -262,24 +263,25 @@ fn naming_changed_fields(mut refusal: Failure, desired: &Desired, live: &Live) -
 
 /// Why the object is not recreated, with the remedy.
 fn obstacle(desired: &Desired, live: &Live) -> Option<String> {
-    let remedy = if desired.is_patch() {
-        "undo the change; a patch never recreates its object".to_owned()
-    } else if holds_data(&desired.id.kind) {
-        "undo the change; namespaces, CRDs, volumes and claims are never recreated".to_owned()
-    } else if !desired.may_recreate {
-        "undo the change, or annotate it bootapply/recreate: \"true\" to have it deleted and created again".to_owned()
-    } else if let Some(mark) = keep_mark(&live.body).or(keep_mark(&desired.body)) {
-        format!("it is marked {mark}, so it is not recreated; undo the change, or remove that")
-    } else if let Some(creator) = desired.body.annotation(MADE_BY) {
-        format!("it was made by {creator}, so it is not recreated; undo the change, or take it over with --adopt-from")
-    } else if let Some(objection) = objection(live, &desired.our_manager()) {
-        format!("{objection}, so it is not recreated; undo the change, or take it over with --adopt-from")
-    } else if live.body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
-        "its claims would go with it, so it is not recreated; first apply whenDeleted: Retain".to_owned()
-    } else {
-        return None;
-    };
-    Some(remedy)
+    if desired.is_patch() {
+        return Some("undo the change; a patch never recreates its object".to_owned());
+    }
+    let candidate = Candidate::new(desired.resource.clone(), live.clone(), &desired.body, &desired.our_manager());
+    Some(match reason_to_keep(&candidate, &Facts::new(Purpose::Recreate)) {
+        Some(reason @ KeepReason::HoldsData) => format!("undo the change; {reason}"),
+        _ if !desired.may_recreate && !holds_data(&desired.id.kind) => {
+            "undo the change, or annotate it bootapply/recreate: \"true\" to have it deleted and created again"
+                .to_owned()
+        }
+        Some(reason @ KeepReason::Marked(_)) => {
+            format!("{reason}, so it is not recreated; undo the change, or remove that")
+        }
+        Some(reason @ KeepReason::TakesItsClaims) => {
+            format!("{reason}, so it is not recreated; first apply whenDeleted: Retain")
+        }
+        Some(reason) => format!("{reason}, so it is not recreated; undo the change, or take it over with --adopt-from"),
+        None => return None,
+    })
 }
 
 async fn dry_run_create(api: &mut impl ObjectApi, desired: &Desired, live: &Live) -> Result<(), Failure> {

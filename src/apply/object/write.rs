@@ -20,7 +20,7 @@ use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict};
 use crate::ownership::marks::PART_OF;
-use crate::ownership::object::other_applier;
+use crate::ownership::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 
@@ -203,6 +203,9 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         } else if self.desired.may_recreate {
             self.desired_mut().mark_digest(live.as_deref());
         }
+        if matches!(self.observed, Observed::Unreadable) && self.desired.role == Role::Whole {
+            self.record_creator(None);
+        }
         let Some(live) = live else { return Ok(()) };
         self.api.check_may_write(&self.desired, &live).await?;
         if self.desired.leaves_existing_alone() {
@@ -221,10 +224,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// An object without `managedFields` has them made up by the first apply. A dry run that sets nothing shows them.
     async fn reveal_ownership(&mut self) -> Result<(), Failure> {
-        let needs_write = !matches!(self.decide(), Action::Nothing | Action::Refuse(_));
+        let live = self.live()?;
+        let needs_write = !live.is_terminating() && (live.annotation(MADE_BY).is_some() || self.desired.adds_to(&live));
         if !needs_write || self.desired.role != Role::Whole || self.settings.dry_run == DryRun::Client {
             return Ok(());
         }
+        drop(live);
         let Desired { body, id, .. } = &*self.desired;
         let empty = json!({ "apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": { "name": id.name } });
         let request = WriteRequest::new(Verb::Apply { force: false }, &empty).probe().metadata_only();
@@ -249,10 +254,33 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             conflicts.retain(|conflict| self.desired.yields(conflict, &live));
             self.yield_fields(conflicts.into_iter().map(|conflict| (conflict.path, conflict.owner.clone())).collect());
         }
-        if let Some(creator) = self.desired.creator_to_mark(&live) {
-            self.desired_mut().body.set_annotation(MADE_BY, &creator);
+        if self.desired.role == Role::Whole {
+            self.record_creator(self.desired.creator_to_record(&live).as_deref());
         }
         Ok(())
+    }
+
+    fn record_creator(&mut self, creator: Option<&str>) {
+        match creator {
+            _ if self.desired.body.annotation(MADE_BY) == creator => {}
+            Some(creator) => self.desired_mut().body.set_annotation(MADE_BY, creator),
+            None => self.desired_mut().body.remove_annotation(MADE_BY),
+        }
+    }
+
+    /// Applies to an object that was absent. If someone has created it since, the record is corrected.
+    async fn apply_new(&mut self, is_large: bool) -> Result<Answer, Failure> {
+        let desired = self.desired.clone();
+        let request = self.apply_request(&desired.body);
+        let answer = self.send(if is_large { request.metadata_only() } else { request }).await?;
+        let creator = answer.object.main_entries().find(|entry| entry.manager != desired.manager);
+        match creator {
+            Some(creator) if !answer.is_created && self.state.sent == Sent::Nothing => {
+                self.record_creator(Some(&creator.manager));
+                self.apply().await
+            }
+            _ => Ok(answer),
+        }
     }
 
     /// Leaves each field to the manager that comes with it.
@@ -356,12 +384,13 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// In a dry run, the same requests change nothing.
     pub(super) async fn send_by(&mut self, method: &Method) -> Result<Change, Failure> {
-        let is_large =
-            self.settings.is_large && self.observed.live().is_none() && self.settings.dry_run == DryRun::None;
+        let is_large = self.settings.is_large
+            && matches!(self.observed, Observed::Absent)
+            && self.settings.dry_run == DryRun::None;
         let desired = self.desired.clone();
         let Answer { is_created, object } = match method {
             Method::Create => self.create().await?,
-            Method::Apply if is_large => self.send(self.apply_request(&desired.body).metadata_only()).await?,
+            Method::Apply if matches!(self.observed, Observed::Absent) => self.apply_new(is_large).await?,
             Method::Apply => self.apply().await?,
             Method::MergePatch(in_the_way) => {
                 let live = self.live()?;

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::record::{Extent, Record};
+use super::parent::{Extent, Record};
 use crate::client::{Failure, Reason};
 use crate::cluster::Retry;
 use crate::error::Error;
@@ -32,7 +32,7 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const MOST_SLOW_RENEWALS: usize = 4;
 
 /// Where the lease is kept.
-pub(super) trait Store: Send + Sync + 'static {
+pub(crate) trait Store: Send + Sync + 'static {
     fn run(&self) -> &Run;
     fn id(&self) -> &ObjectId;
     /// Turns a failed request into the error that ends the command.
@@ -48,7 +48,7 @@ pub(super) trait Store: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Record, Failure>> + Send;
 }
 
-pub(super) struct Lease<S> {
+pub(crate) struct Lease<S> {
     holder: Arc<Holder<S>>,
     /// What the parent recorded before this run added to it.
     pub before: Record,
@@ -79,7 +79,7 @@ enum Intent {
 
 impl<S: Store> Lease<S> {
     /// Takes the set, and in the same write records that members may also be in `extent`.
-    pub(super) async fn acquire(store: S, known: Option<Record>, extent: &Extent) -> Result<Self, Error> {
+    pub(crate) async fn acquire(store: S, known: Option<Record>, extent: &Extent) -> Result<Self, Error> {
         let store = Arc::new(store);
         let name = format!("{:016x}", fastrand::u64(..));
         let mut record = match known {
@@ -113,7 +113,7 @@ impl<S: Store> Lease<S> {
     }
 
     /// Succeeds only while no other run can have taken the set.
-    pub(super) async fn confirm(&self) -> Result<(), Failure> {
+    pub(crate) async fn confirm(&self) -> Result<(), Failure> {
         for _ in 0..MOST_SLOW_RENEWALS {
             if self.holder.state.lock().await.renewed.is_some_and(|sent| sent.elapsed() < FRESH_FOR) {
                 return Ok(());
@@ -125,7 +125,7 @@ impl<S: Store> Lease<S> {
     }
 
     /// Gives the set up. With an extent, it also records that no member is outside that extent.
-    pub(super) async fn release(mut self, extent: Option<&Extent>) -> Result<(), Failure> {
+    pub(crate) async fn release(mut self, extent: Option<&Extent>) -> Result<(), Failure> {
         self.renewal.shutdown().await;
         let was_never_held = self.holder.state.lock().await.renewed.is_none();
         if was_never_held { Ok(()) } else { self.holder.write(extent, Intent::Release).await }

@@ -67,8 +67,11 @@ impl Delete {
 }
 
 async fn confirm(session: &Session<'_>, preview: &Report) -> bool {
-    let doomed = preview.results.iter().filter(|result| result.outcome == Outcome::Deleted);
-    doomed.for_each(|result| session.printer.note(&format!("  {}", result.object)));
+    let to_delete = preview.results.iter().filter(|result| result.outcome == Outcome::Deleted);
+    for result in to_delete {
+        let along = result.cause.as_ref().map(|cause| format!(", {cause}")).unwrap_or_default();
+        session.printer.note(&format!("  {}{along}", result.object));
+    }
     session
         .printer
         .ask(&format!("Delete these {} objects, with all that they hold? [y/N] ", preview.count(Outcome::Deleted)));

@@ -140,7 +140,8 @@ fn other_tools_keep_marks_hold_on_the_manifest_and_on_the_live_object() {
 #[test]
 fn errors_name_the_other_set_and_say_where_we_looked() {
     let case = Case::shared();
-    case.apply(&[config_map("theirs", "")], "--applyset secrets/$NS").exits(0);
+    case.apply(&[config_map("theirs", ""), config_map("more", "")], "--applyset secrets/$NS").exits(0);
+    case.input(&[config_map("theirs", "")]);
     let named = case.expand("another set, secrets/$NS in the namespace $NS");
     case.run("apply in.yaml --applyset mine").fails_at_once().says(&named);
     case.run("release in.yaml --applyset mine").fails_at_once().says(&named);

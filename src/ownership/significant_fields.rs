@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::kinds::DATA_MAPS;
-use crate::ssa::{FieldPath, FieldSet, PathElement};
+use crate::ssa::{FieldPath, FieldSet, ManagedFields, PathElement};
 
 /// Fields that controllers write on other people's objects as a matter of course. `operation` and the annotations
 /// are how Argo CD drives an Application.
@@ -17,19 +17,19 @@ const ROUTINE: [&[&str]; 6] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Footprint {
+pub(super) struct SignificantFields {
     pub metadata: HashSet<FieldPath>,
     /// Everything outside `metadata`.
     pub content: HashSet<FieldPath>,
 }
 
-impl Footprint {
-    pub(super) fn of<'a>(field_sets: impl IntoIterator<Item = &'a FieldSet>) -> Self {
-        let mut footprint = Self::default();
-        for fields in field_sets {
-            footprint.collect(fields, &FieldPath::default());
+impl SignificantFields {
+    pub(super) fn of<'a>(entries: impl IntoIterator<Item = &'a ManagedFields>) -> Self {
+        let mut significant = Self::default();
+        for entry in entries {
+            significant.collect(&entry.fields, &FieldPath::default());
         }
-        footprint
+        significant
     }
 
     pub(super) fn is_empty(&self) -> bool {

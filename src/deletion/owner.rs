@@ -6,17 +6,18 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::apply::ApplyOptions;
-use crate::applyset::{ApplySet, Container, Search};
-use crate::client::{Failure, Reason};
+use super::contents;
+use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
+use crate::ApplyOptions;
+use crate::applyset::ApplySet;
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::manifest::Input;
+use crate::ownership::OurManager;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::ownership::object::{Objection, OurManager, objection};
-use crate::ownership::predecessors::keeper_of_data;
 use crate::plan::{Plan, PlanOptions, Step};
 use crate::resolve::{self, split_reference};
 use crate::ssa::Live;
@@ -31,7 +32,7 @@ pub async fn set_owner(cluster: &Cluster, input: &mut Input, owner: &str) -> Res
 
 /// Makes `owner`, written `KIND/NAME` and looked up in the cluster's default namespace, an owner of every object
 /// that an apply with these options may delete. That leaves out patches, objects that are marked to be kept or are
-/// another tool's, and each Namespace or CRD that holds such an object or another set's member.
+/// another tool's, what those need, and each Namespace or CRD that holds such an object or another set's member.
 ///
 /// # Errors
 /// [`Error::Input`] when Kubernetes forbids the reference: a namespaced owner owns only objects in its
@@ -51,18 +52,20 @@ pub async fn set_owner_for(
         .map_err(Failure::into_error)?;
     check_references(&plan, &id)?;
 
-    let claimant = OurManager { adopt_from: &options.adopt_from, ..OurManager::new(&options.field_manager) };
-    let spared = spared(cluster, &plan, claimant, set.as_ref()).await.map_err(Failure::into_error)?;
+    let us = OurManager { adopt_from: &options.adopt_from, ..OurManager::new(&options.field_manager) };
+    let unowned = kept_from_the_collector(cluster, &plan, us, set.as_ref()).await.map_err(Failure::into_error)?;
     let reference = json!({ "apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": live.uid() });
-    let spared_as_written: HashSet<_> =
-        plan.steps.iter().filter(|step| spared.contains(&step.id)).map(|step| step.manifest.id.clone()).collect();
+    let unowned_as_written: HashSet<_> =
+        plan.steps.iter().filter(|step| unowned.contains(&step.id)).map(|step| step.manifest.id.clone()).collect();
     // A manifest may lack the namespace that its step has, or name one for a cluster-scoped kind.
-    let is_spared = |id: &ObjectId| match &id.namespace {
-        Some(_) => spared.contains(id) || spared.contains(&id.kind.named(None, &id.name)),
-        None => spared_as_written.contains(id) || spared.contains(&id.kind.named(Some(cluster.namespace()), &id.name)),
+    let is_unowned = |id: &ObjectId| match &id.namespace {
+        Some(_) => unowned.contains(id) || unowned.contains(&id.kind.named(None, &id.name)),
+        None => {
+            unowned_as_written.contains(id) || unowned.contains(&id.kind.named(Some(cluster.namespace()), &id.name))
+        }
     };
     for manifest in &mut input.manifests {
-        if manifest.id.kind == id.kind && manifest.id.name == id.name || is_spared(&manifest.id) {
+        if manifest.id.kind == id.kind && manifest.id.name == id.name || is_unowned(&manifest.id) {
             continue;
         }
         let mut body = manifest.body();
@@ -107,84 +110,80 @@ fn check_references(plan: &Plan, owner: &ObjectId) -> Result<(), Error> {
     Err(Error::input(step.locate(problem)))
 }
 
-/// What is known of an object before the apply.
-struct Standing {
-    /// Only containers are kept whole, because only they are searched.
-    container: Option<Value>,
-    set_id: Option<String>,
-    objection: Option<String>,
-}
-
-/// The objects that must not be deleted with the owner, because the garbage collector knows none of our rules.
-async fn spared(
+/// The objects that must not be deleted with the owner.
+async fn kept_from_the_collector(
     cluster: &Cluster,
     plan: &Plan,
-    claimant: OurManager<'_>,
+    us: OurManager<'_>,
     set: Option<&ApplySet>,
 ) -> Result<HashSet<ObjectId>, Failure> {
-    let reads: Vec<_> = plan.steps.iter().map(|step| standing(cluster, step, claimant)).collect();
-    let standings = try_join_all(reads).await?;
-    let mut spared = HashSet::new();
-    let mut occupied = HashSet::new();
-    for (step, standing) in plan.steps.iter().zip(&standings) {
-        if step.manifest.directives.patch || standing.objection.is_some() {
-            spared.insert(step.id.clone());
-        }
-        if standing.objection.is_some() {
-            occupied.extend(Container::around(&step.id));
-        }
-    }
-    let mut to_search = Vec::new();
-    for (step, standing) in plan.steps.iter().zip(&standings).filter(|(_, standing)| standing.objection.is_none()) {
-        match Container::of(&step.id, &step.manifest.body()) {
-            Some(container) if occupied.contains(&container) => drop(spared.insert(step.id.clone())),
-            _ => to_search.extend(standing.container.as_ref().map(|live| (&step.id, live))),
-        }
+    let (patches, whole): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.manifest.directives.patch);
+    let reads: Vec<_> = whole.iter().map(|step| candidate(cluster, step, us)).collect();
+    let (mut facts, mut candidates) = (Facts::new(Purpose::Owner), Vec::new());
+    for (candidate, unreadable) in try_join_all(reads).await? {
+        facts.found_by_reading.extend(unreadable.map(|clause| (candidate.id.clone(), clause)));
+        candidates.push(candidate);
     }
     // `render --owner` names no set, but the labels of the input's own objects do.
-    let set_id =
-        set.map(|set| set.id.as_str()).or_else(|| standings.iter().find_map(|standing| standing.set_id.as_deref()));
-    let judged = plan.steps.iter().filter(|step| !step.manifest.directives.patch).map(|step| step.id.clone()).collect();
-    for (id, objection) in (Search { cluster, claimant, set_id, judged }).objections(to_search).await? {
-        cluster.run().warn(Problem::new(format!("{id} gets no owner: {objection}")));
-        spared.insert(id);
+    let set_id = set
+        .map(|set| set.id.as_str())
+        .or_else(|| candidates.iter().find_map(|candidate| candidate.live.label(PART_OF)));
+    let set_ids = Vec::from_iter(set_id.map(str::to_owned));
+    let mut classified = Classified::new(candidates, facts);
+    contents::search(cluster, us, &set_ids, &mut classified).await?;
+
+    let mut kept: HashSet<_> = patches.iter().map(|step| step.id.clone()).collect();
+    for (candidate, reason) in classified.to_keep.into_iter().chain(classified.to_release) {
+        let Some(manifest) = &candidate.manifest else { continue };
+        let is_plain_from_the_manifest =
+            matches!(reason, KeepReason::Marked(_)) && keep_mark(&manifest.body()).is_some();
+        if !is_plain_from_the_manifest {
+            cluster.run().warn(Problem::new(format!("{} gets no owner: {reason}", candidate.id)).at(&manifest.source));
+        }
+        kept.insert(candidate.id);
     }
-    Ok(spared)
+    Ok(kept)
 }
 
-async fn standing(cluster: &Cluster, step: &Step, claimant: OurManager<'_>) -> Result<Standing, Failure> {
-    let mut standing = Standing { container: None, set_id: None, objection: None };
-    if step.manifest.directives.patch {
-        return Ok(standing);
-    }
+/// The object as it is, or as it will be created. It comes with a clause if it cannot be read.
+async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result<(Candidate, Option<String>), Failure> {
     let read = if step.manifest.directives.generated { Ok(None) } else { read(cluster, step).await };
-    let body = step.manifest.body();
-    standing.objection = keep_mark(&body);
-    let unexpected = match read {
+    let unreadable = match read {
+        Ok(Some((resource, live))) => {
+            // Nothing is released here, so our entry makes no difference.
+            return Ok((
+                Candidate {
+                    id: step.id.clone(),
+                    claim: Claim::Nothing,
+                    ..Candidate::of_step(step, resource, live, &us)
+                },
+                None,
+            ));
+        }
         Ok(None) => None,
         Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
         Err(failure) => Some(format!("it cannot be read, so it may be someone else's: {}", failure.message)),
-        Ok(Some(live)) => {
-            standing.set_id = live.label(PART_OF).map(str::to_owned);
-            let unexpected = match objection(&live, &claimant) {
-                Some(Objection::Marked(mark)) if standing.objection.as_ref() == Some(&mark) => None,
-                Some(objection) => Some(objection.to_string()),
-                None => keeper_of_data(&step.id, &live, &body, &claimant)
-                    .map(|_| "it holds data that the manifest does not".to_owned()),
-            };
-            standing.container = Container::of(&step.id, &live.body).map(|_| live.body);
-            unexpected
-        }
     };
-    if let Some(reason) = unexpected {
-        cluster.run().warn(Problem::new(format!("{} gets no owner: {reason}", step.id)).at(&step.manifest.source));
-        standing.objection = Some(reason);
-    }
-    Ok(standing)
+    let body = step.manifest.body();
+    let planned = Candidate {
+        id: step.id.clone(),
+        // Its kind may not be served yet, and no request is sent for it.
+        resource: Arc::new(Resource::new(step.id.kind.clone(), &step.manifest.version, "")),
+        keep_mark: keep_mark(&body),
+        live: Live { meta: Default::default(), managers: Vec::new(), body },
+        manifest: Some(step.manifest.clone()),
+        phase: step.phase,
+        claim: Claim::Nothing,
+        other_owner: None,
+    };
+    Ok((planned, unreadable))
 }
 
-async fn read(cluster: &Cluster, step: &Step) -> Result<Option<Live>, Failure> {
+async fn read(cluster: &Cluster, step: &Step) -> Result<Option<(Arc<Resource>, Live)>, Failure> {
     let Some(resource) = resolve::served(cluster, step).await? else { return Ok(None) };
     let id = resource.place(&step.id, cluster.namespace());
-    cluster.retrying(&id, || async { cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) }).await
+    let live = cluster
+        .retrying(&id, || async { cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) })
+        .await?;
+    Ok(live.map(|live| (resource, live)))
 }

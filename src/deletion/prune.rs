@@ -6,27 +6,18 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::disown::Disowning;
-use super::member::{Member, publish};
-use super::members;
+use super::guard::{Candidate, Facts, Purpose};
 use super::options::ApplySetOptions;
-use super::order::waves;
-use super::parent::SetLease;
-use super::protect::{Needs, Verdicts, sift};
-use super::record::{Extent, Record};
-use super::remove::{Removal, spare_containers};
-use super::set::ApplySet;
+use super::removal::{Removal, Scope, publish};
+use crate::applyset::{ApplySet, Extent, Record, SetLease, members};
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
-use crate::diff;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
-use crate::json::Json;
 use crate::kinds::{is_autoscaler, scale_target};
 use crate::manifest::Input;
-use crate::ownership::marks::{MADE_BY, PART_OF};
 use crate::plan::Plan;
-use crate::report::{ObjectResult, Outcome, Report};
+use crate::report::Report;
 
 pub(crate) struct Membership<'a> {
     cluster: &'a Cluster,
@@ -79,6 +70,7 @@ impl<'a> Membership<'a> {
         input: &Input,
         applied: &[(ObjectId, &str)],
         options: &ApplySetOptions,
+        wait: bool,
         with_diffs: bool,
         report: &mut Report,
     ) -> Vec<ObjectId> {
@@ -90,7 +82,7 @@ impl<'a> Membership<'a> {
         match objection {
             _ if !options.prune => {}
             Some(objection) => self.cluster.run().warn(Problem::new(format!("nothing is pruned, since {objection}"))),
-            None => match self.prune(applied, options, with_diffs, report).await {
+            None => match self.prune(applied, options, wait, with_diffs, report).await {
                 Ok(extent) => shrunk = extent,
                 Err(failure) => report
                     .problems
@@ -120,31 +112,39 @@ impl<'a> Membership<'a> {
         &mut self,
         applied: &[(ObjectId, &str)],
         options: &ApplySetOptions,
+        wait: bool,
         with_diffs: bool,
         report: &mut Report,
     ) -> Result<Option<Extent>, Failure> {
-        let members = members::find(self.cluster, self.set, &self.before, self.manager).await?;
+        let scope = Scope {
+            cluster: self.cluster.clone(),
+            manager: self.manager.to_owned(),
+            sets: vec![(self.set.clone(), self.before.clone())],
+        };
+        let us = scope.us();
+        let members = members::find(self.cluster, self.set, &self.before, us.name, |resource, live, manager| {
+            Candidate::member(resource, live, manager, &us)
+        })
+        .await?;
         let (staying, leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(self.is_in_input(applied));
-        let mut needs = Needs::default();
-        needs.unseen = members.unseen.first().cloned();
+        let mut facts = Facts {
+            unseen_kind: members.unseen.first().cloned(),
+            ..Facts::new(Purpose::Prune(options.prune_kinds.clone()))
+        };
         if !leaving.is_empty() {
-            needs.add(&self.set.parent, &Value::Null);
-            self.plan.steps.iter().for_each(|step| needs.add(&step.id, &step.manifest.body()));
-            staying.iter().for_each(|member| needs.add(&member.id, &member.live));
+            facts.needed.add(&self.set.parent, &Value::Null);
+            self.plan.steps.iter().for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
+            staying.iter().for_each(|member| facts.needed.add(&member.id, &member.live.body));
         }
-        let claimant = self.before.claimant(self.manager);
-        let mut verdicts = sift(leaving, needs, Some(&options.prune_kinds));
-        spare_containers(self.cluster, claimant, Some(&self.set.id), &mut verdicts).await?;
-        let Verdicts { doomed, kept, released, .. } = verdicts;
-        if let Some(first) = doomed.first().or(released.first().map(|(member, _)| member))
-            && self.lease.as_ref().is_some_and(|lease| lease.was_contended)
-        {
+        let removal = Removal::deleting(scope, leaving, facts, false).await?;
+        let mut affected = removal.waves.iter().flatten().chain(removal.to_release.iter().map(|(member, _)| member));
+        if let (Some(first), true) = (affected.next(), self.lease.as_ref().is_some_and(|lease| lease.was_contended)) {
             let cause = format!("another run used the set at the same time, and {} may be its own", first.id);
             return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
 
         let mut extent = extent_of(self.plan);
-        extent.extend(staying.iter().chain(kept.iter().map(|(member, _)| member)).map(|member| &member.id));
+        extent.extend(staying.iter().chain(removal.to_keep.iter().map(|(member, _)| member)).map(|member| &member.id));
         for kind in members.unseen {
             self.cluster
                 .run()
@@ -152,49 +152,19 @@ impl<'a> Membership<'a> {
             extent.kinds.insert(kind);
             extent.namespaces.extend(self.before.extent.namespaces.iter().cloned());
         }
-        for (member, reason) in kept {
-            publish(self.cluster, report, member.result(Outcome::Kept).because(reason));
-        }
-        let autoscalers = doomed.iter().filter(|member| is_autoscaler(&member.id));
-        self.unscaled = autoscalers.map(|member| scale_target(&member.live, member.id.namespace.as_deref())).collect();
-        let waves = waves(doomed, None);
         let Some(lease) = &self.lease else {
-            self.preview(&released, &waves, with_diffs, report);
+            removal.preview(with_diffs).into_iter().for_each(|result| publish(self.cluster, report, result));
             return Ok(None);
         };
-        if !released.is_empty() {
-            lease.confirm().await?;
-        }
-        let disowning = Disowning { cluster: self.cluster, manager: self.manager, dry_run: false };
-        extent.extend(disowning.instead_of_deleting(&released, report).await.into_iter().map(|member| &member.id));
-        let removal =
-            Removal { cluster: self.cluster, lease: Some(lease), claimant, outcome: Outcome::Pruned, wait: false };
-        Ok(removal.run(&waves, report).await.then_some(extent))
-    }
-
-    fn preview(&self, released: &[(Member, Problem)], waves: &[Vec<Member>], with_diffs: bool, report: &mut Report) {
-        for (member, reason) in released {
-            let mut after = member.live.clone();
-            if let Some(Value::Object(labels)) = after.pointer_mut("/metadata/labels") {
-                labels.remove(PART_OF);
-            }
-            after.remove_annotation(MADE_BY);
-            let diff =
-                with_diffs.then(|| diff::unified(&member.resource, &member.id, Some(&member.live), Some(&after)));
-            publish(
-                self.cluster,
-                report,
-                ObjectResult { diff, ..member.result(Outcome::Released).because(reason.clone()) },
-            );
-        }
-        for member in waves.iter().flatten() {
-            let diff = with_diffs.then(|| diff::unified(&member.resource, &member.id, Some(&member.live), None));
-            publish(self.cluster, report, ObjectResult { diff, ..member.result(Outcome::Pruned) });
-        }
+        let autoscalers = removal.waves.iter().flatten().filter(|member| is_autoscaler(&member.id));
+        self.unscaled =
+            autoscalers.map(|member| scale_target(&member.live.body, member.id.namespace.as_deref())).collect();
+        extent.extend(&removal.execute(std::slice::from_ref(lease), wait, false, report).await.members);
+        Ok(report.is_success().then_some(extent))
     }
 
     /// Members are also matched by UID, because one object can be served under two groups.
-    fn is_in_input<'b>(&'b self, applied: &'b [(ObjectId, &str)]) -> impl Fn(&Member) -> bool + 'b {
+    fn is_in_input<'b>(&'b self, applied: &'b [(ObjectId, &str)]) -> impl Fn(&Candidate) -> bool + 'b {
         let ids: HashSet<_> = applied.iter().map(|(id, _)| id).collect();
         let uids: HashSet<_> = applied.iter().map(|&(_, uid)| uid).collect();
         let generating = self.plan.steps.iter().filter(|step| step.manifest.directives.generated);
@@ -203,7 +173,7 @@ impl<'a> Membership<'a> {
         move |member| {
             // An object that an earlier run generated may still be running.
             let pattern = || ObjectId {
-                name: format!("{}*", member.live["metadata"]["generateName"].text()),
+                name: format!("{}*", member.live.meta.generate_name.as_deref().unwrap_or_default()),
                 ..member.id.clone()
             };
             ids.contains(&member.id) || uids.contains(member.live.uid()) || generating.contains(&pattern())

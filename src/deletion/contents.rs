@@ -1,0 +1,196 @@
+//! Looks into a Namespace or CRD before it is deleted, since all that it holds goes with it.
+//!
+//! The search reads only metadata. It ends with an object that must stay, or else with the objects that will go
+//! although nothing accounts for them. Whatever keeps the search from seeing every object keeps the Namespace or CRD.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::guard::{Candidate, Classified, NamespaceOrCrd, is_in_every_namespace};
+use crate::applyset::Parents;
+use crate::client::{Failure, Reason, Resource, RetryPolicy};
+use crate::cluster::Cluster;
+use crate::id::{GroupKind, ObjectId};
+use crate::json::Json;
+use crate::ownership::marks::{PART_OF, SET_ID, keep_mark};
+use crate::ownership::{CONTROLLER_MANAGER, OurManager, other_applier};
+use crate::ssa::Live;
+
+const LISTS_AT_ONCE: usize = 4;
+const SEARCHES_AT_ONCE: usize = 4;
+/// How many of the objects that go with a Namespace or CRD are named.
+const MOST_NAMED: usize = 5;
+/// Helm's release records outlive a takeover by bootapply, and are worthless without their objects.
+const HELM_RECORD_PREFIX: &str = "sh.helm.release.";
+
+/// An object in a Namespace or CRD that the run itself does not deal with.
+enum Held {
+    /// With a clause that says why it must stay.
+    Protected(ObjectId, String),
+    /// It is a member of the set with this id.
+    Member(ObjectId, String),
+    Unaccounted(ObjectId),
+}
+
+/// Keeps each Namespace and CRD that holds an object which must stay. For each of the others that takes objects along,
+/// it returns a clause that names them. `set_ids` are the run's own sets. It fails only when the run cannot go on.
+pub(super) async fn search(
+    cluster: &Cluster,
+    us: OurManager<'_>,
+    set_ids: &[String],
+    classified: &mut Classified,
+) -> Result<HashMap<ObjectId, String>, Failure> {
+    let exists = |candidate: &&Candidate| !candidate.live.uid().is_empty();
+    let holders: Vec<_> = classified
+        .to_delete
+        .iter()
+        .filter(exists)
+        .filter(|candidate| candidate.as_namespace_or_crd().is_some())
+        .collect();
+    let mut collateral = HashMap::new();
+    if holders.is_empty() {
+        return Ok(collateral);
+    }
+    let staying = classified.to_keep.iter().chain(&classified.to_release).map(|(candidate, _)| candidate);
+    let judged = classified.to_delete.iter().chain(staying).map(|candidate| &candidate.id).collect();
+    let search = Search { cluster, us, set_ids, judged };
+    let searches: Vec<_> = holders.iter().map(|holder| search.contents(holder)).collect();
+    let found: Vec<_> = stream::iter(searches).buffered(SEARCHES_AT_ONCE).collect().await;
+
+    for (holder, contents) in holders.into_iter().zip(found) {
+        let reason = match contents {
+            Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
+            Err(failure) => format!("what it holds cannot be listed: {}", failure.message),
+            Ok(held) => match held.iter().find(|held| !matches!(held, Held::Unaccounted(_))) {
+                Some(Held::Protected(id, reason)) => format!("it holds {id}, and {reason}"),
+                Some(Held::Member(id, set)) => {
+                    let set = Parents::default().find(cluster, set, id.namespace.as_deref()).await;
+                    format!("it holds {id}, a member of a set, {set}")
+                }
+                _ => {
+                    collateral.extend(name_collateral(&held).map(|clause| (holder.id.clone(), clause)));
+                    continue;
+                }
+            },
+        };
+        classified.facts.found_by_reading.insert(holder.id.clone(), reason);
+    }
+    classified.ask_guards();
+    Ok(collateral)
+}
+
+fn name_collateral(held: &[Held]) -> Option<String> {
+    let name = |held: &Held| match held {
+        Held::Protected(id, _) | Held::Member(id, _) | Held::Unaccounted(id) => id.to_string(),
+    };
+    let named: Vec<_> = held.iter().take(MOST_NAMED).map(name).collect();
+    match held.len() - named.len() {
+        _ if held.is_empty() => None,
+        0 => Some(format!("along with {}", named.join(", "))),
+        more => Some(format!("along with {} and {more} more", named.join(", "))),
+    }
+}
+
+struct Search<'a> {
+    cluster: &'a Cluster,
+    us: OurManager<'a>,
+    set_ids: &'a [String],
+    /// The candidates, which the guards have judged already.
+    judged: HashSet<&'a ObjectId>,
+}
+
+impl Search<'_> {
+    async fn contents(&self, holder: &Candidate) -> Result<Vec<Held>, Failure> {
+        match holder.as_namespace_or_crd() {
+            None => Ok(Vec::new()),
+            Some(NamespaceOrCrd::Namespace(name)) => self.in_namespace(&name).await,
+            Some(NamespaceOrCrd::Crd(kind)) => self.of_crd(kind, &holder.live.body).await,
+        }
+    }
+
+    async fn in_namespace(&self, name: &str) -> Result<Vec<Held>, Failure> {
+        // A CRD that was deleted a moment ago is still in the list of groups.
+        let discover = || async { self.cluster.mapper().namespaced_resources().await.map_err(briefly_if_not_served) };
+        let resources = self.cluster.retrying("the list of kinds", discover).await?;
+        let worth_listing = resources.into_iter().filter(|resource| resource.kind.kind != "Event");
+        let lists: Vec<_> = worth_listing.map(|resource| self.of_kind(resource, name)).collect();
+        stream::iter(lists).buffered(LISTS_AT_ONCE).try_concat().await
+    }
+
+    async fn of_kind(&self, resource: Arc<Resource>, namespace: &str) -> Result<Vec<Held>, Failure> {
+        let attempt = || async {
+            match self.list(&resource, Some(namespace)).await {
+                // A kind has no objects only if discovery agrees that its CRD is gone.
+                Err(failure) if matches!(failure.reason, Reason::NotServed | Reason::NotFound) => {
+                    let is_gone = self.cluster.mapper().is_gone(&resource).await?;
+                    if is_gone { Ok(Vec::new()) } else { Err(failure.retried(RetryPolicy::Briefly)) }
+                }
+                listed => listed.map_err(|failure| failure.retried(RetryPolicy::Never)),
+            }
+        };
+        self.cluster.retrying(&resource.plural, attempt).await
+    }
+
+    async fn of_crd(&self, kind: GroupKind, crd: &Value) -> Result<Vec<Held>, Failure> {
+        // A CRD whose names were never accepted has no objects, and its plural may be another CRD's.
+        if crd["status"]["acceptedNames"]["kind"] != kind.kind.as_str() {
+            return Ok(Vec::new());
+        }
+        // The storage version can be listed while the conversion webhook is down.
+        let served = crd["spec"]["versions"].items().iter().filter(|version| version["served"] == true);
+        let Some(version) = served.max_by_key(|version| version["storage"] == true) else {
+            return Err(Failure::new(Reason::Rejected, "it serves no version"));
+        };
+        let resource = Resource::new(kind, version["name"].text(), crd["spec"]["names"]["plural"].text());
+        self.list(&resource, None).await
+    }
+
+    async fn list(&self, resource: &Resource, namespace: Option<&str>) -> Result<Vec<Held>, Failure> {
+        self.cluster
+            .pick_from_list(resource, namespace, |object| self.judge(resource.id_of(&object.body), object))
+            .await
+    }
+
+    fn judge(&self, id: ObjectId, object: &Live) -> Option<Held> {
+        if self.judged.contains(&id) || object.is_terminating() || is_controllers_copy(object) {
+            return None;
+        }
+        if let Some(mark) = keep_mark(&object.body) {
+            return Some(Held::Protected(id, format!("that is marked {mark}")));
+        }
+        // Operators copy labels and annotations to what they make. The owner is judged instead.
+        if object.body.controller().is_some() {
+            return None;
+        }
+        if object.name().starts_with(HELM_RECORD_PREFIX) {
+            return Some(Held::Unaccounted(id));
+        }
+        let is_own_set = |set: &str| self.set_ids.iter().any(|own| own == set);
+        match (object.label(SET_ID), object.label(PART_OF)) {
+            (Some(set), _) if is_own_set(set) => None,
+            (Some(_), _) => Some(Held::Protected(id, "that is the parent of another set".to_owned())),
+            (_, Some(set)) if !is_own_set(set) || self.us.has_written(object) => Some(Held::Member(id, set.to_owned())),
+            _ => match other_applier(object, &self.us) {
+                Some(tool) => Some(Held::Protected(id, tool.to_string())),
+                None if is_in_every_namespace(&id) => None,
+                None => Some(Held::Unaccounted(id)),
+            },
+        }
+    }
+}
+
+fn briefly_if_not_served(failure: Failure) -> Failure {
+    if failure.reason == Reason::NotServed { failure.retried(RetryPolicy::Briefly) } else { failure.without_retry() }
+}
+
+/// Endpoints get their Service's labels, and ReplicaSets their Deployment's annotations. A PersistentVolumeClaim
+/// never counts as a copy, because it holds data.
+fn is_controllers_copy(object: &Live) -> bool {
+    let mut managers = object.main_entries().peekable();
+    object.kind() != "PersistentVolumeClaim"
+        && managers.peek().is_some()
+        && managers.all(|entry| entry.manager == CONTROLLER_MANAGER)
+}

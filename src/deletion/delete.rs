@@ -1,0 +1,210 @@
+//! `delete` and `release`, for the objects of an input or of a set.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::guard::{Candidate, Claim, Facts, Purpose};
+use super::input::InputObjects;
+use super::options::{DeleteOptions, ReleaseOptions};
+use super::removal::{Removal, Scope, publish};
+use crate::applyset::members::{self, Members};
+use crate::applyset::{ApplySet, Extent, SetLease};
+use crate::client::Failure;
+use crate::cluster::Cluster;
+use crate::error::{Error, Problem};
+use crate::event::Event;
+use crate::manifest::Input;
+use crate::report::{ObjectResult, Outcome, Report};
+
+/// Objects that were found and may be deleted. Nothing is deleted before [`execute`](Self::execute), so that a person
+/// can be asked in between.
+pub struct Deletion(Removal);
+
+impl Deletion {
+    /// The same as [`of_input_with`](Self::of_input_with), with the default field manager and no set.
+    ///
+    /// # Errors
+    /// [`Error::Input`] and [`Error::Unreachable`].
+    pub async fn of_input(cluster: &Cluster, input: &Input) -> Result<Self, Error> {
+        Self::of_input_with(cluster, input, &DeleteOptions::default()).await
+    }
+
+    /// Finds the objects of an input. An object that another tool made or has taken over is released instead of
+    /// deleted, and a member of another set fails the whole deletion. Without a set in the options, the input may
+    /// hold members only if it holds all the members of their set.
+    ///
+    /// # Errors
+    /// [`Error::Input`] and [`Error::Unreachable`]; [`Error::Cluster`] when the set cannot be read.
+    pub async fn of_input_with(cluster: &Cluster, input: &Input, options: &DeleteOptions) -> Result<Self, Error> {
+        let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
+        let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
+        let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
+        let mut facts = Facts::new(Purpose::Delete);
+        if set.is_none() {
+            scope.sets = objects.whole_sets(cluster, &options.field_manager).await;
+            if !scope.sets.is_empty() {
+                // What the set records bears on who owns its members.
+                objects = InputObjects::find(cluster, input, scope.us()).await?;
+            }
+        } else {
+            scope.sets.iter().for_each(|(set, _)| facts.needed.add(&set.parent, &Value::Null));
+        }
+        facts.has_unread_stages = input.is_selection && scope.sets.is_empty();
+        let own_ids: Vec<_> =
+            set.iter().chain(scope.sets.iter().map(|(set, _)| set)).map(|set| set.id.as_str()).collect();
+        objects.refuse_members_of_other_sets(cluster, &own_ids).await;
+        objects.generated.iter().for_each(|id| facts.needed.add(id, &Value::Null));
+
+        let InputObjects { mut found, mut settled, .. } = objects;
+        for patch in found.extract_if(.., |candidate| candidate.claim == Claim::Patch) {
+            settled.push(
+                patch.result(Outcome::Kept).because(Problem::new("the manifest is a patch to someone else's object")),
+            );
+        }
+        let mut removal = Removal::deleting(scope, found, facts, false).await.map_err(Failure::into_error)?;
+        removal.settled = settled;
+        Ok(Self(removal))
+    }
+
+    /// Finds the members of a set that `field_manager` applied. The parent goes last, unless members stay.
+    ///
+    /// # Errors
+    /// [`Error::Input`] for another tool's set; [`Error::Cluster`] when its members cannot be listed.
+    pub async fn of_applyset(cluster: &Cluster, name: &str, field_manager: &str) -> Result<Self, Error> {
+        let set = ApplySet::new(name, cluster.namespace())?;
+        let scope = scope_of(cluster, Some(&set), field_manager).await?;
+        let Some(members) = members_of(&scope).await? else {
+            return Ok(Self(Removal::nothing(scope, vec![set.absence(cluster).await])));
+        };
+        let facts = Facts { unseen_kind: members.unseen.first().cloned(), ..Facts::new(Purpose::Delete) };
+        Ok(Self(Removal::deleting(scope, members.found, facts, true).await.map_err(Failure::into_error)?))
+    }
+
+    /// What [`execute`](Self::execute) would do, in order.
+    pub fn preview(&self) -> Report {
+        let mut results = self.0.preview(false);
+        // An object that is refused or unreadable may need its operator, Namespace or CRD.
+        if let Some(failed) = self.0.settled.iter().find(|result| result.outcome == Outcome::Failed) {
+            let cause = format!("{} cannot be read or is refused", failed.object);
+            for result in
+                results.iter_mut().filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Released))
+            {
+                (result.outcome, result.cause) = (Outcome::Skipped, Some(cause.clone()));
+            }
+        }
+        self.0.scope.cluster.run().close(Report { results, ..Report::default() })
+    }
+
+    /// Deletes the objects. Those with a controller's finalizer, and custom resources, are always gone before the
+    /// workloads go. With `wait`, all objects are gone when it returns, and so are the pods of workloads.
+    ///
+    /// # Errors
+    /// [`Error::Cluster`] when another run has used the set since it was read.
+    pub async fn execute(self, wait: bool) -> Result<Report, Error> {
+        let (Scope { cluster, manager, sets }, preview) = (&self.0.scope, self.preview());
+        let mut report = Report::default();
+        cluster.run().emit(Event::Started { objects: preview.results.len() });
+        if !preview.is_success() {
+            preview.results.into_iter().for_each(|result| publish(cluster, &mut report, result));
+            return Ok(cluster.run().close(report));
+        }
+        let mut leases = Vec::new();
+        for (set, record) in sets {
+            leases.push(set.lease_unchanged(cluster, record, manager).await?);
+        }
+        if !self.0.execute(&leases, wait, false, &mut report).await.is_parent_gone {
+            give_up(leases).await;
+        }
+        Ok(cluster.run().close(report))
+    }
+}
+
+/// Leaves out the objects, which may be Secrets.
+impl fmt::Debug for Deletion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deletion").field("cluster", &self.0.scope.cluster).finish_non_exhaustive()
+    }
+}
+
+/// Takes the set's label and our entry in `managedFields` off objects, and changes no value. Without an input, it
+/// releases every member of [`ReleaseOptions::applyset`], and then deletes that set's parent.
+///
+/// # Errors
+/// [`Error::Input`] without an input and a set, or for another tool's set; [`Error::Unreachable`];
+/// [`Error::Cluster`] when the set cannot be read or taken. Check [`Report::is_success`] for the fate of the objects.
+pub async fn release(cluster: &Cluster, input: Option<&Input>, options: &ReleaseOptions) -> Result<Report, Error> {
+    let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
+    if input.is_none() && set.is_none() {
+        return Err(Error::input(Problem::new("there is nothing to release").remedy("give an input or a set")));
+    }
+    let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
+    // The lease keeps a concurrent run from pruning what is being released. A dry run takes none.
+    let mut leases = Vec::new();
+    if let (Some((set, record)), false) = (scope.sets.first_mut(), options.dry_run) {
+        let lease = set.lease(cluster, Some(record.clone()), &Extent::default(), &options.field_manager).await?;
+        *record = lease.before.clone();
+        leases.push(lease);
+    }
+    let removal = match plan_release(scope, input, set.as_ref()).await {
+        Ok(removal) => removal,
+        Err(error) => {
+            give_up(leases).await;
+            return Err(error);
+        }
+    };
+    cluster.run().emit(Event::Started { objects: removal.preview(false).len() });
+    let mut report = Report::default();
+    if !removal.execute(&leases, false, options.dry_run, &mut report).await.is_parent_gone {
+        give_up(leases).await;
+    }
+    Ok(cluster.run().close(report))
+}
+
+async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet>) -> Result<Removal, Error> {
+    let cluster = &scope.cluster;
+    let absence = match set {
+        Some(set) if scope.sets.is_empty() => Some(set.absence(cluster).await),
+        _ => None,
+    };
+    let Some(input) = input else {
+        return Ok(match members_of(&scope).await? {
+            Some(members) => {
+                Removal::releasing(scope, members.found, Vec::new()).with_parent(members.unseen.first().cloned())
+            }
+            None => Removal::nothing(scope, absence.into_iter().collect()),
+        });
+    };
+    let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
+    if let Some(set) = set {
+        objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
+    }
+    absence.as_ref().and_then(ObjectResult::problem).into_iter().for_each(|problem| cluster.run().warn(problem));
+    Ok(Removal::releasing(scope, objects.found, objects.settled))
+}
+
+/// The scope has the set only if that exists.
+async fn scope_of(cluster: &Cluster, set: Option<&ApplySet>, manager: &str) -> Result<Scope, Error> {
+    let mut scope = Scope { cluster: cluster.clone(), manager: manager.to_owned(), sets: Vec::new() };
+    if let Some(set) = set {
+        cluster.ready().await?;
+        scope.sets.extend(set.read(cluster).await?.map(|record| (set.clone(), record)));
+    }
+    Ok(scope)
+}
+
+/// None if the scope has no set.
+async fn members_of(scope: &Scope) -> Result<Option<Members<Candidate>>, Error> {
+    let (Some((set, record)), us) = (scope.sets.first(), scope.us()) else { return Ok(None) };
+    let found = members::find(&scope.cluster, set, record, us.name, |resource, live, manager| {
+        Candidate::member(resource, live, manager, &us)
+    });
+    found.await.map(Some).map_err(Failure::into_error)
+}
+
+async fn give_up(leases: Vec<SetLease>) {
+    for lease in leases {
+        // If this fails, the lease expires by itself.
+        let _ = lease.release(None).await;
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds the objects that an input names, in order to delete or release them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::OnceCell;
+
+use super::guard::{Candidate, Claim};
+use crate::applyset::{ApplySet, Parents, Record, members};
+use crate::client::{Failure, Reason, Resource};
+use crate::cluster::Cluster;
+use crate::error::{Error, Problem};
+use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
+use crate::kinds::is_built_in;
+use crate::manifest::Input;
+use crate::ownership::OurManager;
+use crate::ownership::marks::PART_OF;
+use crate::plan::{Plan, PlanOptions, Step};
+use crate::report::{ObjectResult, Outcome};
+use crate::resolve;
+use crate::ssa::Live;
+
+#[derive(Default)]
+pub(super) struct InputObjects {
+    pub found: Vec<Candidate>,
+    /// The live objects that a `generateName` in the input may have made.
+    pub generated: Vec<ObjectId>,
+    /// The results for objects that are absent, have a generated name, are refused, or cannot be read.
+    pub settled: Vec<ObjectResult>,
+}
+
+enum Lookup {
+    Absent,
+    Generated(Vec<ObjectId>),
+    Present(Arc<Resource>, Box<Live>),
+}
+
+impl InputObjects {
+    pub(super) async fn find(cluster: &Cluster, input: &Input, us: OurManager<'_>) -> Result<Self, Error> {
+        let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
+        let finder = Finder { cluster, plan: &plan, defined: OnceCell::new() };
+        let steps: Vec<_> = plan.steps.iter().filter(|step| !step.implied).collect();
+        let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
+        let mut objects = Self::default();
+        for (step, lookup) in steps.into_iter().zip(join_all(lookups).await) {
+            let result = |outcome| ObjectResult::new(step.id.clone(), Some(&step.manifest.source), outcome);
+            match lookup {
+                Ok(Lookup::Present(resource, live)) => {
+                    objects.found.push(Candidate::of_step(step, resource, *live, &us))
+                }
+                Ok(Lookup::Absent) => objects.settled.push(result(Outcome::Absent)),
+                Ok(Lookup::Generated(ids)) => {
+                    let reason = Problem::new("it has only a generateName, so what it made cannot be told");
+                    objects.settled.push(result(Outcome::Kept).because(reason));
+                    objects.generated.extend(ids);
+                }
+                Err(failure) => objects.settled.push(result(Outcome::Failed).failed(failure.kind(), failure.into())),
+            }
+        }
+        Ok(objects)
+    }
+
+    /// The sets of which the input holds every member. A set that cannot be read is not among them.
+    pub(super) async fn whole_sets(&self, cluster: &Cluster, manager: &str) -> Vec<(ApplySet, Record)> {
+        let whole = self.found.iter().filter(|candidate| candidate.claim != Claim::Patch);
+        let held: HashSet<_> = whole.clone().map(|candidate| &candidate.id).chain(&self.generated).collect();
+        let (parents, mut seen, mut sets) = (Parents::default(), HashSet::new(), Vec::new());
+        for candidate in whole {
+            let Some(id) = candidate.live.label(PART_OF).filter(|&id| seen.insert(id)) else { continue };
+            let found = parents.find(cluster, id, candidate.id.namespace.as_deref()).await;
+            let Some(Ok(set)) = found.parent().map(ApplySet::of_parent) else { continue };
+            let Ok(Some(record)) = set.read(cluster).await else { continue };
+            let is_held = |resource: &Arc<Resource>, live: Live, _: &str| {
+                live.is_terminating() || held.contains(&resource.id_of(&live.body))
+            };
+            let members = members::find(cluster, &set, &record, manager, is_held).await;
+            if set.id == id && members.is_ok_and(|members| members.unseen.is_empty() && !members.found.contains(&false))
+            {
+                sets.push((set, record));
+            }
+        }
+        sets
+    }
+
+    /// Fails each object that is a member of any set but these.
+    pub(super) async fn refuse_members_of_other_sets(&mut self, cluster: &Cluster, own_ids: &[&str]) {
+        let parents = Parents::default();
+        for candidate in std::mem::take(&mut self.found) {
+            let id = match candidate.live.label(PART_OF) {
+                Some(id) if candidate.claim != Claim::Patch && !own_ids.contains(&id) => id,
+                _ => {
+                    self.found.push(candidate);
+                    continue;
+                }
+            };
+            let other = parents.find(cluster, id, candidate.id.namespace.as_deref()).await;
+            let remedy = match other.flags() {
+                Some(flags) => format!("pass {flags} if that set is yours, or drop the object from the input"),
+                None => "drop it from the input, or take it out of its set with 'bootapply release PATH'".to_owned(),
+            };
+            let failure = Failure::new(Reason::OtherSet, format!("it belongs to another set, {other}")).remedy(remedy);
+            self.settled.push(candidate.failed(failure));
+        }
+    }
+}
+
+struct Finder<'a> {
+    cluster: &'a Cluster,
+    plan: &'a Plan,
+    /// The kinds of the input that have a CRD, read when the first kind turns out not to be served.
+    defined: OnceCell<Result<HashSet<GroupKind>, Failure>>,
+}
+
+impl Finder<'_> {
+    async fn find(&self, step: &Step) -> Result<Lookup, Failure> {
+        let Some(resource) = resolve::served(self.cluster, step).await? else {
+            return self.check_kind_is_gone(step).await.map(|()| Lookup::Absent);
+        };
+        let id = resource.place(&step.id, self.cluster.namespace());
+        if step.manifest.directives.generated {
+            return Ok(Lookup::Generated(self.generated_from(&resource, id).await));
+        }
+        let read = || async { self.cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) };
+        let live = self.cluster.retrying(&id, read).await?;
+        Ok(live.map_or(Lookup::Absent, |live| Lookup::Present(resource, live.into())))
+    }
+
+    /// The live objects whose names start with the prefix. If the kind cannot be listed, one is assumed.
+    async fn generated_from(&self, resource: &Resource, pattern: ObjectId) -> Vec<ObjectId> {
+        let prefix = pattern.name.trim_end_matches('*');
+        // The server and bootapply both shorten a long prefix.
+        let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_NAME_PREFIX)];
+        let matching = |object: &Live| object.name().starts_with(prefix).then(|| resource.id_of(&object.body));
+        let found = self.cluster.pick_from_list(resource, pattern.namespace.as_deref(), matching).await;
+        found.unwrap_or_else(|_| vec![pattern.clone()])
+    }
+
+    /// Fails if objects may exist although the kind is not served.
+    async fn check_kind_is_gone(&self, step: &Step) -> Result<(), Failure> {
+        let kind = &step.id.kind;
+        if is_built_in(&kind.group) {
+            // After a typo or with a removed version, the object may well exist under the right kind.
+            return self.cluster.mapper().resolve(kind, &step.manifest.version).await.map(drop);
+        }
+        let read = || async {
+            let kinds: BTreeSet<_> = self.plan.steps.iter().map(|step| step.id.kind.clone()).collect();
+            members::defined_kinds(self.cluster, &kinds).await
+        };
+        match self.defined.get_or_init(read).await {
+            Ok(kinds) if kinds.contains(kind) => {
+                return Err(Failure::new(Reason::Rejected, "its CRD exists, but is not served now"));
+            }
+            Err(failure) if !matches!(failure.reason, Reason::Denied | Reason::Rejected) => return Err(failure.clone()),
+            _ => {}
+        }
+        if members::is_group_unseen(self.cluster, kind).await? {
+            let cause = format!("the server lists the group {}, but does not serve it now", kind.group);
+            return Err(Failure::new(Reason::Rejected, cause).remedy("check its APIService, and run it again"));
+        }
+        self.cluster.run().warn(Problem::new(format!("the server has no kind {kind}, so its objects count as absent")));
+        Ok(())
+    }
+}
