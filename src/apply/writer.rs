@@ -23,13 +23,14 @@ use crate::applyset::ApplySet;
 use crate::client::failure::Blamed;
 use crate::client::{self, Detail, Failure, Reason, Reply, Request, Resource, Secrets, Selection};
 use crate::cluster::{Cluster, Retry};
+use crate::deletion::release_one;
 use crate::error::Problem;
 use crate::event::Event;
 use crate::id::{GroupKind, ObjectId, is_valid_name};
 use crate::json::Json;
 use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
 use crate::ownership::marks::{MADE_BY, PART_OF};
-use crate::ownership::patch_manager;
+use crate::ownership::{OurManager, patch_manager};
 use crate::plan::{Plan, Step, Tier};
 use crate::report::Outcome;
 use crate::resolve;
@@ -156,9 +157,26 @@ impl<'a> Writer<'a> {
             manager: desired.manager.clone(),
             secrets: Secrets::of(&desired.id, [&desired.body]),
             warnings: Vec::new(),
+            is_patch_to_a_member: false,
         };
         warnings.into_iter().for_each(|warning| api.warn(warning));
-        apply_object(&mut api, desired, observed, self.settings(step)).await
+        let result = apply_object(&mut api, desired, observed, self.settings(step)).await;
+        if !api.is_patch_to_a_member {
+            return result;
+        }
+        // A patch says that the object is someone else's now, so no later run may prune it, even if this patch failed.
+        let (manager, dry_run) = (&self.options.field_manager, self.options.dry_run);
+        let released = match self.options.dry_run_mode() {
+            DryRun::Client => Ok(Outcome::Released),
+            _ => release_one(self.cluster, &api.resource, &api.id, manager, dry_run).await,
+        };
+        let applied = result?;
+        released?;
+        Ok(Applied {
+            outcome: Outcome::Configured,
+            caveat: Some("it leaves the set, being a patch".to_owned()),
+            ..applied
+        })
     }
 
     /// Whether the first read can be spared.
@@ -310,6 +328,7 @@ struct StepApi<'a, 'w> {
     manager: String,
     secrets: Secrets,
     warnings: Vec<Problem>,
+    is_patch_to_a_member: bool,
 }
 
 impl StepApi<'_, '_> {
@@ -367,6 +386,9 @@ impl RunContext for StepApi<'_, '_> {
         if let (Some(namespace), false) = (&self.id.namespace, is_namespace_in_input || live.is_terminating()) {
             writer.lookups.check_namespace(namespace).await?;
         }
+        self.is_patch_to_a_member = step.manifest.directives.patch
+            && writer.set.is_some_and(|set| live.label(PART_OF) == Some(&set.id))
+            && OurManager::new(&writer.options.field_manager).has_written(live);
         match writer.set_of(step) {
             Some(set) => set.check_membership(writer.cluster, live).await?,
             // If the label stayed, an object that was moved to another input would be pruned from under that input.

@@ -22,3 +22,4 @@ pub(crate) use self::options::SetName;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
 pub use self::owner::{set_owner, set_owner_for};
 pub(crate) use self::prune::Membership;
+pub(crate) use self::requests::release_one;

@@ -104,7 +104,7 @@ fn says_gone(live: &Live, reply: &Reply) -> bool {
 
 /// Takes our marks and the entry of `manager` off an object, and changes no other value. The outcome is `Released`,
 /// `Absent`, or `Unchanged` if there was no such entry.
-pub(super) async fn release_one(
+pub(crate) async fn release_one(
     cluster: &Cluster,
     resource: &Resource,
     id: &ObjectId,

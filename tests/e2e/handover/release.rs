@@ -59,3 +59,18 @@ fn releasing_a_patch_takes_only_the_patchs_entry_off() {
         live["metadata"]["managedFields"].as_array().unwrap().iter().map(|entry| &entry["manager"]).collect();
     assert!(managers == ["bootapply"] && live["metadata"]["labels"][PART_OF].is_string(), "{live}");
 }
+
+#[test]
+fn a_member_that_becomes_a_patch_leaves_its_set_and_is_never_pruned() {
+    for flags in [PRUNE, "--applyset set"] {
+        let case = Case::shared();
+        case.apply(&[stay(), config_map("x", "a: '1', b: '2'")], PRUNE).exits(0);
+        case.apply(&[stay(), config_map("x", "a: '3'").annotated("bootapply/patch", "true")], flags)
+            .exits(0)
+            .says("leaves the set");
+        case.run(&format!("apply in.yaml {flags}")).exits(0).never_says("leaves the set");
+        case.apply(&[stay()], PRUNE).exits(0);
+        let live = case.get("configmaps/x");
+        assert_eq!((&live["data"], &live["metadata"]["labels"]), (&json!({ "a": "3", "b": "2" }), &Value::Null));
+    }
+}
