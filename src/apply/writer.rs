@@ -301,7 +301,11 @@ impl Attempts<'_> {
         }
     }
 
-    async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
+    async fn pause(&mut self, mut failure: Failure) -> Result<(), Failure> {
+        if let Some(set) = self.writer.set {
+            let is_in_input = |id: &ObjectId| self.writer.plan.steps.iter().any(|step| step.id == *id);
+            failure = set.explain_webhook(self.writer.cluster, failure, is_in_input).await;
+        }
         if failure.retry == client::RetryPolicy::Never {
             return Err(failure);
         }

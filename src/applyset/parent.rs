@@ -192,7 +192,10 @@ impl ApplySet {
 
 impl Parent {
     async fn send(&self, request: Request) -> Result<Record, Failure> {
-        Ok(Record::of(&self.cluster.send(request.metadata_only().urgent()).await?.live()?))
+        match self.cluster.send(request.metadata_only().urgent()).await {
+            Ok(reply) => Ok(Record::of(&reply.live()?)),
+            Err(failure) => Err(self.set.explain_webhook(&self.cluster, failure, |_| false).await),
+        }
     }
 }
 

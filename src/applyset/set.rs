@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::*;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::client::{Failure, Page, Reason, Request, Resource, Selection};
 use crate::cluster::Cluster;
@@ -28,6 +29,8 @@ pub(crate) struct ApplySet {
     pub resource: Resource,
     pub id: String,
     other_parents: Arc<Parents>,
+    /// The name of each webhook that a member configures, with that member.
+    webhooks: Arc<OnceCell<Vec<(String, ObjectId)>>>,
 }
 
 impl ApplySet {
@@ -47,7 +50,13 @@ impl ApplySet {
         }
         let hash = digest(&SHA256, format!("{name}.{namespace}.{}.", resource.kind.kind).as_bytes());
         let id = format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(hash));
-        Ok(Self { parent: resource.kind.named(Some(namespace), name), resource, id, other_parents: Arc::default() })
+        Ok(Self {
+            parent: resource.kind.named(Some(namespace), name),
+            resource,
+            id,
+            other_parents: Arc::default(),
+            webhooks: Arc::default(),
+        })
     }
 
     /// The set whose parent this is.
@@ -84,6 +93,45 @@ impl ApplySet {
             _ => "drop it from one of the inputs; to move it here, run 'bootapply release' on it first".to_owned(),
         };
         Err(Failure::new(Reason::OtherSet, format!("it belongs to another set, {other}")).remedy(remedy))
+    }
+
+    /// Pruning comes after the writes, so a dead webhook that has left the input blocks its own pruning. If the webhook
+    /// of this failure is a member of the set that `is_in_input` does not know, the failure gets the way out.
+    pub(crate) async fn explain_webhook(
+        &self,
+        cluster: &Cluster,
+        failure: Failure,
+        is_in_input: impl Fn(&ObjectId) -> bool,
+    ) -> Failure {
+        let Reason::Backend(Some(webhook)) = &failure.reason else { return failure };
+        let members = self.webhooks.get_or_init(|| self.list_webhooks(cluster)).await;
+        let blocking = members.iter().filter(|(name, id)| name == webhook && !is_in_input(id));
+        let blocking: Vec<_> = blocking.map(|(_, id)| id.reference()).collect();
+        if blocking.is_empty() {
+            return failure;
+        }
+        let message =
+            format!("{}; the set's member {} configures that webhook", failure.message, blocking.join(" and "));
+        let command = format!("kubectl delete {}", blocking.join(" "));
+        Failure { message, ..failure }.remedy(format!(
+            "if that has left the input, remove it with '{command}', since pruning comes after the writes"
+        ))
+    }
+
+    /// The result only improves a message, so no request is retried.
+    async fn list_webhooks(&self, cluster: &Cluster) -> Vec<(String, ObjectId)> {
+        let selection = Selection { labels: format!("{PART_OF}={}", self.id), ..Selection::default() };
+        let mut found = Vec::new();
+        for resource in
+            [Resource::of::<MutatingWebhookConfiguration>(), Resource::of::<ValidatingWebhookConfiguration>()]
+        {
+            let note = |configuration: Value| {
+                let names = configuration["webhooks"].items().iter().map(|webhook| webhook["name"].text().to_owned());
+                found.extend(names.map(|name| (name, resource.id_of(&configuration))));
+            };
+            let _ = cluster.list(&resource, &selection, note).await;
+        }
+        found
     }
 
     /// Ends the command with a failure of a request for the parent.

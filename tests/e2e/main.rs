@@ -8,6 +8,7 @@ mod connection;
 mod container;
 mod crds;
 mod delete;
+mod deletion_order;
 mod dependencies;
 mod diagnosis;
 mod dialect;
