@@ -58,22 +58,36 @@ impl World {
         let (case, slot) = (&self.case, Slot::random(rng));
         let (path, theirs) = (slot.path(), slot.manifest(case, "theirs", VALUES[0]));
         let Some(expected) = self.objects.get_mut(&slot) else {
-            if rng.bool() {
-                case.create(&slot.plural(), theirs);
-            } else {
-                write_as(case, "installer", APPLY, &path, &theirs);
+            let way = rng.u8(..5);
+            let (mut marked, mut bare) = (theirs.clone(), theirs.clone());
+            bare.as_object_mut().unwrap().remove(KINDS[slot.kind].2);
+            match way {
+                0 => drop(case.create(&slot.plural(), theirs)),
+                1 => write_as(case, "installer", APPLY, &path, &theirs),
+                2 => write_as(case, "installer", APPLY, &path, &bare),
+                3 => {
+                    marked["metadata"]["annotations"] = json!({ "config.k8s.io/owning-inventory": "shop" });
+                    write_as(case, "kubectl", APPLY, &path, &marked);
+                }
+                _ => {
+                    marked["metadata"]["labels"] = json!({ "addonmanager.kubernetes.io/mode": "Reconcile" });
+                    case.write("addon.json", &marked.to_string());
+                    case.kubectl("apply -f addon.json").exits(0);
+                }
             }
-            self.objects.insert(slot, Expected { uid: case.uid(&path), is_foreign: true, has_their_key: true });
+            self.objects.insert(slot, Expected { uid: case.uid(&path), is_foreign: true, has_their_key: way != 2 });
             return;
         };
         let Some(ours) = self.input.get(&slot) else { return };
-        let action = rng.u8(..6);
+        let action = rng.u8(..8);
         match action {
             0 => write_as(case, "controller", APPLY, &path, &theirs),
             1 => write_as(case, "controller", MERGE, &path, &theirs),
             2 => write_as(case, "kubectl-patch", MERGE, &path, &theirs),
-            3 => write_as(case, "ci", APPLY, &path, &slot.manifest(case, "ours", ours)),
-            4 => write_as(case, "kustomize-controller", APPLY, &path, &slot.manifest(case, "ours", ours)),
+            3 => write_as(case, "flux", MERGE, &path, &theirs),
+            4 => write_as(case, "argocd-application-controller", MERGE, &path, &theirs),
+            5 => write_as(case, "ci", APPLY, &path, &slot.manifest(case, "ours", ours)),
+            6 => write_as(case, "kustomize-controller", APPLY, &path, &slot.manifest(case, "ours", ours)),
             _ => write_as(
                 case,
                 "helm",
@@ -82,8 +96,8 @@ impl World {
                 &json!({ "metadata": { "annotations": { "meta.helm.sh/release-name": "web" } } }),
             ),
         }
-        expected.has_their_key |= action < 3;
-        expected.is_foreign |= action >= 3;
+        expected.has_their_key |= action < 5;
+        expected.is_foreign |= action >= 5;
     }
 
     fn edit_input_and_prune(&mut self, rng: &mut Rng) {
@@ -124,7 +138,7 @@ fn what_other_actors_made_or_took_survives_random_pruning_and_what_is_ours_goes(
     for mut rng in seeds() {
         let mut world = World { case: Case::shared(), input: BTreeMap::new(), objects: BTreeMap::new() };
         world.case.apply(&[crd(FREE_FORM)], "--wait").exits(0);
-        for _ in 0..10 {
+        for _ in 0..12 {
             world.act(&mut rng);
             world.act(&mut rng);
             world.edit_input_and_prune(&mut rng);

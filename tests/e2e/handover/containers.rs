@@ -89,3 +89,55 @@ fn members_of_a_group_that_is_listed_but_not_served_stay_on_record() {
     case.edit_kubeconfig(|_| ());
     case.apply(&[stay()], PRUNE).exits(0).says("1 pruned");
 }
+
+#[test]
+fn what_goes_with_a_namespace_or_crd_is_named_unless_it_is_accounted_for() {
+    let case = Case::shared();
+    case.apply(&[&containers()[..], &[config_map("own", "").with("namespace: $NS-inner")]].concat(), PRUNE).exits(0);
+    let controller = "ownerReferences: [{apiVersion: v1, kind: Pod, name: p, uid: u, controller: true}]";
+    let by_hand = config_maps(6).into_iter().chain([secret("controlled", "").with(controller)]);
+    case.write(
+        "held.yaml",
+        &by_hand
+            .map(|document| document.with("namespace: $NS-inner"))
+            .chain([widget("by-hand", "")])
+            .collect::<String>(),
+    );
+    case.kubectl("create -f held.yaml").exits(0);
+    case.write("stay.yaml", &stay());
+    for command in ["delete in.yaml --dry-run", "apply stay.yaml --applyset set --prune --prune-kinds ns,crd"] {
+        let events = case.run(&format!("{command} -o json")).exits(0).events();
+        let cause =
+            |kind: &str| events.iter().find(|event| event["object"]["kind"] == kind).unwrap()["cause"].to_string();
+        let of_namespace = cause("Namespace");
+        assert!(of_namespace.contains("configmap/map-0") && of_namespace.contains("and 1 more"), "{of_namespace}");
+        assert!(cause("CustomResourceDefinition").contains("/by-hand"));
+    }
+}
+
+#[test]
+fn a_namespace_stays_for_the_objects_of_terraform_eks_and_kpt() {
+    let inventory = "annotations: {config.k8s.io/owning-inventory: shop}";
+    for (manager, metadata) in [("HashiCorp", "labels: {}"), ("eks", "labels: {}"), ("kubectl-create", inventory)] {
+        let case = Case::shared();
+        case.apply(&[namespace("$NS-inner")], "").exits(0);
+        case.write("held.yaml", &secret("db", "a: b").with("namespace: $NS-inner").with(metadata));
+        case.kubectl(&format!("create -f held.yaml --field-manager {manager}")).exits(0);
+        case.run("delete in.yaml --yes").exits(0).says("it holds secret/db");
+        assert!(case.has("namespaces/$NS-inner"), "{manager}");
+    }
+}
+
+#[test]
+fn what_a_kept_workload_needs_gets_no_owner() {
+    let case = Case::shared();
+    let volumes = "volumes: [{name: d, persistentVolumeClaim: {claimName: data}}]";
+    let db = workload("Deployment", "db", "", volumes, "").annotated(KEEP, "keep");
+    case.input(&[db, claim("data", ""), claim("scratch", "")]);
+    for _ in ["creating", "finding"] {
+        case.run("apply in.yaml --owner clusterrole/view").exits(0).says("stays, and needs it");
+        let is_owned =
+            |name| case.get(&format!("persistentvolumeclaims/{name}"))["metadata"]["ownerReferences"].is_array();
+        assert_eq!(["data", "scratch"].map(is_owned), [false, true]);
+    }
+}

@@ -124,6 +124,8 @@ fn other_tools_keep_marks_hold_on_the_manifest_and_on_the_live_object() {
     let input = [
         marked("kpt", "cli-utils.sigs.k8s.io/on-remove", "keep"),
         marked("argo", "argocd.argoproj.io/sync-options", "Replace=true,Delete=false"),
+        marked("kapp", "kapp.k14s.io/delete-strategy", "orphan"),
+        marked("confirm", "argocd.argoproj.io/sync-options", "Prune=confirm"),
         config_map("flux", ""),
         stay(),
     ];
@@ -132,7 +134,7 @@ fn other_tools_keep_marks_hold_on_the_manifest_and_on_the_live_object() {
         "configmaps/flux",
         json!({ "metadata": { "labels": { "kustomize.toolkit.fluxcd.io/prune": "disabled" } } }),
     );
-    case.apply(&[stay()], PRUNE).exits(0).says("3 kept");
+    case.apply(&[stay()], PRUNE).exits(0).says("5 kept");
     case.input(&[marked("stay", "argocd.argoproj.io/sync-options", "Prune=false"), config_map("flux", "")]);
     case.run("delete in.yaml --applyset set --yes").exits(0).says("0 deleted, 2 kept");
 }
@@ -173,4 +175,51 @@ fn generated_rbac_lets_prune_release_and_search() {
     let rules = case.run("rbac in.yaml --service-account $NS/installer --owner cm/set -o json").items();
     let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["stay"], "verbs": ["create", "delete", "get", "patch"] });
     assert!(rules.iter().any(|role| role["rules"].as_array().is_some_and(|rules| rules.contains(&rule))), "{rules:?}");
+}
+
+#[test]
+fn an_object_with_only_a_name_goes_only_if_we_created_it() {
+    for (flags, removal) in [(PRUNE, "apply stay.yaml --applyset set --prune"), ("", "delete in.yaml --yes")] {
+        let case = Case::shared();
+        let account = |name: &str| object("v1", "ServiceAccount", name, "");
+        case.kubectl("create serviceaccount theirs").exits(0);
+        case.kubectl("create serviceaccount untouched").exits(0);
+        case.apply(&[account("ours"), account("untouched")], flags).exits(0);
+        case.apply(
+            &[account("ours").annotated("a", "b"), account("theirs").annotated("a", "b"), account("untouched")],
+            flags,
+        )
+        .exits(0);
+        case.write("stay.yaml", &stay());
+        case.run(removal).exits(0);
+        assert_eq!(case.names("serviceaccounts"), ["theirs", "untouched"], "{removal}");
+    }
+}
+
+#[test]
+fn an_object_that_is_created_just_before_our_write_is_not_recorded_as_ours() {
+    let case = Case::shared();
+    let (api, path, once) = (case.api().clone(), case.path("configmaps"), std::sync::Once::new());
+    let _relay = case.relay(move |seen| {
+        if seen.is_write() {
+            once.call_once(|| {
+                drop(api.create(&path, &json!({ "metadata": { "name": "raced" }, "data": { "theirs": "x" } })))
+            });
+        }
+        Action::Pass
+    });
+    case.apply(&[config_map("raced", "ours: x")], "").exits(0);
+    case.run("delete in.yaml --yes").exits(0).says("it was made by other");
+    assert!(case.has("configmaps/raced"));
+}
+
+#[test]
+fn an_input_may_delete_members_without_naming_their_set_only_if_it_holds_them_all() {
+    let case = Case::shared();
+    case.apply(&[config_map("a", ""), secret("b", "")], "--applyset set").exits(0);
+    case.write("part.yaml", &config_map("a", ""));
+    case.run("delete part.yaml --yes").fails_at_once().says("--applyset set");
+    assert!(case.has("configmaps/a"));
+    case.run("delete in.yaml --yes").exits(0);
+    assert!(!case.has("configmaps/a") && !case.has("secrets/b"));
 }

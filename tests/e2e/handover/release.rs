@@ -74,3 +74,23 @@ fn a_member_that_becomes_a_patch_leaves_its_set_and_is_never_pruned() {
         assert_eq!((&live["data"], &live["metadata"]["labels"]), (&json!({ "a": "3", "b": "2" }), &Value::Null));
     }
 }
+
+#[test]
+fn helm_upgrades_without_a_conflict_what_it_took_over_before_the_release() {
+    let case = Case::shared();
+    let objects =
+        |replicas: u8, data: &str| [deployment("web", &format!("replicas: {replicas}")), config_map("c", data)];
+    case.apply(&objects(1, "a: one, dropped: x"), PRUNE).exits(0);
+    case.write("chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\n");
+    let helm = |words: &str, objects: [String; 2]| {
+        case.write("chart/templates/all.yaml", &objects.concat());
+        run(&mut case.program(testbed::binaries::find("helm"), &format!("{words} web chart -n $NS"))).exits(0);
+    };
+    helm("install --take-ownership", objects(1, "a: one, dropped: x"));
+    case.run("release in.yaml --applyset set").exits(0);
+    helm("upgrade", objects(2, "a: two, dropped: x"));
+    helm("upgrade", objects(3, "a: three"));
+    assert_released(&case, "configmaps/c");
+    assert_eq!(case.get("configmaps/c")["data"], json!({ "a": "three" }));
+    assert_eq!(case.get("deployments/web")["spec"]["replicas"], 3);
+}
