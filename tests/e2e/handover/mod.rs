@@ -2,6 +2,7 @@
 
 mod actors;
 mod containers;
+mod failed_reads;
 mod others;
 mod release;
 mod shared;
