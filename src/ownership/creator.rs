@@ -67,7 +67,7 @@ pub(crate) fn recorded_creator<'a>(live: &'a Live, us: &OurManager<'_>) -> Optio
 pub(crate) fn creator_to_record(live: &Live, config: ApplyConfig<'_>, us: &OurManager<'_>) -> Option<String> {
     let joins_a_set = config.body.label(PART_OF).is_some() && live.label(PART_OF).is_none();
     match recorded_creator(live, us) {
-        Some(creator) if us.stands_for(creator) => Some(us.name.to_owned()),
+        Some(creator) if creator != us.name && us.stands_for(creator) => None,
         Some(creator) => Some(creator.to_owned()),
         None if us.has_written(live) && !joins_a_set => None,
         None => infer(live, config, us),

@@ -94,7 +94,7 @@ fn with_wait_pods_are_gone_before_their_account_and_a_pruned_object_before_the_e
 fn the_printed_account_deletes_the_namespace_that_holds_its_role_and_its_set() {
     let case = Case::controlled();
     let inner = |document: String| document.with("namespace: $NS-inner");
-    let flags = format!("{PRUNE} --wait --prune-kinds ns -n $NS-inner");
+    let flags = format!("{PRUNE} --wait --prune-kinds ns,pvc -n $NS-inner");
     let account = "--as system:serviceaccount:$NS-inner:installer";
     case.input(&[
         namespace("$NS-inner"),
