@@ -32,7 +32,7 @@ const GUARDS: [Guard; 10] = [
     protected_kind,
     takes_its_claims_along,
     needed_by_what_stays,
-    may_hold_unseen_members,
+    may_serve_unseen_members,
     may_hold_other_stages,
     holds_what_must_stay,
 ];
@@ -83,8 +83,9 @@ fn needed_by_what_stays(candidate: &Candidate, facts: &Facts) -> Option<KeepReas
     facts.needed.by(candidate).cloned().map(KeepReason::NeededBy)
 }
 
-fn may_hold_unseen_members(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
-    candidate.as_namespace_or_crd().and(facts.unseen_kind.clone()).map(KeepReason::UnseenKind)
+fn may_serve_unseen_members(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+    let kind = facts.unseen_kind.as_ref()?;
+    holds_data(&candidate.id.kind).then(|| KeepReason::UnseenKind(kind.clone()))
 }
 
 fn may_hold_other_stages(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
@@ -126,7 +127,7 @@ impl fmt::Display for KeepReason {
             Self::TakesItsClaims => f.write_str("its claims would go with it"),
             Self::NeededBy(other) => write!(f, "{other} stays, and needs it"),
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
-            Self::UnseenKind(kind) => write!(f, "it may hold members of the kind {kind}, which cannot be listed"),
+            Self::UnseenKind(kind) => write!(f, "members of the kind {kind} cannot be listed, and may need it"),
             Self::UnreadStages => f.write_str("it may hold objects of the stages that are left out"),
             Self::FoundByReading(clause) => f.write_str(clause),
         }

@@ -82,10 +82,10 @@ fn a_project_is_protected_as_a_namespace_is() {
 }
 
 #[test]
-fn a_kind_that_cannot_be_listed_keeps_every_namespace_and_crd() {
+fn a_kind_that_cannot_be_listed_keeps_all_that_holds_data() {
     let facts = Facts { unseen_kind: Some(GroupKind::new("example.com", "Widget")), ..Facts::new(Purpose::Delete) };
-    let candidates = vec![plain(NAMESPACE, "ns"), plain(CRD, "crd"), plain(SECRET, "ns/s")];
-    assert_eq!(names(&Classified::new(candidates, facts)), ["s", "crd ns", ""]);
+    let candidates = vec![plain(NAMESPACE, "ns"), plain(CRD, "crd"), plain(CLAIM, "ns/claim"), plain(SECRET, "ns/s")];
+    assert_eq!(names(&Classified::new(candidates, facts)), ["s", "claim crd ns", ""]);
 }
 
 #[test]
