@@ -15,10 +15,10 @@ fn prepare(name: &str) -> Option<(Case, String)> {
 
 fn as_administrator(name: &str, created: usize) {
     let Some((case, input)) = prepare(name) else { return };
-    case.run(&format!("apply {input} --dry-run")).exits(0).says(&format!("{created} created"));
-    case.run(&format!("apply {input}"))
+    case.run(&format!("apply {input} --dry-run -o json")).exits(0).counts(&format!("{created} created"));
+    case.run(&format!("apply {input} -o json"))
         .exits(0)
-        .says(&format!("{created} created, 0 configured, 0 unchanged, 0 failed"));
+        .counts(&format!("{created} created, 0 configured, 0 unchanged, 0 failed"));
     let source = input.replace("--create-namespace", "");
     let objects = case.run(&format!("render {source} -o json")).items();
     let namespace = if name == "argo-cd" { "argocd" } else { "default" };
@@ -26,7 +26,7 @@ fn as_administrator(name: &str, created: usize) {
 
     let relay = testbed::Relay::start(case.api(), |_| Action::Pass);
     let unchanged = format!("0 created, 0 configured, {} unchanged, 0 failed", objects.len());
-    case.run(&format!("apply {input} --server {}", relay.url)).exits(0).says(&unchanged);
+    case.run(&format!("apply {input} --server {} -o json", relay.url)).exits(0).counts(&unchanged);
     assert_eq!(relay.seen().iter().filter(|seen| seen.is_write()).map(|seen| &seen.path).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(case.run(&format!("diff {input}")).exits(0).stdout, "");
 }
@@ -34,9 +34,9 @@ fn as_administrator(name: &str, created: usize) {
 fn as_account(name: &str) {
     let Some((case, input)) = prepare(name) else { return };
     case.shell(&format!("$0 rbac {input} --service-account installers/installer | $0 apply -")).exits(0);
-    let apply = || case.run(&format!("apply {input} --as system:serviceaccount:installers:installer")).exits(0);
+    let apply = || case.run(&format!("apply {input} --as system:serviceaccount:installers:installer -o json")).exits(0);
     apply();
-    apply().says("0 created, 0 configured");
+    apply().counts("0 created, 0 configured");
 }
 
 macro_rules! bundles {

@@ -22,15 +22,17 @@ fn set_user(case: &Case, user: Value) {
 fn a_server_that_starts_after_the_command_is_waited_for() {
     let case = Case::on(&ControlPlane::prepare().into());
     case.input(&[namespace("$NS"), crd(FREE_FORM), widget("w", "")]);
-    let (mut admin, mut tenant) =
-        (case.spawn("apply in.yaml"), case.spawn(&format!("wait --token {}", case.plane().token(User::Tenant))));
+    let (mut admin, mut tenant) = (
+        case.spawn("apply in.yaml -o json"),
+        case.spawn(&format!("wait --token {}", case.plane().token(User::Tenant))),
+    );
     admin.awaits("waiting for the API server").awaits("connection refused");
     tenant.awaits("waiting for the API server");
     case.plane().start_etcd();
     case.plane().start_api();
     tenant.finish().exits(0);
     assert_eq!(case.api().status_of("/readyz"), 200);
-    admin.finish().exits(0).says("3 created");
+    admin.finish().exits(0).counts("3 created");
 }
 
 #[test]
@@ -238,7 +240,8 @@ fn a_kubeconfig_and_its_files_are_waited_for_on_request() {
     set_user(&case, json!({ "tokenFile": "token" }));
     let mut config: Value = serde_json::from_slice(&std::fs::read(case.file("kubeconfig")).unwrap()).unwrap();
     let whole = config.to_string();
-    let mut running = case.input(&[config_map("c", "")]).spawn("apply in.yaml --kubeconfig late --wait-for-kubeconfig");
+    let mut running =
+        case.input(&[config_map("c", "")]).spawn("apply in.yaml --kubeconfig late --wait-for-kubeconfig -o json");
     running.awaits("cannot be read");
     case.write("late", &whole[..40]);
     running.awaits("not a valid kubeconfig");
@@ -248,7 +251,7 @@ fn a_kubeconfig_and_its_files_are_waited_for_on_request() {
     case.write("late", &whole);
     running.awaits("the token file");
     case.write("token", case.plane().token(User::Admin));
-    running.finish().exits(0).says("1 created");
+    running.finish().exits(0).counts("1 created");
 
     case.run("wait --kubeconfig never --wait-for-kubeconfig --timeout 1s").exits(2).says("timed out");
     case.run("apply absent.yaml --kubeconfig never --wait-for-kubeconfig").exits(2).never_says("timed out");

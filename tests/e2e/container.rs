@@ -62,9 +62,12 @@ fn the_examples_run_as_their_own_accounts() {
     ] {
         let case = Case::shared();
         let args = install(&case, &format!("examples/{example}.yaml"), workload);
-        run(&mut container(&case, &args)).exits(0).says("(in-cluster)").says("1 created");
+        run(&mut container(&case, &args))
+            .exits(0)
+            .says("(in-cluster)")
+            .total("1 created, 0 configured, 0 unchanged, 0 failed");
         assert!(case.has(made));
-        run(&mut container(&case, &args)).exits(0).says("1 unchanged");
+        run(&mut container(&case, &args)).exits(0).total("0 created, 0 configured, 1 unchanged, 0 failed");
         assert_eq!(fs::read_to_string(case.file("termination-log")).unwrap(), "");
     }
 }
@@ -110,5 +113,5 @@ fn a_rotated_token_is_picked_up_and_sigterm_is_handled_as_pid_1() {
     let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
     assert!(status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1")), "{status}");
     testbed::signal(id, "TERM");
-    running.finish().exits(143).says("2 created");
+    running.finish().exits(143).says("\n2 created, 0 configured, 0 unchanged, ");
 }

@@ -20,13 +20,13 @@ fn custom_resources_are_gone_before_their_operator_and_definition() {
         "",
     )
     .exits(0);
-    let mut running = case.spawn("delete in.yaml --yes --wait");
+    let mut running = case.spawn("delete in.yaml --yes --wait -o json");
     running.awaits("held by the finalizers example.com/operator");
     assert!(case.has("deployments/operator") && !case.has("validatingwebhookconfigurations/$NS"));
     case.merge("widgets/w", json!({ "metadata": { "finalizers": null } }));
-    running.finish().exits(0).says("5 deleted");
+    running.finish().exits(0).counts("5 deleted");
     assert_eq!(case.find("namespaces/$NS"), None);
-    case.run("delete in.yaml --yes").exits(0).says("0 deleted, 5 absent");
+    case.run("delete in.yaml --yes -o json").exits(0).counts("0 deleted, 5 absent");
 }
 
 #[test]
@@ -37,7 +37,10 @@ fn a_custom_resource_that_does_not_go_keeps_its_operator() {
         "",
     )
     .exits(0);
-    case.run("delete in.yaml --yes --timeout 8s").exits(1).says("example.com/operator").says("2 skipped, 1 failed");
+    case.run("delete in.yaml --yes --timeout 8s -o json")
+        .exits(1)
+        .says("example.com/operator")
+        .counts("2 skipped, 1 failed");
     assert!(case.has("deployments/operator"));
 }
 
@@ -77,7 +80,7 @@ fn keep_annotations_and_system_namespaces_are_honoured() {
         json!({ "metadata": { "annotations": { "client.lifecycle.config.k8s.io/deletion": "detach" } } }),
     );
     case.write("system.yaml", &namespace("kube-node-lease"));
-    case.run("delete in.yaml system.yaml --yes").exits(0).says("1 deleted, 5 kept");
+    case.run("delete in.yaml system.yaml --yes -o json").exits(0).counts("1 deleted, 5 kept");
     assert!(
         ["widgets/w", "configmaps/live", "namespaces/$NS", "namespaces/kube-node-lease"]
             .iter()
@@ -94,13 +97,13 @@ fn a_set_is_deleted_by_its_record_and_its_parent_last() {
         "--applyset set",
     )
     .exits(0);
-    case.run("delete --applyset set --yes --wait").exits(0).says("2 deleted, 2 kept");
+    case.run("delete --applyset set --yes --wait -o json").exits(0).counts("2 deleted, 2 kept");
     let left = || ["bystander", "c", "set"].map(|name| case.has(&format!("configmaps/{name}")));
     assert_eq!(left(), [true, false, true]);
     case.merge("secrets/s", json!({ "metadata": { "annotations": null } }));
-    case.run("delete --applyset set --yes --wait").exits(0).says("2 deleted");
+    case.run("delete --applyset set --yes --wait -o json").exits(0).counts("2 deleted");
     assert_eq!(left(), [true, false, false]);
-    case.run("delete --applyset set --yes").exits(0).says("1 absent");
+    case.run("delete --applyset set --yes -o json").exits(0).counts("1 absent");
     case.run("delete --applyset bystander --yes").exits(2);
 }
 
@@ -128,11 +131,11 @@ fn stages_are_deleted_in_reverse_and_each_is_gone_before_the_next() {
     case.write("stages/1.yaml", &service("first", ""));
     case.write("stages/2.yaml", &config_map("second", "").with("finalizers: [example.com/hold]"));
     case.run("apply --stages stages --applyset set").exits(0);
-    let mut running = case.spawn("delete --stages stages --applyset set --yes --wait");
+    let mut running = case.spawn("delete --stages stages --applyset set --yes --wait -o json");
     running.awaits("held by the finalizers example.com/hold");
     assert!(case.has("services/first"));
     case.merge("configmaps/second", json!({ "metadata": { "finalizers": null } }));
-    running.finish().exits(0).says("2 deleted");
+    running.finish().exits(0).counts("2 deleted");
     assert!(case.has("configmaps/set"));
 }
 

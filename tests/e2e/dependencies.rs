@@ -8,22 +8,22 @@ fn an_object_waits_until_its_dependencies_are_ready_and_holds_nothing_else_back(
     let late = config_map("late", "").depending_on("apps/namespaces/$NS/Deployment/db, /namespaces/$NS/Secret/outside");
     let mut running = case
         .input(&[late, deployment("db", ""), Webhook::new(&case, "limitranges").configuration])
-        .spawn("apply in.yaml");
+        .spawn("apply in.yaml -o json");
     running.awaits("validatingwebhookconfiguration").awaits("waiting for the dependency deployment.apps/db");
     case.start_pods("db", 1);
     running.awaits("waiting for the dependency secret/outside");
     assert!(!case.has("configmaps/late"));
     case.create("secrets", json!({ "metadata": { "name": "outside" } }));
-    running.finish().exits(0).says("3 created");
+    running.finish().exits(0).counts("3 created");
 }
 
 #[test]
 fn a_dependency_that_fails_skips_its_dependents() {
     let case = Case::controlled();
     let web = deployment("web", "").depending_on("batch/namespaces/$NS/Job/migrate");
-    let running = case.input(&[web, job("migrate", "backoffLimit: 0")]).spawn("apply in.yaml");
+    let running = case.input(&[web, job("migrate", "backoffLimit: 0")]).spawn("apply in.yaml -o json");
     case.end_pod("migrate", "Failed");
-    running.finish().fails_at_once().says("it depends on job.batch/migrate").says("1 skipped");
+    running.finish().fails_at_once().says("it depends on job.batch/migrate").counts("1 skipped");
     assert!(!case.has("deployments/web"));
 }
 
@@ -52,11 +52,12 @@ fn a_custom_resource_is_held_behind_a_webhook_that_starts_late() {
     let case = Case::shared();
     let webhook = Webhook::new(&case, "widgets");
     let guarded = widget("w", "").depending_on("admissionregistration.k8s.io/ValidatingWebhookConfiguration/$NS");
-    let mut running = case.input(&[guarded, crd(FREE_FORM), webhook.configuration.clone()]).spawn("apply in.yaml");
+    let mut running =
+        case.input(&[guarded, crd(FREE_FORM), webhook.configuration.clone()]).spawn("apply in.yaml -o json");
     running.awaits("failed calling webhook");
     assert!(!case.has("widgets/w"));
     let _server = webhook.serve(|_| json!({ "allowed": true, "warnings": ["seen by the webhook"] }));
-    running.finish().exits(0).says("seen by the webhook").says("3 created");
+    running.finish().exits(0).says("seen by the webhook").counts("3 created");
 }
 
 #[test]
@@ -205,7 +206,7 @@ fn a_dependent_of_a_fail_open_webhook_waits_for_its_backend_and_its_ca() {
         service("hook", ""),
         deployment("hook", ""),
     ]);
-    let mut running = case.spawn("apply in.yaml --missing-timeout 90s");
+    let mut running = case.spawn("apply in.yaml --missing-timeout 90s -o json");
     running.awaits("waiting for the dependency deployment.apps/hook");
     case.start_pods("hook", 1);
     running.awaits("has no caBundle");
@@ -213,7 +214,7 @@ fn a_dependent_of_a_fail_open_webhook_waits_for_its_backend_and_its_ca() {
     let mut webhooks = case.get("validatingwebhookconfigurations/$NS-a")["webhooks"].clone();
     webhooks[0]["clientConfig"]["caBundle"] = "Y2E=".into();
     case.merge("validatingwebhookconfigurations/$NS-a", json!({ "webhooks": webhooks }));
-    running.finish().exits(0).says("4 created");
+    running.finish().exits(0).counts("4 created");
 
     case.delete("secrets/a");
     case.delete("validatingwebhookconfigurations/$NS-a");

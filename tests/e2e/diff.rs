@@ -10,7 +10,7 @@ fn a_dry_run_works_on_an_empty_cluster_and_changes_nothing() {
         let ran = case.run(&format!("apply in.yaml --applyset set --prune --wait {flag}")).exits(0);
         ran.says(&case.expand("namespace/$NS would be created\n"))
             .says("configmap/c would be created, validated without the policies")
-            .says("4 created");
+            .total("4 created, 0 configured, 0 unchanged, 0 failed");
     }
     case.run("diff in.yaml").exits(1).says("+kind: Widget").says("would be created, not validated by the server");
     assert!(!case.has("namespaces/$NS") && !case.has("customresourcedefinitions/widgets.$NS.example.com"));

@@ -47,7 +47,10 @@ fn a_kind_that_never_comes_fails_at_the_missing_timeout() {
 fn a_definition_that_will_never_be_served_fails_with_the_reason() {
     let case = Case::shared();
     let unserved = crd(FREE_FORM).replace("served: true", "served: false");
-    case.apply(&[unserved, widget("w", "")], "").fails_at_once().says("it serves no version").says("1 skipped");
+    case.apply(&[unserved, widget("w", "")], "-o json")
+        .fails_at_once()
+        .says("it serves no version")
+        .counts("1 skipped");
     case.apply(&[crd(FREE_FORM)], "").exits(0);
     let clashing = crd(FREE_FORM).replace("widgets", "others");
     case.apply(&[clashing], "").fails_at_once().says("its names were refused").says("already in use");
@@ -60,7 +63,7 @@ fn a_conflict_names_the_field_the_manager_and_the_flag() {
     case.merge("configmaps/c", json!({ "data": { "a": "theirs" } }));
     case.run("apply in.yaml").fails_at_once().says(".data.a is owned by \"other\"").says("--force-conflicts");
     assert_eq!(case.get("configmaps/c")["data"]["a"], "theirs");
-    case.run("apply in.yaml --force-conflicts").exits(0).says("1 configured");
+    case.run("apply in.yaml --force-conflicts -o json").exits(0).counts("1 configured");
     assert_eq!(case.get("configmaps/c")["data"]["a"], "ours");
 }
 
@@ -69,7 +72,9 @@ fn a_user_who_is_no_administrator_applies_what_is_granted_and_hears_what_is_not(
     let case = Case::shared();
     case.grant(&["get", "patch", "create"], &["configmaps", "roles", "rolebindings"]);
     case.edit_kubeconfig(|config| config["users"][0]["user"]["token"] = case.plane().token(User::Tenant).into());
-    case.apply(&[role_binding("b", "r"), role("r", "get"), config_map("c", "")], "").exits(0).says("3 created");
+    case.apply(&[role_binding("b", "r"), role("r", "get"), config_map("c", "")], "-o json")
+        .exits(0)
+        .counts("3 created");
     let ran = case.apply(&[secret("s", ""), role("wider", "delete")], "").fails_at_once();
     ran.says("User \"tenant\" cannot patch resource \"secrets\"").says("attempting to grant RBAC permissions");
 }
@@ -84,7 +89,9 @@ fn what_is_being_deleted_is_no_success() {
     case.apply(&[config_map("inside", "")], "").exits(0);
     case.delete("namespaces/$NS");
     case.run("apply in.yaml --missing-timeout 0").exits(1).says("is being deleted");
-    case.apply(&[namespace("$NS"), config_map("new", "")], "--missing-timeout 0").exits(1).says("1 skipped, 1 failed");
+    case.apply(&[namespace("$NS"), config_map("new", "")], "--missing-timeout 0 -o json")
+        .exits(1)
+        .counts("1 skipped, 1 failed");
 }
 
 #[test]
@@ -92,10 +99,11 @@ fn a_missing_account_is_waited_for_while_other_work_goes_on() {
     let case = Case::shared();
     let mut running = case
         .input(&[pod("p", "serviceAccountName: late"), deployment("web", "")])
-        .spawn("apply in.yaml --missing-timeout 90s");
-    running.awaits("deployment.apps/web created").awaits("waiting for pod/p");
+        .spawn("apply in.yaml --missing-timeout 90s -o json");
+    running.awaits(r#""name":"web""#).awaits("waiting for pod/p");
+    assert!(case.has("deployments/web"));
     case.create("serviceaccounts", json!({ "metadata": { "name": "late" } }));
-    running.finish().exits(0).says("2 created");
+    running.finish().exits(0).counts("2 created");
 }
 
 #[test]
@@ -113,7 +121,7 @@ fn a_webhook_that_is_not_up_is_waited_for_and_its_denial_is_final() {
         .finish()
         .fails_at_once()
         .says("denied the request: not that one")
-        .says("3 created")
+        .total("3 created, 0 configured, 0 unchanged, 1 failed")
         .says_once("mind the gap");
 }
 

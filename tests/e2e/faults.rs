@@ -69,18 +69,20 @@ fn every_command_outlasts_resets_cut_replies_stalls_and_error_pages() {
         let case = mixed(Case::controlled().plane());
         let _relay = unreliable(&case, rng.fork(), 1);
         case.write("extra.yaml", &[secret("leaving", ""), widget("leaving", "")].concat());
-        case.run("apply in.yaml extra.yaml --applyset set --wait")
+        case.run("apply in.yaml extra.yaml --applyset set --wait -o json")
             .exits(0)
-            .says(&format!("{} created, 0 configured, 0 unchanged", OBJECTS + 2));
+            .counts(&format!("{} created, 0 configured, 0 unchanged", OBJECTS + 2));
         assert_equal_to_input(&case, "in.yaml");
         case.shell("sed -i 's/key: value/key: edited/' in.yaml").exits(0);
-        case.run("diff in.yaml --applyset set --prune").exits(1).says("20 configured, 15 unchanged, 2 pruned");
-        case.run("apply in.yaml --applyset set --prune")
+        case.run("diff in.yaml --applyset set --prune -o json")
+            .exits(1)
+            .counts("20 configured, 15 unchanged, 2 pruned");
+        case.run("apply in.yaml --applyset set --prune -o json")
             .exits(0)
-            .says("0 created, 20 configured, 15 unchanged, 2 pruned");
+            .counts("0 created, 20 configured, 15 unchanged, 2 pruned");
         assert_equal_to_input(&case, "in.yaml");
         assert!(!case.has("secrets/leaving") && !case.has("widgets/leaving"));
-        case.run("status in.yaml").exits(1).says("25 of 35 ready, 10 unknown");
+        case.run("status in.yaml -o json").exits(1).counts("25 of 35 ready, 10 unknown");
         case.run("delete --applyset set --yes").exits(0);
         assert!(!case.has("configmaps/map-0") && !case.has("namespaces/$NS"));
     }
@@ -92,7 +94,9 @@ fn two_thousand_objects_arrive_in_one_run_while_a_fifth_of_requests_fail() {
         let case = Case::fresh();
         testbed::tenants::write(&case.file("tenants"), 200);
         let _relay = unreliable(&case, rng, 0);
-        case.run("apply tenants --timeout 5m").exits(0).says("2005 created, 0 configured, 0 unchanged, 0 failed");
+        case.run("apply tenants --timeout 5m -o json")
+            .exits(0)
+            .counts("2005 created, 0 configured, 0 unchanged, 0 failed");
         assert_equal_to_input(&case, "tenants");
     }
 }
@@ -145,7 +149,7 @@ fn a_run_outlasts_a_server_that_is_killed_in_any_phase() {
             let victim = plane.clone();
             let is_due = nth(rng.usize(..among), move |seen| seen.method == method && seen.path.contains(part));
             let (_relay, killed) = relay_until(&case, is_due, move || victim.kill_api());
-            let mut running = case.spawn("apply placed.yaml -n default --applyset $NS --prune --wait");
+            let mut running = case.spawn("apply placed.yaml -n default --applyset $NS --prune --wait -o json");
             let report_ready = || case.set_status("deployments/web", json!({ "observedGeneration": 1 }));
             if method == "DELETE" {
                 report_ready();
@@ -157,7 +161,7 @@ fn a_run_outlasts_a_server_that_is_killed_in_any_phase() {
             if method != "DELETE" {
                 report_ready();
             }
-            running.finish().exits(0).says(&format!("{OBJECTS} created, 0 configured, 0 unchanged, 3 pruned"));
+            running.finish().exits(0).counts(&format!("{OBJECTS} created, 0 configured, 0 unchanged, 3 pruned"));
             assert_equal_to_input(&case, "in.yaml");
         }
     }
@@ -176,7 +180,7 @@ fn a_definition_that_a_killed_server_left_half_installed_gets_established() {
     let before = case.get(path);
     assert_eq!(before["status"]["conditions"][1]["reason"], "Installing");
 
-    case.run("apply in.yaml --timeout 1m").exits(0).says("1 unchanged");
+    case.run("apply in.yaml --timeout 1m -o json").exits(0).counts("1 unchanged");
     let after = case.get(path);
     assert_eq!(after["status"]["conditions"][1]["status"], "True");
     assert_eq!(after["metadata"]["annotations"], json!({ "bootapply/made-by": "bootapply" }));
@@ -193,10 +197,10 @@ fn a_paused_etcd_is_outlasted_or_reported() {
             let _relay =
                 relay_until(&case, nth(rng.usize(..OBJECTS), Seen::is_write), move || victim.set_etcd_paused(true));
             if outlasts {
-                let mut running = case.spawn("apply in.yaml");
+                let mut running = case.spawn("apply in.yaml -o json");
                 running.awaits(" to answer ");
                 plane.set_etcd_paused(false);
-                running.finish().exits(0).says(&format!("{OBJECTS} created"));
+                running.finish().exits(0).counts(&format!("{OBJECTS} created"));
             } else {
                 case.run("apply in.yaml --timeout 10s")
                     .exits(1)
@@ -231,9 +235,9 @@ fn real_throttling_is_obeyed_by_a_user_who_is_no_administrator() {
     case.grant(&["get", "list", "patch", "create"], &["configmaps"]);
 
     let relay = case.relay(|_| Action::Pass);
-    case.apply(&config_maps(200), &format!("--token {}", case.plane().token(User::Tenant)))
+    case.apply(&config_maps(200), &format!("--token {} -o json", case.plane().token(User::Tenant)))
         .exits(0)
-        .says("200 created");
+        .counts("200 created");
     let throttled = relay.seen().iter().filter(|seen| seen.status == Some(429)).count();
     assert!((1..1000).contains(&throttled), "{throttled} requests were throttled");
     assert_equal_to_input(&case, "in.yaml");
@@ -263,7 +267,7 @@ fn a_second_server_that_learns_of_a_definition_late_is_outlasted() {
                 .chain((0..10).map(|index| widget(&format!("w{index}"), "")))
                 .collect::<Vec<_>>(),
         );
-        case.run("apply in.yaml --missing-timeout 0").exits(0).says("12 created");
+        case.run("apply in.yaml --missing-timeout 0 -o json").exits(0).counts("12 created");
         assert!(
             relay.seen().iter().any(|seen| seen.is_write() && seen.status == Some(404)),
             "the second server was never behind"
@@ -301,9 +305,9 @@ fn a_signal_ends_the_wait_for_the_server_and_for_input() {
     let case = Case::on(&ControlPlane::prepare().into());
     case.input(&[config_map("c", "")]);
     for (path, sign) in [("in.yaml", "connection refused"), ("-", "standard input")] {
-        let mut running = Running::start(case.command(&format!("apply {path}")).stdin(Stdio::piped()));
+        let mut running = Running::start(case.command(&format!("apply {path} -o json")).stdin(Stdio::piped()));
         testbed::signal(running.awaits(sign).id(), "TERM");
-        running.finish().exits(143).says("0 created");
+        running.finish().exits(143).counts("0 created");
     }
 }
 

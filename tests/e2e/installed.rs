@@ -23,7 +23,7 @@ fn the_status_of_a_set_judges_its_members_by_their_own_rules() {
     let ran = case.run("status --applyset set -o json").exits(1).never_says("\"file\"");
     assert_eq!(health(&ran), json!({ "s": "ready", "exempt": "ready", "ruled": "progressing" }));
     case.merge("widgets/ruled", json!({ "spec": { "state": "up" } }));
-    case.run("status --applyset set").exits(0).says("secret/s").says("3 of 3 ready");
+    case.run("status --applyset set").exits(0).says("secret/s").total("ready: 3 of 3 ready");
     case.run("status in.yaml --applyset set").exits(2);
 }
 

@@ -53,10 +53,10 @@ fn concurrency_bounds_the_requests_in_flight() {
         }
         Action::Pass
     });
-    let mut running = case.input(&config_maps(12)).spawn("apply in.yaml --concurrency 3");
+    let mut running = case.input(&config_maps(12)).spawn("apply in.yaml --concurrency 3 -o json");
     running.awaits("to answer PATCH");
     assert_eq!(HELD.fetch_add(100, SeqCst), 3);
-    running.finish().exits(0).says("12 created");
+    running.finish().exits(0).counts("12 created");
 }
 
 fn one_broken() -> [String; 4] {
@@ -70,23 +70,26 @@ fn by_default_all_that_does_not_depend_on_a_failure_is_applied() {
     let ran = case.apply(&one_broken(), "").fails_at_once();
     ran.says(&case.expand("error: in.yaml:8: serviceaccount/broken ($NS): .typo: unknown field\n"))
         .says(&case.expand("deployment.apps/needy skipped ($NS): it needs serviceaccount/broken ($NS), which failed"))
-        .says("2 created, 0 configured, 0 unchanged, 1 skipped, 1 failed in ");
+        .total("2 created, 0 configured, 0 unchanged, 1 skipped, 1 failed");
     assert_eq!(case.names("deployments"), ["free"]);
 }
 
 #[test]
 fn strict_mode_starts_no_further_write() {
     let case = Case::shared();
-    case.apply(&one_broken(), "--strict --order files")
+    case.apply(&one_broken(), "--strict --order files -o json")
         .fails_at_once()
-        .says("1 created, 0 configured, 0 unchanged, 2 skipped, 1 failed");
+        .counts("1 created, 0 configured, 0 unchanged, 2 skipped, 1 failed");
     assert_eq!(case.names("deployments"), [""; 0]);
 }
 
 #[test]
 fn best_effort_exits_zero_and_passes_over_a_missing_directory() {
     let case = Case::shared();
-    case.apply(&one_broken(), "absent --best-effort").exits(0).says("warning: absent: no such file").says("1 failed");
+    case.apply(&one_broken(), "absent --best-effort -o json")
+        .exits(0)
+        .says("warning: absent: no such file")
+        .counts("1 failed");
     assert_eq!(case.names("deployments"), ["free"]);
     case.run("apply absent --best-effort").exits(0);
     case.run("apply absent").exits(2);
@@ -151,9 +154,9 @@ fn outcomes_are_truthful_in_text_and_json() {
 #[test]
 fn the_example_applies_and_is_safe_to_run_again() {
     let (case, binary) = (Case::shared(), std::env::var("TEST_INSTALLED_BINARY").unwrap_or(BINARY.to_owned()));
-    let apply = || run(case.program(&binary, "apply").arg(project("examples/manifests"))).exits(0);
-    apply().says("7 created");
-    apply().says("7 unchanged");
+    let apply = || run(case.program(&binary, "apply -o json").arg(project("examples/manifests"))).exits(0);
+    apply().counts("7 created");
+    apply().counts("7 unchanged");
 }
 
 #[test]
@@ -187,7 +190,7 @@ fn a_crd_with_a_placeholder_ca_gets_a_warning_and_no_wait_even_if_it_may_not_be_
         "{conversionReviewVersions: [v1], clientConfig: {service: {namespace: $NS, name: absent}, caBundle: bm9uZQ==}}";
     let crd =
         crd(FREE_FORM).replace("scope:", &format!("conversion: {{strategy: Webhook, webhook: {webhook}}}, scope:"));
-    case.apply(&[crd], "").exits(0).says("until a valid caBundle is injected").says("1 created");
+    case.apply(&[crd], "-o json").exits(0).says("until a valid caBundle is injected").counts("1 created");
 
     let _relay = case.relay(|seen| {
         let forbidden = json!({ "status": "Failure", "reason": "Forbidden", "code": 403, "message": "User \"u\" cannot get resource" });

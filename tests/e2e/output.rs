@@ -12,12 +12,15 @@ fn quiet_prints_only_what_changed_or_failed_and_the_total() {
     case.apply(&[config_map("same", "")], "").exits(0);
     let ran = case.apply(&[config_map("same", ""), config_map("new", ""), broken("bad")], "--quiet").exits(1);
     let ran = ran.says("configmap/new created").says("typo-bad").never_says("configmap/same").never_says("using ");
-    ran.says("1 created, 0 configured, 1 unchanged, 1 failed");
+    ran.total("1 created, 0 configured, 1 unchanged, 1 failed");
 
     assert_eq!(case.apply(&[config_map("same", "")], "-q").exits(0).all().trim().lines().count(), 1);
     assert_eq!(case.run("apply in.yaml -q -o json").exits(0).events().len(), 1);
     case.input(&[config_map("same", ""), config_map("absent", "")]);
-    case.run("status in.yaml -q").says("configmap/absent").never_says("configmap/same").says("1 of 2 ready");
+    case.run("status in.yaml -q")
+        .says("configmap/absent")
+        .never_says("configmap/same")
+        .total("partial: 1 of 2 ready, 1 missing");
 }
 
 #[test]

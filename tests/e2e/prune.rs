@@ -21,9 +21,12 @@ fn recorded(case: &Case) -> Value {
 #[test]
 fn the_stored_format_is_kubectls_convention() {
     let case = Case::on(Case::shared().plane());
-    case.apply(&[namespace("$NS"), deployment("web", ""), config_map("$NS", "").with("namespace: default")], PRUNE)
-        .exits(0)
-        .says("3 created");
+    case.apply(
+        &[namespace("$NS"), deployment("web", ""), config_map("$NS", "").with("namespace: default")],
+        &format!("{PRUNE} -o json"),
+    )
+    .exits(0)
+    .counts("3 created");
     let parent = &case.get("configmaps/set")["metadata"];
     let annotations = json!({
         KINDS: "ConfigMap,Deployment.apps,Namespace",
@@ -59,7 +62,7 @@ fn what_left_the_input_goes_in_reverse_order_and_the_record_shrinks() {
     case.apply(&[stay(), crd(FREE_FORM)], "--applyset set").exits(0).never_says("pruned");
 
     let relay = case.relay(|_| Action::Pass);
-    case.run(&format!("apply in.yaml {PRUNE}")).exits(0).says("4 pruned");
+    case.run(&format!("apply in.yaml {PRUNE} -o json")).exits(0).counts("4 pruned");
     let deleted: Vec<_> =
         relay.seen().into_iter().filter(|seen| seen.method == "DELETE").map(|seen| seen.path).collect();
     assert_eq!(deleted, ["widgets/w", "jobs/work", "services/web", "secrets/s"].map(|short| case.path(short)));
@@ -73,7 +76,7 @@ fn the_label_alone_makes_no_member() {
     case.apply(&[service("web", ""), object("v1", "Endpoints", "manual", "")], PRUNE).exits(0);
     let inherited = eventually("endpoints", || case.find("endpoints/web"))["metadata"].clone();
     assert!(inherited["labels"][PART_OF].is_string());
-    case.apply(&[service("web", "")], PRUNE).exits(0).says("1 pruned");
+    case.apply(&[service("web", "")], &format!("{PRUNE} -o json")).exits(0).counts("1 pruned");
     assert_eq!(case.uid("endpoints/web"), inherited["uid"]);
 }
 
@@ -155,13 +158,16 @@ fn what_holds_data_goes_only_when_named_and_no_longer_needed() {
     let all_kinds = format!("{PRUNE} --prune-kinds Namespace,crd,pvc,persistentvolumes");
     case.apply(&[&holders[..], &users, &[namespace("kube-node-lease"), namespace("$NS")]].concat(), PRUNE).exits(0);
 
-    case.apply(&users, &all_kinds).exits(0).says("stays, and needs it").says("6 kept");
-    case.apply(&[stay()], PRUNE)
+    case.apply(&users, &format!("{all_kinds} -o json")).exits(0).says("stays, and needs it").counts("6 kept");
+    case.apply(&[stay()], &format!("{PRUNE} -o json"))
         .exits(0)
         .says("--prune-kinds PersistentVolumeClaim allows that")
-        .says("2 pruned, 6 kept");
+        .counts("2 pruned, 6 kept");
     assert_eq!(held.map(|short| case.has(short)), [true; 4]);
-    case.apply(&[stay()], &all_kinds).exits(0).says("system namespaces are never deleted").says("4 pruned, 2 kept");
+    case.apply(&[stay()], &format!("{all_kinds} -o json"))
+        .exits(0)
+        .says("system namespaces are never deleted")
+        .counts("4 pruned, 2 kept");
     assert_eq!(held.map(|short| case.has(short)), [false; 4]);
     assert!(case.has("namespaces/kube-node-lease") && case.has("namespaces/$NS"));
 }
@@ -172,7 +178,7 @@ fn keep_annotations_are_honoured_and_keep_the_namespace_too() {
     let detached = secret("kpt", "").annotated("client.lifecycle.config.k8s.io/deletion", "detach");
     let kept = secret("helm", "").annotated("helm.sh/resource-policy", "keep").with("namespace: $NS-inner");
     case.apply(&[stay(), detached, kept, namespace("$NS-inner")], PRUNE).exits(0);
-    case.apply(&[stay()], &format!("{PRUNE} --prune-kinds ns")).exits(0).says("3 kept");
+    case.apply(&[stay()], &format!("{PRUNE} --prune-kinds ns -o json")).exits(0).counts("3 kept");
     assert!(case.has("secrets/kpt") && case.has("namespaces/$NS-inner"));
 }
 
@@ -317,10 +323,10 @@ fn a_stateful_sets_claims_and_volumes_are_needed_by_it() {
     let spec = "capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: /unused}, claimRef: {namespace: $NS, name: data-db-1}";
     let volume = object("v1", "PersistentVolume", "$NS", &format!("spec: {{{spec}}}"));
     case.apply(&[db.clone(), claim("data-db-0", ""), claim("data-db-old", ""), volume], PRUNE).exits(0);
-    case.apply(&[db], &format!("{PRUNE} --prune-kinds pvc,pv"))
+    case.apply(&[db], &format!("{PRUNE} --prune-kinds pvc,pv -o json"))
         .exits(0)
-        .says("data-db-old pruned")
-        .says("1 pruned, 2 kept");
+        .outcome("data-db-old", "pruned")
+        .counts("1 pruned, 2 kept");
 }
 
 #[test]
@@ -328,7 +334,7 @@ fn members_of_another_field_manager_stay_in_the_set() {
     let case = Case::shared();
     case.apply(&[secret("s", "")], "--applyset set --field-manager ci").exits(0);
     case.apply(&[stay()], PRUNE).exits(0).says("it was applied with --field-manager ci");
-    case.run("delete --applyset set --yes").exits(0).says("1 deleted, 2 kept");
+    case.run("delete --applyset set --yes -o json").exits(0).counts("1 deleted, 2 kept");
     case.run("delete --applyset set --yes --field-manager ci").exits(0).says("secret/s deleted");
 }
 
@@ -346,7 +352,7 @@ fn a_dead_webhook_on_the_parent_neither_hangs_a_run_nor_lets_it_prune() {
     let case = Case::shared();
     case.apply(&[stay(), secret("s", "")], PRUNE).exits(0);
     Webhook::installed(&case, "configmaps");
-    case.apply(&[stay(), secret("s", "a: b")], PRUNE).exits(0).says("1 configured");
+    case.apply(&[stay(), secret("s", "a: b")], &format!("{PRUNE} -o json")).exits(0).counts("1 configured");
     case.apply(&[stay()], PRUNE).fails_at_once().says("failed calling webhook");
     assert!(case.has("secrets/s"));
 }

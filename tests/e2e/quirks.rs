@@ -10,7 +10,7 @@ fn nulls_go_where_the_schema_forbids_them_and_stay_where_they_mean_something() {
     let spec = "plain: null, nullable: null, free: {a: null}";
     case.apply(&[definition, widget("with-crd", spec), deployment("web", "replicas: null")], "").exits(0);
     case.apply(&[widget("alone", spec)], "").exits(0);
-    case.run("apply in.yaml").exits(0).says("1 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     for name in ["widgets/with-crd", "widgets/alone"] {
         assert_eq!(case.get(name)["spec"], json!({ "nullable": null, "free": { "a": null } }));
     }
@@ -24,7 +24,7 @@ fn an_export_applies_over_a_changed_object_and_to_an_empty_place() {
     case.merge("deployments/web", json!({ "metadata": { "labels": { "later": "yes" } } }));
     case.run("apply export.json").exits(0);
     case.delete("deployments/web");
-    case.run("apply export.json").exits(0).says("1 created");
+    case.run("apply export.json -o json").exits(0).counts("1 created");
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_repeated_env_name_keeps_its_effective_value() {
 fn a_key_dropped_from_string_data_leaves_the_secret() {
     let case = Case::shared();
     case.apply(&[secret("s", "a: x, b: z")], "").exits(0);
-    case.apply(&[secret("s", "a: x")], "").exits(0).says("1 configured");
+    case.apply(&[secret("s", "a: x")], "-o json").exits(0).counts("1 configured");
     assert_eq!(case.get("secrets/s")["data"], json!({ "a": "eA==" }));
 }
 
@@ -61,7 +61,7 @@ fn empty_rules_do_not_wipe_an_aggregated_role() {
     eventually("aggregation", || case.get("clusterroles/$NS")["rules"].get(0).cloned());
     let version = || case.get("clusterroles/$NS")["metadata"]["resourceVersion"].clone();
     let before = version();
-    case.run("apply in.yaml --force-conflicts").exits(0).says("2 unchanged");
+    case.run("apply in.yaml --force-conflicts -o json").exits(0).counts("2 unchanged");
     assert_eq!(version(), before);
 }
 
@@ -83,13 +83,13 @@ fn every_unicode_character_arrives_intact() {
 fn names_in_urls_stay_names() {
     let case = Case::shared();
     let names = ["a b", "a?dryRun=All", "a#b", "a:b", "é", "a&b=c;d+e,f"];
-    case.apply(&names.map(|name| role(&format!("'{name}'"), "get")), "").exits(0).says("6 created");
+    case.apply(&names.map(|name| role(&format!("'{name}'"), "get")), "-o json").exits(0).counts("6 created");
     let mut stored = case.names("roles");
     stored.sort_by_key(|name| names.iter().position(|given| given == name));
     assert_eq!(stored, names);
     case.run("status in.yaml").exits(0);
     run(case.command("wait").arg("role/a&b=c;d+e,f")).exits(0);
-    case.run("delete in.yaml --yes").exits(0).says("6 deleted");
+    case.run("delete in.yaml --yes -o json").exits(0).counts("6 deleted");
 }
 
 #[test]
@@ -104,9 +104,9 @@ fn create_only_leaves_what_exists() {
             map("labelled").with("labels: {addonmanager.kubernetes.io/mode: EnsureExists}"),
         ]
     };
-    case.apply(&maps("old"), "--create-only").exits(0).says("4 created");
-    case.apply(&maps("new"), "--create-only").exits(0).says("4 unchanged");
-    case.apply(&maps("new"), "").exits(0).says("1 configured, 3 unchanged");
+    case.apply(&maps("old"), "--create-only -o json").exits(0).counts("4 created");
+    case.apply(&maps("new"), "--create-only -o json").exits(0).counts("4 unchanged");
+    case.apply(&maps("new"), "-o json").exits(0).counts("1 configured, 3 unchanged");
     let value = |name| case.get(&format!("configmaps/{name}"))["data"]["a"].clone();
     assert_eq!(["plain", "kpt", "addon", "labelled"].map(value), ["new", "old", "old", "old"]);
 }
@@ -122,10 +122,10 @@ fn a_generated_name_makes_one_object_even_when_the_reply_is_lost() {
             Action::Pass
         }
     });
-    case.apply(&[config_map("x", "").replace("name: x", "generateName: once-")], "")
+    case.apply(&[config_map("x", "").replace("name: x", "generateName: once-")], "-o json")
         .exits(0)
         .says("warning: in.yaml:2")
-        .says("1 created");
+        .counts("1 created");
     assert!(matches!(&case.names("configmaps")[..], [name] if name.starts_with("once-")));
 }
 

@@ -39,7 +39,7 @@ fn it_grants_by_name_and_delegation_only_where_needed() {
     ];
     assert_eq!(rules(&case, ""), expected);
     grant(&case, "");
-    case.run(&format!("apply in.yaml {AS}")).exits(0).says("5 created");
+    case.run(&format!("apply in.yaml {AS} -o json")).exits(0).counts("5 created");
     case.apply(&[config_map("another", "")], AS).fails_at_once().says("forbidden");
 }
 
@@ -106,7 +106,7 @@ fn it_covers_patches_repeated_ports_and_the_checks_before_a_write() {
     assert!(granted.contains(&"get,patch configmaps theirs".to_owned()), "{granted:?}");
     assert!(granted.contains(&case.expand("get customresourcedefinitions widgets.$NS.example.com")), "{granted:?}");
     grant(&case, "");
-    case.run(&format!("apply in.yaml {AS}")).exits(0).says("3 created, 1 configured");
+    case.run(&format!("apply in.yaml {AS} -o json")).exits(0).counts("3 created, 1 configured");
     let taken = case
         .create("services", json!({ "metadata": { "name": "holder" }, "spec": { "ports": [{ "port": 1 }] } }))["spec"]
         ["clusterIP"]
@@ -127,7 +127,7 @@ fn it_covers_a_binding_that_selects_the_parameters_of_someone_elses_policy() {
     case.apply(&[admission("ValidatingAdmissionPolicy", policy)], "").exits(0);
     let binding = "policyName: $NS, validationActions: [Deny], paramRef: {namespace: $NS, selector: {}, parameterNotFoundAction: Allow}";
     grant(case.input(&[admission("ValidatingAdmissionPolicyBinding", binding)]), "");
-    case.run(&format!("apply in.yaml {AS}")).exits(0).says("1 created");
+    case.run(&format!("apply in.yaml {AS} -o json")).exits(0).counts("1 created");
 }
 
 #[test]

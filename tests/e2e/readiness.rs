@@ -8,6 +8,10 @@ fn wait_for(case: &Case, documents: &[String]) -> Running {
     case.input(documents).spawn("apply in.yaml --wait")
 }
 
+fn wait_with_json(case: &Case, documents: &[String]) -> Running {
+    case.input(documents).spawn("apply in.yaml --wait -o json")
+}
+
 #[test]
 fn replicated_workloads_are_ready_when_all_their_pods_are() {
     for kind in ["Deployment", "ReplicaSet", "StatefulSet"] {
@@ -17,12 +21,12 @@ fn replicated_workloads_are_ready_when_all_their_pods_are() {
         } else {
             "replicas: 2"
         };
-        let mut running = wait_for(&case, &[workload(kind, "web", spec, "", "")]);
+        let mut running = wait_with_json(&case, &[workload(kind, "web", spec, "", "")]);
         let pods = case.pending_pods("web", 2);
         case.start_pod(&pods[0]);
         running.awaits("2 desired, 2 updated, 1 ready");
         case.start_pod(&pods[1]);
-        running.finish().exits(0).says("1 of 1 ready");
+        running.finish().exits(0).counts("1 of 1 ready");
     }
 }
 
@@ -41,7 +45,7 @@ fn an_update_is_not_ready_on_the_strength_of_the_old_pods() {
 #[test]
 fn a_daemon_set_waits_for_the_first_node_and_then_for_its_pods() {
     let case = Case::controlled();
-    let mut running = wait_for(&case, &[workload("DaemonSet", "agent", "", "", "")]);
+    let mut running = wait_with_json(&case, &[workload("DaemonSet", "agent", "", "", "")]);
     running.awaits("no node is ready yet");
     case.create("nodes", json!({ "metadata": { "name": case.ns } }));
     case.set_condition("nodes/$NS", "Ready", "True");
@@ -50,7 +54,7 @@ fn a_daemon_set_waits_for_the_first_node_and_then_for_its_pods() {
     running.awaits("1 desired");
     // The controller counts a pod by the node in its affinity, so it need not be bound.
     case.start_pods("agent", 1);
-    running.finish().exits(0).says("1 of 1 ready");
+    running.finish().exits(0).counts("1 of 1 ready");
     let unmatched = workload("DaemonSet", "nowhere", "", "nodeSelector: {no-such: node}", "");
     wait_for(&case, &[unmatched]).finish().exits(0).says("cannot be known: 0 desired: no node matches it");
 }
@@ -135,7 +139,7 @@ fn an_api_service_must_be_available() {
     wait_for(&case, &[api_service()]).awaits("Available=False: ServiceNotFound");
     // One without a service is the server's own, and so available.
     let local = api_service().replace("insecureSkipTLSVerify: true, service: {namespace: $NS, name: absent}", "");
-    wait_for(&case, &[local]).finish().exits(0).says("1 of 1 ready");
+    wait_with_json(&case, &[local]).finish().exits(0).counts("1 of 1 ready");
 }
 
 #[test]
@@ -188,10 +192,10 @@ fn annotations_name_the_condition_or_exempt_the_object_and_the_unknowable_is_adm
         widget("named", "").annotated("bootapply/ready-when", "Synced"),
         deployment("web", "").annotated("bootapply/wait", "false"),
     );
-    let mut running = wait_for(&case, &[crd(FREE_FORM), named, exempt, widget("mute", "")]);
+    let mut running = wait_with_json(&case, &[crd(FREE_FORM), named, exempt, widget("mute", "")]);
     running.awaits("it has no Synced condition yet");
     case.merge("widgets/named", json!({ "status": { "conditions": [{ "type": "Synced", "status": "True" }] } }));
-    running.finish().exits(0).says("the readiness of this Widget cannot be known").says("1 of 2 ready, 1 unknown");
+    running.finish().exits(0).says("the readiness of this Widget cannot be known").counts("1 of 2 ready, 1 unknown");
 }
 
 #[test]
@@ -199,11 +203,11 @@ fn required_pods_are_matched_by_the_start_of_their_names() {
     let case = Case::controlled();
     let mut running = case
         .input(&[deployment("dns", ""), deployment("proxy", "")])
-        .spawn("apply in.yaml --required-pods $NS/dns,$NS/proxy");
+        .spawn("apply in.yaml --required-pods $NS/dns,$NS/proxy -o json");
     case.start_pods("dns", 1);
     running.awaits("waiting for pod/proxy*");
     case.set_status(&case.pending_pods("proxy", 1)[0], json!({ "phase": "Running" }));
-    running.finish().exits(0).says("2 of 2 ready");
+    running.finish().exits(0).counts("2 of 2 ready");
 }
 
 #[test]
@@ -211,7 +215,7 @@ fn status_gives_each_objects_state_and_a_verdict() {
     let case = Case::controlled();
     let applied =
         [namespace("$NS"), crd(FREE_FORM), widget("w", ""), deployment("web", ""), job("bad", "backoffLimit: 0")];
-    case.input(&applied[1..]).run("status in.yaml").exits(1).says("down: 0 of 4 ready, 4 missing");
+    case.input(&applied[1..]).run("status in.yaml -o json").exits(1).counts("down: 0 of 4 ready, 4 missing");
     case.apply(&applied, "").exits(0);
     case.end_pod("bad", "Failed");
     case.run("wait job/bad --for condition=Failed").exits(0);
@@ -221,14 +225,14 @@ fn status_gives_each_objects_state_and_a_verdict() {
         .exits(1)
         .says("\n  pod/web-")
         .says("cannot pull the image app:1")
-        .says("partial: 2 of 6 ready");
+        .total("partial: 2 of 6 ready, 1 progressing, 1 failed, 1 missing, 1 unknown");
 
     let events = case.run("status in.yaml more.yaml -o json").exits(1).events();
     let states: Vec<_> =
         events.iter().filter(|event| event["event"] == "status").map(|event| event["health"].clone()).collect();
     assert_eq!(states, ["ready", "ready", "missing", "unknown", "progressing", "failed"]);
     assert_eq!(events.last().unwrap()["verdict"], "partial");
-    case.input(&applied[..2]).run("status in.yaml").exits(0).says("ready: 2 of 2 ready");
+    case.input(&applied[..2]).run("status in.yaml -o json").exits(0).counts("ready: 2 of 2 ready");
     case.run("status more.yaml --as $NS").exits(1).says("unknown").says("cannot be read");
 }
 
@@ -279,10 +283,10 @@ fn waiting_on_a_thousand_deployments_takes_as_many_requests_as_on_ten() {
         let case = Case::shared();
         let relay = case.relay(|_| Action::Pass);
         let names: Vec<_> = (0..count).map(|index| format!("web-{index}")).collect();
-        let mut running = wait_for(&case, &names.iter().map(|name| deployment(name, "")).collect::<Vec<_>>());
+        let mut running = wait_with_json(&case, &names.iter().map(|name| deployment(name, "")).collect::<Vec<_>>());
         running.awaits("has not seen this version");
         names.iter().for_each(|name| case.set_status(&format!("deployments/{name}"), all_ready(1)));
-        running.finish().exits(0).says(&format!("{count} of {count} ready"));
+        running.finish().exits(0).counts(&format!("{count} of {count} ready"));
         let seen = relay.seen();
         let waiting = seen.iter().rev().take_while(|seen| !seen.is_write());
         // A list has a page for every 500 objects, and a watch is renewed every 25 seconds.
@@ -327,13 +331,13 @@ fn a_definition_must_be_established_although_its_objects_need_not_wait_for_that(
 fn an_object_of_any_kind_that_is_deleted_during_the_wait_is_no_success() {
     let case = Case::shared();
     let maps = [config_map("gone", ""), config_map("replaced", ""), config_map("kept", "")];
-    let mut running = wait_for(&case, &[&maps[..], &[deployment("web", "")]].concat());
+    let mut running = wait_with_json(&case, &[&maps[..], &[deployment("web", "")]].concat());
     running.awaits("has not seen this version");
     case.delete("configmaps/gone");
     case.delete("configmaps/replaced");
     case.create("configmaps", json!({ "metadata": { "name": "replaced" } }));
     case.set_status("deployments/web", all_ready(1));
-    running.finish().fails_at_once().says("it was deleted after it was applied").says("1 of 3 ready, 2 missing");
+    running.finish().fails_at_once().says("it was deleted after it was applied").counts("1 of 3 ready, 2 missing");
 }
 
 #[test]
@@ -366,7 +370,7 @@ fn ready_for_holds_back_a_workload_that_is_ready() {
 fn a_job_that_left_no_trace_counts_as_done_only_beside_the_rest_of_the_input() {
     let case = Case::shared();
     let input = [config_map("c", ""), job("once", "ttlSecondsAfterFinished: 0")];
-    case.input(&input).run("status in.yaml").exits(1).says("down: 0 of 2 ready");
+    case.input(&input).run("status in.yaml -o json").exits(1).counts("down: 0 of 2 ready");
     case.apply(&input[..1], "").exits(0);
     case.input(&input).run("status in.yaml").exits(0).says("presumably removed by its TTL");
 }
@@ -382,7 +386,7 @@ fn status_and_a_wait_for_deletion_do_not_ask_for_the_data_of_other_secrets() {
         case.create("secrets", json!({ "metadata": { "name": format!("foreign-{index}") }, "stringData": data }));
     }
     let relay = case.relay(|_| Action::Pass);
-    case.run("status in.yaml").exits(0).says("12 of 12 ready");
+    case.run("status in.yaml -o json").exits(0).counts("12 of 12 ready");
     case.run("wait secret/absent secret/other --for deleted").exits(0);
     let seen = relay.seen();
     let lists: Vec<_> = seen.iter().filter(|seen| seen.path.contains("/secrets?") && !seen.is_watch()).collect();
@@ -395,7 +399,7 @@ fn a_deadline_that_passed_before_the_run_does_not_fail_it() {
     case.apply(&[deployment("web", "")], "").exits(0);
     let passed = json!({ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" });
     case.set_status("deployments/web", json!({ "observedGeneration": 1, "conditions": [passed] }));
-    case.run("status in.yaml").exits(1).says("1 failed");
+    case.run("status in.yaml -o json").exits(1).counts("1 failed");
     let mut running = case.spawn("apply in.yaml --wait");
     running.awaits("since before this run");
     case.set_status("deployments/web", all_ready(1));

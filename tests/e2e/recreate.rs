@@ -30,7 +30,7 @@ fn an_immutable_field_is_named_briefly_and_recreated_only_on_request() {
     case.apply(&[recreated], "").exits(0).says("configured, recreated").says("also deletes what it owns: pod/migrate-");
     let second = case.uid("jobs/migrate");
     assert_ne!(second, first);
-    case.run("apply in.yaml").exits(0).says("1 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     assert_eq!(case.uid("jobs/migrate"), second);
     eventually("the old pod to go", || (!case.has(&old_pod)).then_some(()));
 }
@@ -42,10 +42,10 @@ fn what_holds_data_is_never_recreated() {
         [claim("data", &format!("storageClassName: {class}")), crd(FREE_FORM).replace("Namespaced", scope)]
     };
     case.apply(&input("a", "Namespaced"), "").exits(0);
-    case.apply(&input("b", "Cluster").map(|document| document.annotated("bootapply/recreate", "true")), "")
+    case.apply(&input("b", "Cluster").map(|document| document.annotated("bootapply/recreate", "true")), "-o json")
         .fails_at_once()
         .says("never recreated")
-        .says("2 failed");
+        .counts("2 failed");
     assert!(case.has("persistentvolumeclaims/data") && case.has("customresourcedefinitions/widgets.$NS.example.com"));
 }
 
@@ -134,8 +134,8 @@ fn what_a_webhook_rewrote_at_creation_is_no_change() {
     case.apply(&jobs("1", "labels: {a: b}"), "").exits(0);
     let first = uids();
     case.run("diff in.yaml").exits(0);
-    case.run("apply in.yaml").exits(0).says("3 unchanged");
-    case.apply(&jobs("1", "labels: {a: c}"), "").exits(0).says("2 configured").never_says("recreated");
+    case.run("apply in.yaml -o json").exits(0).counts("3 unchanged");
+    case.apply(&jobs("1", "labels: {a: c}"), "-o json").exits(0).counts("2 configured").never_says("recreated");
     assert_eq!(uids(), first);
     case.apply(&jobs("2", "labels: {a: c}")[1..], "").exits(0);
     assert!(uids()[1] != first[1] && uids()[2] != first[2]);
@@ -237,7 +237,7 @@ fn what_was_left_to_others_survives_a_recreation_and_stays_theirs() {
     assert!(!changed.iter().any(|line| line.contains("replicas") || line.contains("app:1")), "{diff}");
 
     case.run("apply in.yaml --on-conflict yield").exits(0).says("recreated").says("recreating it drops").says(".env");
-    case.run("apply in.yaml --on-conflict yield").exits(0).says("1 unchanged");
+    case.run("apply in.yaml --on-conflict yield -o json").exits(0).counts("1 unchanged");
     let spec = &case.get("deployments/web")["spec"];
     assert_eq!((&spec["replicas"], &spec["selector"]["matchLabels"]["app"]), (&json!(5), &json!("new")));
     assert_eq!(spec["template"]["spec"]["containers"][0]["image"], "app:fixed");

@@ -33,7 +33,7 @@ fn a_first_run_hardly_reads_and_a_second_reads_a_list_a_kind() {
     testbed::tenants::write(&case.file("tenants"), 50);
     let relay = case.relay(|_| Action::Pass);
     let mut count = counter(&relay);
-    case.run("apply tenants").exits(0).says("505 created");
+    case.run("apply tenants -o json").exits(0).counts("505 created");
     // How often a new CRD is asked about, or tried too early, depends on the server's pace.
     let steady = relay.seen().into_iter().filter(|seen| {
         !["/apis", "/apis/example.com/v1"].contains(&seen.path.as_str())
@@ -42,7 +42,7 @@ fn a_first_run_hardly_reads_and_a_second_reads_a_list_a_kind() {
     let (writes, reads): (Vec<_>, Vec<_>) = steady.filter(|seen| seen.status != Some(404)).partition(Seen::is_write);
     assert_eq!((reads.len(), writes.len()), (8, 500), "{reads:?}");
     count();
-    case.run("apply tenants").exits(0).says("505 unchanged");
+    case.run("apply tenants -o json").exits(0).counts("505 unchanged");
     assert_eq!(count(), (27, 0));
 }
 
@@ -52,7 +52,7 @@ fn other_peoples_objects_are_read_only_up_to_a_bound() {
     case.apply(&config_maps(600).iter().map(|map| map.replace("map-", "foreign-")).collect::<Vec<_>>(), "").exits(0);
     case.apply(&config_maps(12), "").exits(0);
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply in.yaml").exits(0).says("12 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("12 unchanged");
     let lists: Vec<_> =
         relay.seen().into_iter().filter_map(|seen| Some(seen.path.split_once("configmaps?")?.1.to_owned())).collect();
     assert_eq!(lists, ["limit=46"]);
@@ -65,7 +65,7 @@ fn without_leave_to_list_a_rerun_still_writes_nothing() {
     case.grant(&["get", "patch", "create"], &["configmaps"]);
     case.apply(&config_maps(12), "--as $NS").exits(0);
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply in.yaml --as $NS").exits(0).says("12 unchanged");
+    case.run("apply in.yaml --as $NS -o json").exits(0).counts("12 unchanged");
     assert_eq!(counter(&relay)(), (17, 0));
 }
 
@@ -244,7 +244,7 @@ fn an_empty_list_as_a_schemas_default_is_a_change() {
     let case = Case::shared();
     let with = |more| crd(&format!("properties: {{list: {{type: array, items: {{type: string}}, {more}}}}}"));
     case.apply(&[with("")], "").exits(0);
-    case.apply(&[with("default: []")], "").exits(0).says("1 configured");
+    case.apply(&[with("default: []")], "-o json").exits(0).counts("1 configured");
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn a_shared_value_in_another_spelling_is_no_conflict_and_is_taken_over_only_by_f
     case.apply(&[object("v1", "ResourceQuota", "q", "spec: {hard: {cpu: 1000m}}")], "").exits(0);
     let theirs = json!({ "apiVersion": "v1", "kind": "ResourceQuota", "spec": { "hard": { "cpu": "1" } } });
     assert_eq!(case.api().apply(&case.path("resourcequotas/q"), "fieldManager=rival", &theirs).0, 200);
-    case.run("apply in.yaml").exits(0).says("1 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     assert_eq!(owners(), 2);
     case.run("apply in.yaml --force-conflicts").exits(0);
     assert_eq!(owners(), 1);

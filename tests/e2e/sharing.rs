@@ -17,7 +17,7 @@ fn a_patch_sets_just_its_fields_and_is_never_pruned_or_deleted() {
     let live = case.get("configmaps/dns");
     assert_eq!(live["data"], json!({ "a": "ours", "b": "theirs", "c": "ours" }));
     assert_eq!([&live["metadata"]["labels"], &live["metadata"]["annotations"]], [&Value::Null; 2]);
-    case.run("apply in.yaml --applyset set --prune").exits(0).says("2 unchanged");
+    case.run("apply in.yaml --applyset set --prune -o json").exits(0).counts("2 unchanged");
 
     case.apply(&[patch(config_map("dns", "a: ours"))], "").exits(0);
     case.run("delete in.yaml --yes").exits(0);
@@ -31,7 +31,7 @@ fn a_patch_neither_adopts_nor_disturbs_what_we_or_kubectl_applied() {
     case.input(&[config_map("by-kubectl", "a: x")]).kubectl("apply -f in.yaml").exits(0);
     case.apply(&[config_map("by-us", "a: x")], "--applyset other").exits(0);
     case.apply(&["by-kubectl", "by-us"].map(|name| patch(config_map(name, "b: z"))), "--applyset set").exits(0);
-    case.apply(&[config_map("by-us", "a: x")], "--applyset other").exits(0).says("1 unchanged");
+    case.apply(&[config_map("by-us", "a: x")], "--applyset other -o json").exits(0).counts("1 unchanged");
     for name in ["configmaps/by-kubectl", "configmaps/by-us"] {
         assert_eq!(case.get(name)["data"], json!({ "a": "x", "b": "z" }));
     }
@@ -42,10 +42,10 @@ fn a_patch_waits_for_its_object_and_never_creates_it() {
     let case = Case::shared();
     case.apply(&[patch(config_map("late", "a: ours"))], "--missing-timeout 0").exits(1).says("never creates");
     assert!(!case.has("configmaps/late"));
-    let mut running = case.spawn("apply in.yaml");
+    let mut running = case.spawn("apply in.yaml -o json");
     running.awaits("it does not exist");
     case.create("configmaps", json!({ "metadata": { "name": "late" } }));
-    running.finish().exits(0).says("1 configured");
+    running.finish().exits(0).counts("1 configured");
 
     // The object goes between the read and the write.
     let (api, path) = (case.api().clone(), case.path("configmaps/late"));
@@ -85,11 +85,11 @@ fn yielding_leaves_the_other_value_applies_the_rest_and_says_so() {
         .says(notice)
         .says("+  replicas: 2")
         .never_says("+      - image");
-    case.run("apply in.yaml --on-conflict yield").exits(0).says(notice).says("1 configured");
+    case.run("apply in.yaml --on-conflict yield -o json").exits(0).says(notice).counts("1 configured");
     let image = || case.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].clone();
     assert_eq!((image(), &case.get("deployments/web")["spec"]["replicas"]), (json!("theirs:1"), &json!(2)));
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply in.yaml --on-conflict yield").exits(0).says("1 unchanged");
+    case.run("apply in.yaml --on-conflict yield -o json").exits(0).counts("1 unchanged");
     assert!(!relay.seen().iter().any(Seen::is_write));
 
     let annotated = |action| [web(2).annotated("bootapply/on-conflict", action)];
@@ -156,7 +156,7 @@ fn dropping_replicas_scales_down_only_without_an_autoscaler() {
     let input =
         [&workloads.map(|name| deployment(name, ""))[..], &[autoscaler("ours"), autoscaler("adopted")]].concat();
     case.apply(&input, "").exits(0);
-    case.apply(&input[..3], "").exits(0).says("3 unchanged");
+    case.apply(&input[..3], "-o json").exits(0).counts("3 unchanged");
     assert_eq!(workloads.map(|name| case.get(&format!("deployments/{name}"))["spec"]["replicas"].clone()), [4, 4, 1]);
 }
 

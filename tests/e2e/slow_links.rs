@@ -19,9 +19,9 @@ fn large_config_maps(count: usize, bytes: usize) -> Vec<String> {
 fn uploads_that_share_a_narrow_link_all_arrive_at_the_first_attempt() {
     let case = Case::shared();
     let link = Lag::limited(case.plane().port, 3_000_000, Duration::ZERO);
-    case.apply(&large_config_maps(20, 300_000), &format!("--server https://127.0.0.1:{}", link.port))
+    case.apply(&large_config_maps(20, 300_000), &format!("--server https://127.0.0.1:{} -o json", link.port))
         .exits(0)
-        .says("20 created")
+        .counts("20 created")
         .never_says("silent");
 }
 
@@ -30,7 +30,7 @@ fn compressed_replies_from_a_distant_server_are_read() {
     let case = Case::shared();
     case.apply(&large_config_maps(3, 300_000), "").exits(0);
     let link = Lag::start("127.0.0.1", case.plane().port, Duration::from_millis(30));
-    case.run(&format!("apply in.yaml --server https://127.0.0.1:{}", link.port)).exits(0).says("3 unchanged");
+    case.run(&format!("apply in.yaml --server https://127.0.0.1:{} -o json", link.port)).exits(0).counts("3 unchanged");
 }
 
 #[test]

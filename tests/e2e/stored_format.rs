@@ -34,9 +34,9 @@ fn a_set_of_the_first_release_is_reapplied_unchanged_pruned_and_deleted() {
     case.write("manifests.yaml", &manifests);
     case.write("additions.yaml", &fixture("additions.yaml"));
     let relay = case.relay(|_| Action::Pass);
-    case.run(&format!("apply manifests.yaml additions.yaml {PRUNE}"))
+    case.run(&format!("apply manifests.yaml additions.yaml {PRUNE} -o json"))
         .exits(0)
-        .says("0 created, 0 configured, 9 unchanged");
+        .counts("0 created, 0 configured, 9 unchanged");
     assert_eq!(case.get("deployments/web")["spec"]["replicas"], 3);
     assert!(relay.seen().iter().all(|seen| seen.method != "DELETE"));
 
@@ -46,10 +46,13 @@ fn a_set_of_the_first_release_is_reapplied_unchanged_pruned_and_deleted() {
         .filter(|document| !document.contains("name: web") && !document.contains("name: settings"))
         .collect();
     case.write("manifests.yaml", &remaining.join("---\n"));
-    case.run(&format!("apply manifests.yaml {PRUNE}")).exits(0).says("2 pruned, 2 released").says("made by installer");
+    case.run(&format!("apply manifests.yaml {PRUNE} -o json"))
+        .exits(0)
+        .counts("2 pruned, 2 released")
+        .says("made by installer");
     assert!(!case.has("deployments/web") && !case.has("/api/v1/namespaces/shop/configmaps/settings"));
 
-    case.run("delete --applyset platform --yes").exits(0).says("6 deleted");
+    case.run("delete --applyset platform --yes -o json").exits(0).counts("6 deleted");
     for gone in ["namespaces/shop", "secrets/token", "configmaps/once", "configmaps/platform"] {
         assert!(!case.has(gone), "{gone}");
     }

@@ -23,7 +23,7 @@ fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
         let diff = case.run("diff in.yaml");
         assert_eq!(diff.stdout.contains("-  dropped: x"), was_applied, "{maker}");
         diff.exits(1).says("name: OLD").never_says("-  controller").never_says("-  revisionHistoryLimit");
-        case.run("apply in.yaml").exits(0).says("2 configured");
+        case.run("apply in.yaml -o json").exits(0).counts("2 configured");
         let mut expected = json!({ "edited": "new", "controller": "kept" });
         if !was_applied {
             expected["dropped"] = "x".into();
@@ -56,7 +56,7 @@ fn adopting_keeps_what_the_server_assigned() {
         || ["services/web", "jobs/once", "persistentvolumeclaims/data"].map(|short| case.get(short)["spec"].clone());
     let before = specs();
     case.run("diff in.yaml").exits(0);
-    case.run("apply in.yaml").exits(0).says("5 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("5 unchanged");
     assert_eq!(specs(), before);
     case.apply(&[secret("s", "a: x")], "").exits(0);
     assert_eq!(case.get("secrets/s")["data"], json!({ "a": "eA==" }));
@@ -95,7 +95,7 @@ fn a_placeholder_keeps_the_data_that_kubectl_create_put_there() {
     case.kubectl("create configmap settings --from-literal theirs=1 --from-literal ours=1").exits(0);
     let placeholders = [object("v1", "Secret", "db", ""), config_map("settings", "ours: '2'")];
     case.apply(&placeholders, "--applyset set").exits(0);
-    case.run("apply in.yaml --applyset set").exits(0).says("2 unchanged");
+    case.run("apply in.yaml --applyset set -o json").exits(0).counts("2 unchanged");
     case.apply(&[config_map("stay", "")], "--applyset set --prune").exits(0);
     case.input(&placeholders).run("delete in.yaml --yes").exits(0).says("made by kubectl-create");
     assert_eq!(case.get("secrets/db")["data"], json!({ "password": "aHVudGVyMg==" }));
@@ -123,15 +123,15 @@ fn a_failed_apply_leaves_ownership_as_it_was() {
     case.merge("deployments/web", json!({ "spec": { "minReadySeconds": 1 } }));
     let before = || ["configmaps/c", "deployments/web"].map(|short| case.get(short));
     let untouched = before();
-    case.apply(&[config_map("c", "'bad key': x"), deployment("web", "minReadySeconds: 2")], "")
+    case.apply(&[config_map("c", "'bad key': x"), deployment("web", "minReadySeconds: 2")], "-o json")
         .fails_at_once()
-        .says("2 failed");
+        .counts("2 failed");
     case.apply(
         &[config_map("c", "a: b").replace("\ndata", "\ndate"), deployment("web", "").replace("app: web", "app: other")],
-        "",
+        "-o json",
     )
     .fails_at_once()
-    .says("2 failed");
+    .counts("2 failed");
     assert_eq!(before(), untouched);
 }
 
@@ -153,7 +153,7 @@ fn whoever_ran_kubectl_apply_is_adopted_from_and_so_is_an_object_without_manager
         .run("diff in.yaml")
         .exits(1)
         .says("name: old");
-    case.run("apply in.yaml").exits(0).says("2 configured");
+    case.run("apply in.yaml -o json").exits(0).counts("2 configured");
     assert_eq!(case.get("configmaps/named")["data"], json!({ "a": "2" }));
     assert_eq!(managers(&case, "configmaps/named"), ["bootapply"]);
     let restored = case.get("deployments/restored");
@@ -163,7 +163,7 @@ fn whoever_ran_kubectl_apply_is_adopted_from_and_so_is_an_object_without_manager
         (&json!({ "theirs": "x" }), &json!(true))
     );
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply in.yaml").exits(0).says("2 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("2 unchanged");
     assert!(!relay.seen().iter().any(testbed::Seen::is_write));
 }
 

@@ -33,7 +33,7 @@ fn validate_warn_leaves_unknown_fields_out_and_names_each() {
         .exits(0);
     [".replica ", ".pased ", ".imgae ", ".nme ", ".szie ", ".lables "].into_iter().fold(ran, Ran::says);
     assert_eq!(case.get("widgets/w")["spec"], json!({ "closed": { "size": 1 } }));
-    case.run("apply in.yaml --validate warn").exits(0).says("4 unchanged");
+    case.run("apply in.yaml --validate warn -o json").exits(0).counts("4 unchanged");
     case.apply(&[deployment("web", "replicas: two")], "--validate warn").fails_at_once();
 }
 
@@ -94,9 +94,9 @@ fn a_token_needs_its_account() {
 #[track_caller]
 fn arrives(case: &Case, after: String) -> Ran {
     case.input(&[after]).run("diff in.yaml").exits(1);
-    let applied = case.run("apply in.yaml").exits(0).says("1 configured");
+    let applied = case.run("apply in.yaml").exits(0).total("0 created, 1 configured, 0 unchanged, 0 failed");
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply in.yaml").exits(0).says("1 unchanged");
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     assert!(!relay.seen().iter().any(Seen::is_write), "{:?}", relay.seen());
     case.edit_kubeconfig(|_| ());
     applied
@@ -177,7 +177,7 @@ fn one_port_can_have_two_names() {
         let ports = case.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["ports"].clone();
         ports.as_array().unwrap().iter().map(|port| port["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    case.apply(&[web("{name: a, containerPort: 80}", "minReadySeconds: 1")], "").exits(0).says("1 created");
+    case.apply(&[web("{name: a, containerPort: 80}", "minReadySeconds: 1")], "-o json").exits(0).counts("1 created");
     arrives(&case, web("{name: b, containerPort: 80}", ""));
     assert_eq!(names(), ["http", "b"]);
     assert!(case.get("deployments/web")["spec"]["minReadySeconds"].is_null());

@@ -35,7 +35,7 @@ fn kinds_and_objects_that_do_not_exist_yet_are_waited_for() {
 #[test]
 fn a_selector_needs_one_match_and_all_matches() {
     let case = Case::controlled();
-    let mut running = case.spawn("wait po -l app=web");
+    let mut running = case.spawn("wait po -l app=web -o json");
     running.awaits("nothing matches");
     case.apply(&[deployment("web", "replicas: 2"), deployment("other", "")], "").exits(0);
     let pods = case.pending_pods("web", 2);
@@ -43,7 +43,7 @@ fn a_selector_needs_one_match_and_all_matches() {
     case.start_pod(&pods[0]);
     running.awaits(" ready (");
     case.start_pod(&pods[1]);
-    running.finish().exits(0).says("2 of 2 ready");
+    running.finish().exits(0).counts("2 of 2 ready");
     case.run("wait deploy/web").exits(0);
     case.run("wait deploy --all --timeout 8s").exits(1).says("deployment.apps/other");
 }
@@ -116,7 +116,7 @@ fn selected_jobs_count_by_their_end_and_replaced_pods_do_not_count() {
     running.finish().exits(0);
     case.end_pod("web", "Failed");
     case.start_pods("web", 1);
-    case.run("wait pods -l app=web").exits(0).says("1 of 1 ready");
+    case.run("wait pods -l app=web -o json").exits(0).counts("1 of 1 ready");
 }
 
 #[test]

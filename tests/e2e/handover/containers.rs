@@ -24,9 +24,9 @@ fn a_container_stays_while_it_holds_a_kept_object_or_another_sets_member() {
         case.apply(&containers(), &prune).exits(0);
         case.write("held.yaml", &held);
         case.run(&format!("apply held.yaml {flags}")).exits(0);
-        case.run("delete in.yaml --applyset set --yes").exits(0).says(reason).says("0 deleted, 2 kept");
+        case.run("delete in.yaml --applyset set --yes -o json").exits(0).says(reason).counts("0 deleted, 2 kept");
         case.run("apply in.yaml --applyset set --owner clusterrole/view").exits(0).says("gets no owner");
-        case.apply(&[stay()], &prune).exits(0).says(reason).says("2 kept");
+        case.apply(&[stay()], &format!("{prune} -o json")).exits(0).says(reason).counts("2 kept");
         for short in ["namespaces/$NS-inner", CRD] {
             assert!(case.has(short) && case.get(short)["metadata"]["ownerReferences"].is_null(), "{short}");
         }
@@ -35,7 +35,7 @@ fn a_container_stays_while_it_holds_a_kept_object_or_another_sets_member() {
             "/apis/$NS.example.com/v1/namespaces/$NS-inner/widgets/w",
             json!({ "metadata": { "annotations": null, "labels": null } }),
         );
-        case.apply(&[stay()], &prune).exits(0).says("2 pruned");
+        case.apply(&[stay()], &format!("{prune} -o json")).exits(0).counts("2 pruned");
     }
 }
 
@@ -46,7 +46,7 @@ fn a_kept_object_with_a_generated_name_protects_its_containers() {
     case.apply(&[&containers()[..], &[generated, stay()]].concat(), "--owner clusterrole/view").exits(0);
     let is_owned = |short| case.get(short)["metadata"]["ownerReferences"].is_array();
     assert_eq!(["namespaces/$NS-inner", CRD, "configmaps/stay"].map(is_owned), [false, false, true]);
-    case.run("delete in.yaml --yes").exits(0).says("1 deleted, 3 kept");
+    case.run("delete in.yaml --yes -o json").exits(0).counts("1 deleted, 3 kept");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn what_controllers_copied_does_not_keep_a_namespace() {
     let inner = [service("web", ""), deployment("web", "")].map(|document| document.with("namespace: $NS-inner"));
     case.apply(&[&inner[..], &[namespace("$NS-inner")]].concat(), PRUNE).exits(0);
     eventually("endpoints", || case.find("/api/v1/namespaces/$NS-inner/endpoints/web"));
-    case.run("delete --applyset set --yes").exits(0).says("4 deleted").never_says("kept");
+    case.run("delete --applyset set --yes -o json").exits(0).counts("4 deleted, 0 kept");
 }
 
 #[test]
@@ -66,7 +66,10 @@ fn a_namespace_that_cannot_be_searched_stays() {
         let denied = json!({ "kind": "Status", "code": 403, "reason": "Forbidden", "message": "secrets is forbidden" });
         if seen.path.contains("/secrets?") { Action::Answer(403, denied.to_string()) } else { Action::Pass }
     });
-    case.run("delete in.yaml --yes").exits(0).says("what it holds cannot be listed").says("0 deleted, 1 kept");
+    case.run("delete in.yaml --yes -o json")
+        .exits(0)
+        .says("what it holds cannot be listed")
+        .counts("0 deleted, 1 kept");
 }
 
 #[test]
@@ -87,7 +90,7 @@ fn members_of_a_group_that_is_listed_but_not_served_stay_on_record() {
     case.input(&[widget("w", "")]).run("delete in.yaml --yes").exits(1).says("does not serve it now");
     drop(relay);
     case.edit_kubeconfig(|_| ());
-    case.apply(&[stay()], PRUNE).exits(0).says("1 pruned");
+    case.apply(&[stay()], &format!("{PRUNE} -o json")).exits(0).counts("1 pruned");
 }
 
 #[test]

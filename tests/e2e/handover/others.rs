@@ -22,7 +22,10 @@ fn what_helm_took_over_is_released_with_its_namespace() {
 
         let prune = format!("{PRUNE} --prune-kinds ns");
         case.input(&[stay()]).run(&format!("diff in.yaml {prune}")).exits(1).says(&format!("-    {PART_OF}"));
-        case.run(&format!("apply in.yaml {prune}")).exits(0).says("the Helm release web").says("1 pruned, 3 released");
+        case.run(&format!("apply in.yaml {prune} -o json"))
+            .exits(0)
+            .says("the Helm release web")
+            .counts("1 pruned, 3 released");
         case.run(&format!("apply in.yaml {prune}")).exits(0).never_says("released");
         let web = "/apis/apps/v1/namespaces/$NS-inner/deployments/web";
         assert_released(&case, web);
@@ -55,12 +58,12 @@ fn what_another_applier_took_is_released_and_what_was_only_edited_goes() {
     {
         case.kubectl(edit).exits(0);
     }
-    case.apply(&[stay()], PRUNE)
+    case.apply(&[stay()], &format!("{PRUNE} -o json"))
         .exits(0)
         .says("the Flux Kustomization apps")
         .says("the Argo CD application shop")
         .says("the field manager ci")
-        .says("3 pruned, 3 released");
+        .counts("3 pruned, 3 released");
     for name in &names[..3] {
         assert_released(&case, &format!("configmaps/{name}"));
         assert_eq!(case.get(&format!("configmaps/{name}"))["data"], json!({ "a": "b" }));
@@ -85,7 +88,7 @@ fn what_we_only_added_to_is_neither_pruned_nor_deleted_nor_given_an_owner() {
             (&theirs["data"], &theirs["metadata"]["ownerReferences"]),
             (&json!({ "a": "b", "c": "d" }), &Value::Null)
         );
-        case.run("delete in.yaml --yes").exits(0).says("0 deleted, 1 kept");
+        case.run("delete in.yaml --yes -o json").exits(0).counts("0 deleted, 1 kept");
     }
 }
 
@@ -96,7 +99,7 @@ fn delete_takes_what_kubectl_made_but_not_a_patched_object_or_another_managers()
     case.apply(&[config_map("by-ci", "a: b")], "--field-manager ci").exits(0);
     let patch = config_map("patched", "").annotated("bootapply/patch", "true");
     case.input(&[config_map("by-kubectl", ""), config_map("by-ci", ""), patch]);
-    case.run("delete in.yaml --yes").exits(0).says("by-kubectl deleted").says("1 deleted, 2 kept");
+    case.run("delete in.yaml --yes -o json").exits(0).outcome("by-kubectl", "deleted").counts("1 deleted, 2 kept");
     case.run("delete in.yaml --yes --field-manager ci").exits(0).says("by-ci deleted");
     assert!(case.has("configmaps/patched"));
 }
@@ -134,9 +137,9 @@ fn other_tools_keep_marks_hold_on_the_manifest_and_on_the_live_object() {
         "configmaps/flux",
         json!({ "metadata": { "labels": { "kustomize.toolkit.fluxcd.io/prune": "disabled" } } }),
     );
-    case.apply(&[stay()], PRUNE).exits(0).says("5 kept");
+    case.apply(&[stay()], &format!("{PRUNE} -o json")).exits(0).counts("5 kept");
     case.input(&[marked("stay", "argocd.argoproj.io/sync-options", "Prune=false"), config_map("flux", "")]);
-    case.run("delete in.yaml --applyset set --yes").exits(0).says("0 deleted, 2 kept");
+    case.run("delete in.yaml --applyset set --yes -o json").exits(0).counts("0 deleted, 2 kept");
 }
 
 #[test]
@@ -153,7 +156,7 @@ fn errors_name_the_other_set_and_say_where_we_looked() {
         .says("the namespace default has no such ConfigMap")
         .says(&case.expand("did you mean --applyset secrets/$NS -n $NS?"));
     case.run("apply in.yaml --applyset $NS").fails_at_once().says(&case.expand("pass --applyset secrets/$NS -n $NS"));
-    case.run("delete in.yaml --applyset secrets/$NS --yes").exits(0).says("1 deleted");
+    case.run("delete in.yaml --applyset secrets/$NS --yes -o json").exits(0).counts("1 deleted");
 
     case.apply(&[namespace("$NS-new")], "--applyset My_Set -n $NS-new").exits(2).says("lower-case");
     assert!(!case.has("namespaces/$NS-new"));
@@ -168,9 +171,9 @@ fn generated_rbac_lets_prune_release_and_search() {
     case.input(&[stay()])
         .shell(&format!("$0 rbac in.yaml --service-account $NS/installer {flags} | $0 apply -"))
         .exits(0);
-    case.run(&format!("apply in.yaml {flags} --as system:serviceaccount:$NS:installer"))
+    case.run(&format!("apply in.yaml {flags} --as system:serviceaccount:$NS:installer -o json"))
         .exits(0)
-        .says("1 pruned, 1 released");
+        .counts("1 pruned, 1 released");
 
     let rules = case.run("rbac in.yaml --service-account $NS/installer --owner cm/set -o json").items();
     let rule = json!({ "apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["stay"], "verbs": ["create", "delete", "get", "patch"] });

@@ -19,8 +19,8 @@ fn a_released_object_keeps_its_values_and_is_not_pruned() {
     case.input(&[&handed[..], &[config_map("absent", "")]].concat());
     case.run("release in.yaml --dry-run").exits(0).says("web would be released");
     assert_eq!(case.get("deployments/web"), before);
-    case.run("release in.yaml --applyset set").exits(0).says("2 released").says("1 absent");
-    case.run("release in.yaml").exits(0).says("0 released").says("does not manage it");
+    case.run("release in.yaml --applyset set -o json").exits(0).counts("2 released").counts("1 absent");
+    case.run("release in.yaml -o json").exits(0).counts("0 released").says("does not manage it");
     case.apply(&[stay()], PRUNE).exits(0).never_says("pruned");
 
     assert_released(&case, "secrets/s");
@@ -36,10 +36,14 @@ fn a_whole_set_is_released_and_only_its_parent_is_deleted() {
     case.apply(&[secret("s", "")], "--applyset set --field-manager ci").exits(0);
     let once = config_map("once", "a: b").annotated("client.lifecycle.config.k8s.io/mutation", "ignore");
     case.apply(&[crd(FREE_FORM), widget("w", "a: b").annotated(KEEP, "keep"), once], "--applyset set").exits(0);
-    case.run("release --applyset set").exits(0).says("3 released").says("--field-manager ci").says("2 kept");
+    case.run("release --applyset set -o json")
+        .exits(0)
+        .counts("3 released")
+        .says("--field-manager ci")
+        .counts("2 kept");
     case.run("release --applyset set --field-manager ci --dry-run").exits(0).says("configmap/set would be deleted");
     assert!(case.has("configmaps/set"));
-    case.run("release --applyset set --field-manager ci").exits(0).says("1 released");
+    case.run("release --applyset set --field-manager ci -o json").exits(0).counts("1 released");
     for short in ["secrets/s", "widgets/w", "configmaps/once", "customresourcedefinitions/widgets.$NS.example.com"] {
         assert_released(&case, short);
     }
@@ -52,7 +56,7 @@ fn releasing_a_patch_takes_only_the_patchs_entry_off() {
     let case = Case::shared();
     case.apply(&[config_map("c", "a: b")], PRUNE).exits(0);
     case.apply(&[config_map("c", "patched: x").annotated("bootapply/patch", "true")], "").exits(0);
-    case.run("release in.yaml").exits(0).says("1 released");
+    case.run("release in.yaml -o json").exits(0).counts("1 released");
     let live = case.get("configmaps/c");
     assert_eq!(live["data"], json!({ "a": "b", "patched": "x" }));
     let managers: Vec<_> =

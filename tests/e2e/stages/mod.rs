@@ -38,10 +38,15 @@ fn a_stage_starts_when_the_one_before_is_ready_and_a_healthy_rerun_only_reads() 
     running.awaits("waiting for deployment.apps/db");
     assert!(!case.has("configmaps/app"));
     make_ready(&case, "db");
-    running.finish().exits(0).says("stage 10-db   ready in ").says("stage 20-app  applied in ").says("3 created");
+    running
+        .finish()
+        .exits(0)
+        .says("stage 10-db   ready in ")
+        .says("stage 20-app  applied in ")
+        .total("3 created, 0 configured, 0 unchanged, 0 failed; 1 of 1 ready");
 
     let relay = case.relay(|_| Action::Pass);
-    case.run("apply --stages site").exits(0).says("3 unchanged");
+    case.run("apply --stages site -o json").exits(0).counts("3 unchanged");
     make_ready(&case, "web");
     let events = case.run("apply --stages site --wait -o json").exits(0).events();
     let stage = &events.last().unwrap()["stages"][1];
@@ -106,12 +111,14 @@ fn one_diff_and_one_set_span_the_stages_and_a_file_may_move_between_them() {
     let own = "namespace: $NS-own, createNamespace: true";
     let moves = config_map("moves", "").with("namespace: $NS");
     site(&case, &[("kinds", own, &[crd(FREE_FORM), moves.clone()]), ("app", "namespace: $NS-own", &[widget("w", "")])]);
-    case.run("diff site").exits(1).says("4 created, 0 configured, 0 unchanged, 0 failed");
-    case.run("apply site --applyset site --prune").exits(0).says("4 created");
+    case.run("diff site -o json").exits(1).counts("4 created, 0 configured, 0 unchanged, 0 failed");
+    case.run("apply site --applyset site --prune -o json").exits(0).counts("4 created");
     assert!(case.has("/apis/$NS.example.com/v1/namespaces/$NS-own/widgets/w"));
 
     site(&case, &[("kinds", own, &[crd(FREE_FORM)]), ("app", "namespace: $NS-own", &[widget("w", ""), moves])]);
-    case.run("apply site --applyset site --prune").exits(0).says("0 created, 0 configured, 3 unchanged, 0 failed");
+    case.run("apply site --applyset site --prune -o json")
+        .exits(0)
+        .counts("0 created, 0 configured, 3 unchanged, 0 failed");
 }
 
 #[test]

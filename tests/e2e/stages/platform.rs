@@ -100,19 +100,19 @@ fn a_staged_platform_is_diffed_applied_reapplied_upgraded_partly_released_and_de
         |command: &str, flags: &str| case.run(&format!("{command} site --applyset platform --timeout 4m {flags}"));
     let argo = "/apis/apps/v1/namespaces/argocd/deployments/argocd-server";
 
-    on_site("diff", "--prune").exits(1).says("135 created, 0 configured, 0 unchanged, 0 failed");
+    on_site("diff", "--prune -o json").exits(1).counts("135 created, 0 configured, 0 unchanged, 0 failed");
     assert!(!case.has("namespaces/kube-flannel"));
     on_site("apply", "--prune --wait")
         .exits(0)
-        .says("135 created")
+        .total("135 created, 0 configured, 0 unchanged, 0 failed; 135 of 135 ready")
         .says("seen by cert-manager")
         .says("stage gitops        ready");
     assert!(case.has(argo));
 
     let relay = testbed::Relay::start(case.api(), |_| Action::Pass);
-    on_site("apply", &format!("--prune --server {}", relay.url))
+    on_site("apply", &format!("--prune --server {} -o json", relay.url))
         .exits(0)
-        .says("0 created, 0 configured, 134 unchanged");
+        .counts("0 created, 0 configured, 134 unchanged");
     // A run with a set takes and returns its lock on the set's parent, which is no object of the platform.
     let writes = relay.seen().into_iter().filter(|seen| seen.is_write()).map(|seen| seen.path);
     assert_eq!(writes.filter(|path| !path.contains("/configmaps/platform?")).collect::<Vec<_>>(), [""; 0]);
@@ -120,9 +120,9 @@ fn a_staged_platform_is_diffed_applied_reapplied_upgraded_partly_released_and_de
     // The upgrade changes an image, and drops a NetworkPolicy.
     case.shell("sed -i 's|cert-manager-controller:v|&9|' site/cert-manager.yaml").exits(0);
     case.shell("sed -i '/\"name\":\"argocd-redis-network-policy\"/d' site/argo-cd.yaml").exits(0);
-    on_site("apply", "--prune --wait").exits(0).says("0 created, 1 configured, 132 unchanged, 1 pruned");
+    on_site("apply", "--prune --wait -o json").exits(0).counts("0 created, 1 configured, 132 unchanged, 1 pruned");
 
-    case.run("release site/flannel.yaml --applyset platform").exits(0).says("6 released");
+    case.run("release site/flannel.yaml --applyset platform -o json").exits(0).counts("6 released");
     let without_network = BOOTSTRAP.replace("  - {name: network, sources: [{path: flannel.yaml}]}\n", "");
     case.write("site/bootapply.yaml", &without_network.replace("[network]", "[]"));
     let deleted = on_site("delete", "--yes").exits(0).stdout;

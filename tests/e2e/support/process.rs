@@ -43,7 +43,7 @@ impl Ran {
         self
     }
 
-    /// It failed for a reason of its own, and not because patience ran out.
+    /// It failed for a reason of its own, and not because a wait ran out.
     #[track_caller]
     pub fn fails_at_once(self) -> Self {
         self.exits(1).never_says("timed out").never_says("(waited")
@@ -51,6 +51,49 @@ impl Ran {
 
     pub fn events(&self) -> Vec<Value> {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Compares numbers with the summary event of `-o json`. They are written as in the text total, such as
+    /// `2 created, 0 failed` or `partial: 1 of 3 ready, 2 missing`. After `ready`, the words name healths.
+    #[track_caller]
+    pub fn counts(self, expected: &str) -> Self {
+        let summary = self.events().pop().unwrap_or_default();
+        assert_eq!(summary["event"], "summary", "\n{}", self.all());
+        let (mut actual, parts) = match expected.split_once(": ") {
+            Some((_, parts)) => (format!("{}: ", summary["verdict"].as_str().unwrap()), parts),
+            None => (String::new(), expected),
+        };
+        let mut numbers = &summary;
+        for part in parts.split(", ") {
+            let word = part.rsplit(' ').next().unwrap();
+            if word == "ready" {
+                numbers = &summary["health"];
+                let total: u64 = numbers.as_object().unwrap().values().filter_map(Value::as_u64).sum();
+                actual += &format!("{} of {total} ready, ", numbers[word]);
+            } else {
+                actual += &format!("{} {word}, ", numbers[word]);
+            }
+        }
+        assert_eq!(actual.trim_end_matches(", "), expected, "\n{}", self.all());
+        self
+    }
+
+    /// Compares the outcome of the one object of this name, from `-o json`.
+    #[track_caller]
+    pub fn outcome(self, name: &str, expected: &str) -> Self {
+        let mut events = self.events();
+        events.retain(|event| event["event"] == "object" && event["object"]["name"] == name);
+        let outcomes: Vec<_> = events.iter().map(|event| &event["outcome"]).collect();
+        assert_eq!(outcomes, [expected], "{name} in:\n{}", self.all());
+        self
+    }
+
+    /// Compares the text total, which is the last line of stdout, without its duration.
+    #[track_caller]
+    pub fn total(self, expected: &str) -> Self {
+        let total = self.stdout.lines().last().and_then(|line| line.rsplit_once(" in "));
+        assert_eq!(total.map(|(counts, _)| counts), Some(expected), "\n{}", self.all());
+        self
     }
 
     /// Of `render -o json`.
