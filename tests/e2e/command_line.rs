@@ -48,16 +48,17 @@ fn variables_tune_a_run_and_flags_win() {
 #[test]
 fn a_terminal_gets_colour_and_a_live_line_unless_no_color_is_set() {
     let case = Case::shared();
-    case.input(&[config_map("c", ""), deployment("web", "")]);
     let on_terminal = |no_color| {
-        let mut terminal = case.program("script", "--quiet --return /dev/null --command");
-        run(terminal
-            .arg(format!("'{BINARY}' apply in.yaml --wait --timeout 8s"))
-            .env("TERM", "xterm")
-            .env("NO_COLOR", no_color))
-        .exits(1)
+        let ran = at_deadline("0 of 1 ready", |timeout| {
+            // Each run has something to create.
+            case.input(&[config_map(&format!("c{timeout}"), ""), deployment("web", "")]);
+            let mut terminal = case.program("script", "--quiet --return /dev/null --command");
+            terminal.arg(format!("'{BINARY}' apply in.yaml --wait --timeout {timeout}"));
+            run(terminal.env("TERM", "xterm").env("NO_COLOR", no_color))
+        });
+        ran.exits(1)
     };
-    on_terminal("").says("\u{1b}[32mcreated").says("0 of 1 ready");
+    on_terminal("").says("\u{1b}[32mcreated");
     on_terminal("1").never_says("\u{1b}");
 }
 

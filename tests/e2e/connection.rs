@@ -39,15 +39,14 @@ fn a_server_that_starts_after_the_command_is_waited_for() {
 fn a_server_that_never_comes_or_refuses_the_credentials_exits_three() {
     let case = Case::shared();
     for mode in ["", "--best-effort"] {
-        apply(&case, &format!("--server https://127.0.0.1:{} --timeout 1s {mode}", free_port()))
-            .exits(3)
-            .says("connection refused");
+        let flags = format!("--server https://127.0.0.1:{} {mode}", free_port());
+        at_deadline("connection refused", |timeout| apply(&case, &format!("{flags} --timeout {timeout}"))).exits(3);
     }
     apply(&case, "--token wrong").exits(3).says("refused the credentials").never_says("timed out");
     let impostor = Server::answering(0, None, |_, _| (200, "<html>Welcome</html>".into()));
-    apply(&case, &format!("--server http://127.0.0.1:{} --timeout 2s", impostor.port))
-        .exits(3)
-        .says("not what an API server sends");
+    let flags = format!("--server http://127.0.0.1:{}", impostor.port);
+    at_deadline("not what an API server sends", |timeout| apply(&case, &format!("{flags} --timeout {timeout}")))
+        .exits(3);
 }
 
 #[test]
@@ -195,7 +194,10 @@ fn shell_plugin(script: &str) -> Value {
 fn a_plugin_that_hangs_is_named_instead_of_the_server() {
     let case = Case::shared();
     set_user(&case, shell_plugin("exec sleep 60"));
-    case.run("wait --timeout 4s").exits(3).says("while waiting for the exec plugin sh").never_says("server answered");
+    at_deadline("the exec plugin sh", |timeout| case.run(&format!("wait --timeout {timeout}")))
+        .exits(3)
+        .says("while waiting for the exec plugin sh")
+        .never_says("server answered");
 }
 
 #[test]

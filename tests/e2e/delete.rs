@@ -37,10 +37,11 @@ fn a_custom_resource_that_does_not_go_keeps_its_operator() {
         "",
     )
     .exits(0);
-    case.run("delete in.yaml --yes --timeout 8s -o json")
-        .exits(1)
-        .says("example.com/operator")
-        .counts("2 skipped, 1 failed");
+    at_deadline("example.com/operator", |timeout| {
+        case.run(&format!("delete in.yaml --yes --timeout {timeout} -o json"))
+    })
+    .exits(1)
+    .counts("2 skipped, 1 failed");
     assert!(case.has("deployments/operator"));
 }
 
@@ -48,9 +49,9 @@ fn a_custom_resource_that_does_not_go_keeps_its_operator() {
 fn wait_names_the_finalizers_that_block() {
     let case = Case::shared();
     case.apply(&[config_map("held", "").with("finalizers: [example.com/hold]")], "").exits(0);
-    case.run("delete in.yaml --yes --wait --timeout 8s")
+    at_deadline("example.com/hold", |timeout| case.run(&format!("delete in.yaml --yes --wait --timeout {timeout}")))
         .exits(1)
-        .says("timed out after 8s: it is being deleted, held by the finalizers example.com/hold");
+        .says("timed out after TIMEOUT: it is being deleted, held by the finalizers example.com/hold");
 }
 
 #[test]

@@ -39,7 +39,10 @@ fn a_timeout_lists_the_worst_pods_and_their_warnings_with_alike_ones_as_one() {
         case.hold_container(&pod, "ErrImagePull", "", &json!({}));
         case.warn_about(&pod, "Failed", "no such host, with env-marker");
     }
-    let ran = case.run("apply in.yaml --wait --timeout 8s").exits(1).never_says("env-marker");
+    let ran =
+        at_deadline("and 39 more: Failed", |timeout| case.run(&format!("apply in.yaml --wait --timeout {timeout}")))
+            .exits(1)
+            .never_says("env-marker");
     ran.says(&case.expand("error: in.yaml:2: deployment.apps/web ($NS): timed out: 40 desired, 40 updated, 0 ready"))
         .says_once("and 39 more: container app cannot pull the image app:1")
         .says_once("and 39 more: Failed: no such host, with ***");
@@ -70,8 +73,10 @@ fn what_a_container_wrote_is_printed_only_with_logs_and_then_masked_and_escaped(
         .says("--logs would print")
         .says(&case.expand("kubectl logs -n $NS web-"))
         .never_says("no table users");
-    for command in ["status in.yaml --logs=2", "apply in.yaml --wait --logs=2 --timeout 6s"] {
-        let ran = case.run(command).exits(1).says("app termination message| no table users");
+    let waited =
+        at_deadline("app log|", |timeout| case.run(&format!("apply in.yaml --wait --logs=2 --timeout {timeout}")));
+    for ran in [case.run("status in.yaml --logs=2"), waited] {
+        let ran = ran.exits(1).says("app termination message| no table users");
         ran.says("app log| login with ***").says("last line").never_says("first line").never_says("\x1b");
     }
     let rbac = "rbac in.yaml --service-account $NS/installer --wait";

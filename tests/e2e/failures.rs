@@ -129,9 +129,11 @@ fn a_webhook_that_is_not_up_is_waited_for_and_its_denial_is_final() {
 fn the_deadline_tells_what_it_was_spent_on_even_with_best_effort() {
     let case = Case::shared();
     Webhook::installed(&case, "configmaps");
-    case.apply(&[config_map("c", "")], "--timeout 8s --best-effort")
-        .exits(1)
-        .says("timed out after 8s: failed calling webhook");
+    at_deadline("failed calling webhook", |timeout| {
+        case.apply(&[config_map("c", "")], &format!("--timeout {timeout} --best-effort"))
+    })
+    .exits(1)
+    .says("timed out after TIMEOUT: failed calling webhook");
 }
 
 #[test]

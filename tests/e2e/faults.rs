@@ -192,24 +192,28 @@ fn a_definition_that_a_killed_server_left_half_installed_gets_established() {
 fn a_paused_etcd_is_outlasted_or_reported() {
     let plane = Arc::new(ControlPlane::up());
     for mut rng in seeds() {
-        for outlasts in [true, false] {
+        let mut pausing_etcd = || {
             let (case, victim) = (mixed(&plane), plane.clone());
-            let _relay =
+            let relay =
                 relay_until(&case, nth(rng.usize(..OBJECTS), Seen::is_write), move || victim.set_etcd_paused(true));
-            if outlasts {
-                let mut running = case.spawn("apply in.yaml -o json");
-                running.awaits(" to answer ");
-                plane.set_etcd_paused(false);
-                running.finish().exits(0).counts(&format!("{OBJECTS} created"));
-            } else {
-                case.run("apply in.yaml --timeout 10s")
-                    .exits(1)
-                    .says("timed out after 10s")
-                    .says("the write may have landed");
-                plane.set_etcd_paused(false);
-            }
+            (case, relay)
+        };
+        let (case, (_relay, is_paused)) = pausing_etcd();
+        let mut running = case.spawn("apply in.yaml -o json");
+        eventually("the pause", || is_paused.load(SeqCst).then_some(()));
+        running.awaits(" to answer ");
+        plane.set_etcd_paused(false);
+        running.finish().exits(0).counts(&format!("{OBJECTS} created"));
+        assert_next_run_mends(&case);
+
+        let ran = at_deadline("the write may have landed", |timeout| {
+            let (case, _relay) = pausing_etcd();
+            let ran = case.run(&format!("apply in.yaml --timeout {timeout}"));
+            plane.set_etcd_paused(false);
             assert_next_run_mends(&case);
-        }
+            ran
+        });
+        ran.exits(1).says("timed out after TIMEOUT");
     }
 }
 
@@ -341,7 +345,20 @@ fn a_reader_that_stalls_does_not_outlast_the_deadline() {
     let case = Case::shared();
     case.input(&config_maps(600));
     let (_never_read, full) = std::io::pipe().unwrap();
-    let mut command = case.command("apply in.yaml -v -o json --timeout 20s");
-    assert_eq!(command.stdout(full.try_clone().unwrap()).stderr(full).status().unwrap().code(), Some(1));
+    let start = |flags: &str| {
+        let mut command = case.command(&format!("apply in.yaml -v -o json {flags}"));
+        command.stdout(full.try_clone().unwrap()).stderr(full.try_clone().unwrap()).spawn().unwrap()
+    };
+    let mut first = start("");
+    let is_ours = |name: &&String| name.starts_with("map-");
+    eventually("all objects", || (case.names("configmaps").iter().filter(is_ours).count() == 600).then_some(()));
+    assert_eq!(first.try_wait().unwrap(), None);
+    first.kill().unwrap();
+    first.wait().unwrap();
     assert_equal_to_input(&case, "in.yaml");
+
+    // The pipe is still full. Exits 2 and 3 mean that the deadline came before the input was read or the server reached.
+    let mut codes =
+        ["4s", "12s", "45s"].into_iter().map(|timeout| start(&format!("--timeout {timeout}")).wait().unwrap().code());
+    assert_eq!(codes.find(|code| !matches!(code, Some(2 | 3))), Some(Some(1)));
 }

@@ -177,7 +177,11 @@ fn a_crd_that_discovery_never_lists_is_no_success() {
         let empty = json!({ "kind": "APIResourceList", "groupVersion": "", "resources": [] });
         if seen.path == group { Action::Answer(200, empty.to_string()) } else { Action::Pass }
     });
-    case.apply(&[crd(FREE_FORM)], "--timeout 8s").exits(1).says("timed out after 8s: discovery does not list its kind");
+    at_deadline("discovery does not list its kind", |timeout| {
+        case.apply(&[crd(FREE_FORM)], &format!("--timeout {timeout}"))
+    })
+    .exits(1)
+    .says("timed out after TIMEOUT: discovery does not list its kind");
 }
 
 #[test]

@@ -90,7 +90,10 @@ fn plan_warns_offline_of_a_misspelt_kind_and_of_a_removed_version() {
 #[test]
 fn a_timeout_says_once_how_to_exempt_an_object() {
     let case = Case::shared();
-    let ran = case.apply(&[deployment("a", ""), deployment("b", "")], "--wait --timeout 5s").exits(1);
+    let ran = at_deadline("deployment.apps/b progressing", |timeout| {
+        case.apply(&[deployment("a", ""), deployment("b", "")], &format!("--wait --timeout {timeout}"))
+    })
+    .exits(1);
     ran.says_once("exempt an object with the annotation bootapply/wait");
 }
 

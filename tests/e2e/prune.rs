@@ -101,19 +101,26 @@ fn nothing_is_pruned_after_a_failure_or_from_empty_or_partial_input() {
     let case = Case::shared();
     case.apply(&[stay(), secret("s", "")], PRUNE).exits(0);
     let broken = [stay(), deployment("web", "replica: 1")];
-    let runs: [(&[String], _, _); 7] = [
+    let runs: [(&[String], _, _); 6] = [
         (&[stay()], "- --allow-empty", 0),
         (&broken, "", 1),
         (&broken, "--best-effort", 0),
         (&[], "--allow-empty", 0),
         (&[stay()], "absent --best-effort", 0),
         (&[stay(), widget("w", "")], "--missing-timeout 0 --best-effort", 0),
-        (&[stay(), deployment("web", "")], "--wait --timeout 8s", 1),
     ];
+    let assert_not_pruned = |ran: Ran| {
+        let ran = ran.says("nothing is pruned");
+        assert!(case.has("secrets/s") && recorded(&case).as_str().unwrap().contains("Secret"), "{}", ran.all());
+    };
     for (input, flags, code) in runs {
-        case.apply(input, &format!("{PRUNE} {flags}")).exits(code).says("nothing is pruned");
-        assert!(case.has("secrets/s") && recorded(&case).as_str().unwrap().contains("Secret"), "{flags}");
+        assert_not_pruned(case.apply(input, &format!("{PRUNE} {flags}")).exits(code));
     }
+    case.input(&[stay(), deployment("web", "")]);
+    let unready = at_deadline("deployment.apps/web progressing", |timeout| {
+        case.run(&format!("apply in.yaml {PRUNE} --wait --timeout {timeout}"))
+    });
+    assert_not_pruned(unready.exits(1));
 }
 
 #[test]

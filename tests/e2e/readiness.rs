@@ -445,8 +445,13 @@ fn a_stateful_set_that_is_stuck_on_its_old_pod_names_the_way_out_and_no_longer_t
     let set = workload("StatefulSet", "db", "serviceName: db", "", "");
     case.apply(std::slice::from_ref(&set), "").exits(0);
     case.pending_pods("db", 1);
-    case.run("wait sts/db --timeout 4s").exits(1).says("raise --timeout").never_says("kubectl delete");
+    at_deadline("statefulset.apps/db progressing", |timeout| case.run(&format!("wait sts/db --timeout {timeout}")))
+        .exits(1)
+        .says("raise --timeout")
+        .never_says("kubectl delete");
     let way_out = case.expand("kubectl delete pod -n $NS db-0");
     wait_for(&case, &[set.replace("app:1", "app:2")]).awaits(&way_out);
-    case.run("wait sts/db --timeout 4s").exits(1).says(&way_out).never_says("raise --timeout");
+    at_deadline(&way_out, |timeout| case.run(&format!("wait sts/db --timeout {timeout}")))
+        .exits(1)
+        .never_says("raise --timeout");
 }

@@ -110,7 +110,7 @@ fn no_command_lets_a_marker_out_through_any_failure() {
     check("wait --timeout 1s").exits(3);
     let echoed = token.to_owned();
     let _relay = case.relay(move |_| Action::Answer(502, format!("bad gateway for Bearer {echoed}")));
-    check("wait --timeout 1s").exits(3).says("bad gateway");
+    at_deadline("bad gateway", |timeout| check(&format!("wait --timeout {timeout}"))).exits(3);
     check(&format!("wait --endpoint http://user:{MARKER}@127.0.0.1/")).exits(2);
     run(case.command("apply --help").env("BOOTAPPLY_TOKEN", MARKER)).never_says(MARKER);
 }

@@ -191,7 +191,12 @@ fn a_command_runs_only_when_allowed_and_is_killed_at_the_deadline() {
     case.run("render p --allow-commands").exits(2).says("sh failed").says("no key");
 
     command("echo $$ > pid; exec sleep 1000");
-    case.run("render p --allow-commands --timeout 3s").exits(2).says("<command sh at").says("timed out");
+    at_deadline("waiting for <command sh at", |timeout| {
+        case.run(&format!("render p --allow-commands --timeout {timeout}"))
+    })
+    .exits(2)
+    .says("<command sh at")
+    .says("timed out");
     let status = format!("/proc/{}/status", std::fs::read_to_string(case.file("p/pid")).unwrap().trim());
     eventually("the program's end", || {
         std::fs::read_to_string(&status).map_or(true, |text| text.contains("zombie")).then_some(())
@@ -276,11 +281,14 @@ fn a_command_that_has_exited_is_not_awaited_for_its_children() {
 fn a_programs_last_words_are_shown_and_masked() {
     let case = Case::offline();
     let words = "echo touch your key from-a-secret CANARY >&2";
-    run_script(&case, &format!("{words}; exec sleep 1000"), "plan --var TOKEN=CANARY --timeout 6s")
-        .exits(2)
-        .says("waiting for <command sh at p/bootapply.yaml:4>")
-        .says("timed out")
-        .says("touch your key *** ***");
+    let script = format!("{words}; exec sleep 1000");
+    at_deadline("touch your key", |timeout| {
+        run_script(&case, &script, &format!("plan --var TOKEN=CANARY --timeout {timeout}"))
+    })
+    .exits(2)
+    .says("waiting for <command sh at p/bootapply.yaml:4>")
+    .says("timed out")
+    .says("touch your key *** ***");
     run_script(&case, &format!("printf %0100000d 0 >&2; printf ' ' >&2; {words}; exit 1"), "plan --var TOKEN=CANARY")
         .exits(2)
         .says("touch your key *** ***");

@@ -45,7 +45,9 @@ fn a_selector_needs_one_match_and_all_matches() {
     case.start_pod(&pods[1]);
     running.finish().exits(0).counts("2 of 2 ready");
     case.run("wait deploy/web").exits(0);
-    case.run("wait deploy --all --timeout 8s").exits(1).says("deployment.apps/other");
+    at_deadline("deployment.apps/other", |timeout| case.run(&format!("wait deploy --all --timeout {timeout}")))
+        .exits(1)
+        .says("deployment.apps/other");
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub use testbed::{Action, ControlPlane, User, eventually};
 
 pub use self::case::Case;
 pub use self::objects::*;
-pub use self::process::{Ran, Running, run};
+pub use self::process::{Ran, Running, at_deadline, run};
 pub use self::webhook::Webhook;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_bootapply");

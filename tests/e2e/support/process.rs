@@ -107,6 +107,24 @@ pub fn run(command: &mut Command) -> Ran {
     Running::start(command).finish()
 }
 
+/// For a test of what happens at the deadline. `run` gets a value for `--timeout`, and `sign` is what the command says
+/// once it is in the state under test. On a busy machine the deadline may come before that state, so such a run is
+/// repeated with more time. In the result, `after TIMEOUT` stands for the value that was used.
+#[track_caller]
+pub fn at_deadline(sign: &str, mut run: impl FnMut(&str) -> Ran) -> Ran {
+    let mut said = String::new();
+    for timeout in ["4s", "12s", "45s"] {
+        let ran = run(timeout);
+        said = ran.all();
+        if said.contains(sign) {
+            let [stdout, stderr] =
+                [ran.stdout, ran.stderr].map(|text| text.replace(&format!("after {timeout}"), "after TIMEOUT"));
+            return Ran { code: ran.code, stdout, stderr };
+        }
+    }
+    panic!("no {sign:?} in:\n{said}");
+}
+
 /// It is killed if its test ends first.
 pub struct Running {
     child: Child,
