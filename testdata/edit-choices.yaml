@@ -1,4 +1,4 @@
-# What tests/e2e/edits.rs builds manifests from. Each choice lists alternatives, of which one or none is merged in.
+# What tests/e2e/random_edits.rs builds manifests from. Each choice lists alternatives, of which one or none is merged in.
 # It has the shape of an object only so that the loader can read it.
 apiVersion: test.example.com/v1
 kind: Choices

@@ -176,3 +176,66 @@ fn credentials_that_are_refused_during_a_wait_exit_three() {
         );
     case.apply(&[deployment("web", "")], "--wait").exits(3).says("refused the credentials");
 }
+
+#[test]
+fn a_token_needs_its_account() {
+    let case = Case::shared();
+    let token = object("v1", "Secret", "t", "type: kubernetes.io/service-account-token")
+        .annotated("kubernetes.io/service-account.name", "robot");
+    case.apply(std::slice::from_ref(&token), "--missing-timeout 0").exits(1).says("\"robot\" does not exist");
+    assert!(!case.has("secrets/t"));
+    case.apply(&[token, object("v1", "ServiceAccount", "robot", "")], "").exits(0);
+}
+
+#[test]
+fn only_a_quota_that_this_run_raised_is_waited_for() {
+    let case = Case::shared();
+    let quota = |count: u8| object("v1", "ResourceQuota", "q", &format!("spec: {{hard: {{services: '{count}'}}}}"));
+    let set_status = |count: &str| {
+        case.merge(
+            "resourcequotas/q/status",
+            json!({ "status": { "hard": { "services": count }, "used": { "services": "0" } } }),
+        );
+    };
+    case.apply(&[quota(0)], "").exits(0);
+    set_status("0");
+    let probe = json!({ "metadata": { "name": "probe" }, "spec": { "ports": [{ "port": 1 }] } });
+    eventually("the quota", || {
+        (case.api().send("POST", &case.path("services?dryRun=All"), "application/json", &probe).0 == 403).then_some(())
+    });
+    case.apply(&[quota(0), service("s", "")], "").fails_at_once().says("exceeded quota");
+    case.input(&[quota(1), service("s", "")]).run("diff in.yaml").exits(1);
+    let mut running = case.spawn("apply in.yaml");
+    running.awaits("exceeded quota");
+    set_status("1");
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_manifests_own_words_are_neither_obeyed_nor_printed() {
+    let case = Case::shared();
+    let with = |container: &str| workload("Job", "j", "", "restartPolicy: Never", container);
+    let words = "args: ['failed calling webhook hush-hush']";
+    case.apply(&[with(words)], "").exits(0);
+    case.apply(&[with(words).replace("app:1", "app:2")], "")
+        .fails_at_once()
+        .says("field is immutable")
+        .never_says("hush");
+    for container in ["imagePullPolicy: 'request is too large hush'", r#"env: "conversion webhook for\nhush""#] {
+        case.apply(&[with(container)], "").fails_at_once().never_says("hush").never_says("too large");
+    }
+}
+
+#[test]
+fn a_failed_objects_event_tells_the_kind_of_failure() {
+    let case = Case::shared();
+    case.create("configmaps", json!({ "metadata": { "name": "theirs" }, "data": { "a": "1" } }));
+    let input = [
+        config_map("theirs", "a: '2'"),
+        deployment("typo", "replica: 1"),
+        config_map("astray", "").with("namespace: absent"),
+    ];
+    let events = case.apply(&input, "-o json --missing-timeout 0").exits(1).events();
+    let kind = |name: &str| events.iter().find(|event| event["object"]["name"] == name).unwrap()["failure"].clone();
+    assert_eq!(["theirs", "typo", "astray"].map(kind), ["conflict", "invalid", "missing"]);
+}

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::shared::*;
-use crate::support::*;
+use super::*;
 
 const COMMANDS: [&str; 2] =
     ["apply stay.yaml --applyset set --prune --prune-kinds ns,crd,pvc", "delete in.yaml --applyset set --yes"];

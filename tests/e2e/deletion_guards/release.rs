@@ -1,7 +1,6 @@
 //! The `release` command.
 
-use super::shared::*;
-use crate::support::*;
+use super::*;
 
 fn without_metadata(mut object: Value) -> Value {
     object.as_object_mut().unwrap().remove("metadata");

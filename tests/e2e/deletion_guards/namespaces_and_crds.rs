@@ -1,7 +1,6 @@
 //! A Namespace or CRD takes what it holds with it.
 
-use super::shared::*;
-use crate::support::*;
+use super::*;
 
 const CRD: &str = "customresourcedefinitions/widgets.$NS.example.com";
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::shared::*;
-use crate::support::*;
+use super::*;
 
 /// Each with the field that holds its values.
 const KINDS: [(&str, &str, &str); 3] =

@@ -1,3 +1,11 @@
+//! Ownership and the deletion guards: what prune, delete and `--owner` keep, and `release`.
+
+mod concurrent_changes;
+mod failed_reads;
+mod namespaces_and_crds;
+mod other_tools;
+mod release;
+
 use crate::support::*;
 
 pub const PRUNE: &str = "--applyset set --prune";

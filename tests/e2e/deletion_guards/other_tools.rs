@@ -1,7 +1,6 @@
 //! Objects that another tool made or took over.
 
-use super::shared::*;
-use crate::support::*;
+use super::*;
 
 fn helm(case: &Case, words: &str) -> Ran {
     run(&mut case.program(testbed::binaries::find("helm"), words))
