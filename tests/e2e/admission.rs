@@ -33,7 +33,7 @@ fn a_first_run_says_once_that_its_webhook_does_not_see_its_objects() {
 }
 
 #[test]
-fn a_write_that_a_webhook_blocks_shows_the_fault_of_the_workload_behind_it() {
+fn a_write_that_a_webhook_blocks_shows_the_failure_of_the_workload_behind_it() {
     let case = Case::controlled();
     let rules = "rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [secrets]}], \
         namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}";

@@ -4,39 +4,39 @@ use crate::support::*;
 
 #[test]
 fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
-    for maker in ["apply", "create", "create --save-config", "apply --server-side", ""] {
+    for verb in ["apply", "create", "create --save-config", "apply --server-side", ""] {
         let case = Case::shared();
         let before =
             workload("Deployment", "web", "replicas: 1", "", "env: [{name: OLD, value: x}]").with("labels: {old: x}");
         case.input(&[config_map("c", "edited: old, dropped: x"), before]);
-        let made = if maker.is_empty() {
+        let made = if verb.is_empty() {
             case.run("apply in.yaml --create-only")
         } else {
-            case.kubectl(&format!("{maker} -f in.yaml"))
+            case.kubectl(&format!("{verb} -f in.yaml"))
         };
         made.exits(0);
         case.merge("configmaps/c", json!({ "data": { "controller": "kept" } }));
 
         case.input(&[config_map("c", "edited: new"), deployment("web", "replicas: 2")]);
         // `kubectl create` alone leaves no record of a manifest, so nothing tells that the key came from one.
-        let was_applied = maker != "create";
+        let was_applied = verb != "create";
         let diff = case.run("diff in.yaml");
-        assert_eq!(diff.stdout.contains("-  dropped: x"), was_applied, "{maker}");
+        assert_eq!(diff.stdout.contains("-  dropped: x"), was_applied, "{verb}");
         diff.exits(1).says("name: OLD").never_says("-  controller").never_says("-  revisionHistoryLimit");
         case.run("apply in.yaml -o json").exits(0).counts("2 configured");
         let mut expected = json!({ "edited": "new", "controller": "kept" });
         if !was_applied {
             expected["dropped"] = "x".into();
         }
-        assert_eq!(case.get("configmaps/c")["data"], expected, "{maker}");
+        assert_eq!(case.get("configmaps/c")["data"], expected, "{verb}");
         let web = case.get("deployments/web");
         let left = [
             &web["metadata"]["labels"],
             &web["metadata"]["annotations"],
             &web["spec"]["template"]["spec"]["containers"][0]["env"],
         ];
-        let record = if maker.is_empty() { json!({ "bootapply/made-by": "bootapply" }) } else { Value::Null };
-        assert_eq!(left, [&Value::Null, &record, &Value::Null], "{maker}");
+        let record = if verb.is_empty() { json!({ "bootapply/made-by": "bootapply" }) } else { Value::Null };
+        assert_eq!(left, [&Value::Null, &record, &Value::Null], "{verb}");
         case.run("diff in.yaml").exits(0);
     }
 }

@@ -1,4 +1,4 @@
-//! Which conflicts fail an object, and which are settled without a flag.
+//! Which conflicts fail an object, and which are resolved without a flag.
 
 use crate::support::*;
 

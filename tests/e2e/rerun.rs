@@ -173,7 +173,7 @@ fn check_skipped_writes(on_conflict: OnConflict) {
                     6 => {
                         let mut theirs = edited.clone();
                         edit(&mut rng, &mut theirs, &templates[index]);
-                        case.api().apply(path, "fieldManager=rival&force=true", &theirs);
+                        case.api().apply(path, "fieldManager=competitor&force=true", &theirs);
                     }
                     7 if rng.u8(..4) == 0 && live.is_object() => case.delete(path),
                     _ => {}
@@ -183,8 +183,8 @@ fn check_skipped_writes(on_conflict: OnConflict) {
                 sent["metadata"].as_object_mut().unwrap().retain(|_, member| *member != json!({}));
                 // bootapply keeps its note of who made an object.
                 let before = case.find(path);
-                if let Some(maker) = before.as_ref().and_then(|live| live["metadata"]["annotations"].get(MADE_BY)) {
-                    sent["metadata"]["annotations"][MADE_BY] = maker.clone();
+                if let Some(creator) = before.as_ref().and_then(|live| live["metadata"]["annotations"].get(MADE_BY)) {
+                    sent["metadata"]["annotations"][MADE_BY] = creator.clone();
                 }
                 let (200 | 201, mut applied) = case.api().apply(path, FORCED, &sent) else { continue };
                 // The server takes this edit and ignores it, so bootapply refuses it.
@@ -253,7 +253,7 @@ fn a_shared_value_in_another_spelling_is_no_conflict_and_is_taken_over_only_by_f
     let owners = || case.get("resourcequotas/q")["metadata"]["managedFields"].as_array().unwrap().len();
     case.apply(&[object("v1", "ResourceQuota", "q", "spec: {hard: {cpu: 1000m}}")], "").exits(0);
     let theirs = json!({ "apiVersion": "v1", "kind": "ResourceQuota", "spec": { "hard": { "cpu": "1" } } });
-    assert_eq!(case.api().apply(&case.path("resourcequotas/q"), "fieldManager=rival", &theirs).0, 200);
+    assert_eq!(case.api().apply(&case.path("resourcequotas/q"), "fieldManager=competitor", &theirs).0, 200);
     case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     assert_eq!(owners(), 2);
     case.run("apply in.yaml --force-conflicts").exits(0);

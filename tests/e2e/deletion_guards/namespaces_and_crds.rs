@@ -4,7 +4,7 @@ use super::*;
 
 const CRD: &str = "customresourcedefinitions/widgets.$NS.example.com";
 
-fn containers() -> [String; 2] {
+fn namespace_and_crd() -> [String; 2] {
     [namespace("$NS-inner"), crd(FREE_FORM)]
 }
 
@@ -13,14 +13,14 @@ fn inner_widget() -> String {
 }
 
 #[test]
-fn a_container_stays_while_it_holds_a_kept_object_or_another_sets_member() {
+fn a_namespace_or_crd_stays_while_it_holds_a_kept_object_or_another_sets_member() {
     for (held, flags, reason) in [
         (inner_widget().annotated(KEEP, "keep"), "", "that is marked helm.sh/resource-policy"),
         (inner_widget(), "--applyset second", "a member of a set, second in the namespace"),
     ] {
         let case = Case::shared();
         let prune = format!("{PRUNE} --prune-kinds ns,crd");
-        case.apply(&containers(), &prune).exits(0);
+        case.apply(&namespace_and_crd(), &prune).exits(0);
         case.write("held.yaml", &held);
         case.run(&format!("apply held.yaml {flags}")).exits(0);
         case.run("delete in.yaml --applyset set --yes -o json").exits(0).says(reason).counts("0 deleted, 2 kept");
@@ -39,10 +39,10 @@ fn a_container_stays_while_it_holds_a_kept_object_or_another_sets_member() {
 }
 
 #[test]
-fn a_kept_object_with_a_generated_name_protects_its_containers() {
+fn a_kept_object_with_a_generated_name_protects_its_namespace_and_crd() {
     let case = Case::shared();
     let generated = inner_widget().replace("name: w\n", "generateName: w-\n").annotated(KEEP, "keep");
-    case.apply(&[&containers()[..], &[generated, stay()]].concat(), "--owner clusterrole/view").exits(0);
+    case.apply(&[&namespace_and_crd()[..], &[generated, stay()]].concat(), "--owner clusterrole/view").exits(0);
     let is_owned = |short| case.get(short)["metadata"]["ownerReferences"].is_array();
     assert_eq!(["namespaces/$NS-inner", CRD, "configmaps/stay"].map(is_owned), [false, false, true]);
     case.run("delete in.yaml --yes -o json").exits(0).counts("1 deleted, 3 kept");
@@ -95,7 +95,8 @@ fn members_of_a_group_that_is_listed_but_not_served_stay_on_record() {
 #[test]
 fn what_goes_with_a_namespace_or_crd_is_named_unless_it_is_accounted_for() {
     let case = Case::shared();
-    case.apply(&[&containers()[..], &[config_map("own", "").with("namespace: $NS-inner")]].concat(), PRUNE).exits(0);
+    case.apply(&[&namespace_and_crd()[..], &[config_map("own", "").with("namespace: $NS-inner")]].concat(), PRUNE)
+        .exits(0);
     let controller = "ownerReferences: [{apiVersion: v1, kind: Pod, name: p, uid: u, controller: true}]";
     let by_hand = config_maps(6).into_iter().chain([secret("controlled", "").with(controller)]);
     case.write(
