@@ -79,18 +79,6 @@ fn a_callers_own_client_applies_into_its_namespace() {
     assert!(case.has("configmaps/c"));
 }
 
-/// The check is that this compiles. The futures of the first release are checked where they are run, below.
-#[expect(dead_code)]
-async fn every_newer_public_future_is_send(cluster: &Cluster, input: &mut Input, options: &ApplyOptions) {
-    drop(send(Cluster::connect(&ConnectOptions::default(), &quiet_run())).await);
-    drop(send(bootapply::set_owner_for(cluster, input, "", options)).await);
-    drop(send(bootapply::load_sources(bootapply::Sources::new(), &Default::default(), &quiet_run())).await);
-    drop(send(bootapply::wait_with(cluster, &[], &Until::Ready, &Default::default())).await);
-    drop(send(bootapply::status_with(cluster, input, &Default::default())).await);
-    drop(send(bootapply::release(cluster, None, &Default::default())).await);
-    drop(send(Deletion::of_input_with(cluster, input, &Default::default())).await);
-}
-
 /// Uses every public item of version 0.1.0 as a program written then would. It must never need an edit.
 #[test]
 fn a_program_written_for_the_first_release_runs_and_its_futures_are_send() {
