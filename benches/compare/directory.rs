@@ -50,13 +50,13 @@ impl Directory {
         floor::apply(&plane.api, &bystanders, &testbed::paths_of(&plane.api, &bystanders, "default"));
         let link = self.link(&plane);
         let url = link.as_ref().map_or(plane.api.url.clone(), |link| format!("https://127.0.0.1:{}", link.port));
+        let mut linked_api = plane.api.clone();
+        linked_api.url.clone_from(&url);
         sleep(SETTLE);
 
         let first = measure::beside_busy_loops(self.busy_loops, || {
             if contender.tool == Tool::Floor {
-                let mut api = plane.api.clone();
-                api.url.clone_from(&url);
-                return measure::counting(&plane, || Ok(Sample::lasting(floor::apply(&api, &objects, &paths))));
+                return measure::counting(&plane, || Ok(Sample::lasting(floor::apply(&linked_api, &objects, &paths))));
             }
             let url = if measures_first { &url } else { &plane.api.url };
             measure::commands(&plane, url, &self.recipe(contender, Phase::First, &plane))
@@ -66,9 +66,14 @@ impl Directory {
         }
 
         let mut samples = Vec::from_iter(measures_first.then_some((Phase::First, first)));
-        if self.phases.contains(&Phase::Again) && contender.tool != Tool::Floor {
+        if self.phases.contains(&Phase::Again) {
             sleep(SETTLE);
-            let again = measure::commands(&plane, &url, &self.recipe(contender, Phase::Again, &plane))?;
+            let again = if contender.tool == Tool::Floor {
+                let read = || Ok(Sample::lasting(floor::read(&linked_api, &objects, &paths, self.bystanders > 0)));
+                measure::counting(&plane, read)?
+            } else {
+                measure::commands(&plane, &url, &self.recipe(contender, Phase::Again, &plane))?
+            };
             samples.push((Phase::Again, again));
         }
         Ok(samples)

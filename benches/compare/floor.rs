@@ -12,6 +12,8 @@ use testbed::http::RUNTIME;
 const IN_FLIGHT: usize = 32;
 /// The setting with which bootapply applies.
 const VALIDATION: &str = "Ignore";
+/// From this many objects of a kind, a list is the cheaper way to read them.
+const WORTH_A_LIST: usize = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const POLL_LIMIT: usize = 15_000;
 
@@ -45,6 +47,43 @@ pub fn apply(api: &Api, objects: &[Value], paths: &[String]) -> Duration {
         future::join(discovery, writes).await;
     });
     started.elapsed()
+}
+
+/// The floor of a re-run: fetches the objects at their `paths`, and does not look at the replies. Among many of other
+/// people's objects, a list is no use.
+pub fn read(api: &Api, objects: &[Value], paths: &[String], is_crowded: bool) -> Duration {
+    let mut kinds = BTreeMap::<_, Vec<&str>>::new();
+    for (object, path) in objects.iter().zip(paths) {
+        let kind = (object["kind"].as_str().unwrap(), object["apiVersion"].as_str().unwrap());
+        kinds.entry(kind).or_default().push(path);
+    }
+    let mut reads = Vec::new();
+    for ((kind, _), paths) in kinds {
+        // The server encodes a list on one core, and large CRDs side by side.
+        if paths.len() < WORTH_A_LIST || is_crowded || kind == "CustomResourceDefinition" {
+            reads.extend(paths.into_iter().map(str::to_owned));
+        } else {
+            reads.push(collection_of(&paths));
+        }
+    }
+
+    let started = Instant::now();
+    RUNTIME.block_on(stream::iter(reads).for_each_concurrent(IN_FLIGHT, |path| async move {
+        let (status, reply) = api.exchange("GET", &path, "", Bytes::new()).await;
+        assert_eq!(status, 200, "{path}: {reply:?}");
+    }));
+    started.elapsed()
+}
+
+/// The narrowest collection that holds all these objects of one kind.
+fn collection_of(paths: &[&str]) -> String {
+    let collections: BTreeSet<_> = paths.iter().map(|path| path.rsplit_once('/').unwrap().0).collect();
+    let first = *collections.first().unwrap();
+    if collections.len() == 1 {
+        return first.to_owned();
+    }
+    let (group_version, namespace_and_plural) = first.split_once("/namespaces/").unwrap();
+    format!("{group_version}/{}", namespace_and_plural.split_once('/').unwrap().1)
 }
 
 /// The plural names that the CRDs add to each discovery document, by the document's path.
