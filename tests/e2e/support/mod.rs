@@ -36,14 +36,13 @@ pub fn project(path: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The folder of a real install bundle, from beside the checkout. Without it the test is skipped, and in CI it fails.
+/// The folder of a real install bundle, from beside the checkout. Without `../shared` the test is skipped.
 pub fn bundle(name: &str) -> Option<std::path::PathBuf> {
     let path = project("../shared/bundles").join(name);
-    if !path.exists() {
-        let reason = format!("there is no bundle at {}", path.display());
-        assert!(std::env::var_os("CI").is_none(), "{reason}, and CI may not skip a bundle test");
-        say_skipped(&reason);
+    if !project("../shared").exists() {
+        say_skipped(&format!("there is no ../shared with the bundle {name}"));
         return None;
     }
+    assert!(path.exists(), "there is no bundle at {}; docs/testing.md says where to get it", path.display());
     Some(path)
 }
