@@ -56,7 +56,7 @@ pub(super) struct Writer<'a> {
     with_diffs: bool,
     lookups: Lookups<'a>,
     pub progress: Progress<'a>,
-    /// Cancelled once strict mode has seen a failure.
+    /// Cancelled at the first failure under `--strict`, which starts no further write.
     pub halt: CancellationToken,
     /// In file order, even retries go one at a time.
     turn: tokio::sync::Mutex<()>,

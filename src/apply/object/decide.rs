@@ -23,7 +23,7 @@ pub(super) enum Action {
     KeepAdmittedValues(Failure),
     /// Delete the object and create it again, if this refusal is about an immutable field and nothing forbids it.
     Recreate(Failure),
-    Refuse(Failure),
+    Fail(Failure),
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,19 +38,19 @@ pub(super) enum Method {
 
 pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings) -> Action {
     match observed {
-        Observed::Present(live) if live.is_terminating() => Action::Refuse(terminating(live)),
+        Observed::Present(live) if live.is_terminating() => Action::Fail(terminating(live)),
         Observed::Present(_) if desired.leaves_existing_alone() => Action::Nothing,
         Observed::Present(live) => decide_update(desired, live),
-        Observed::Unreadable if settings.is_in_set => Action::Refuse(unreadable("it may belong to another set")),
-        Observed::Unreadable if desired.is_patch() => Action::Refuse(unreadable("it cannot be patched")),
+        Observed::Unreadable if settings.is_in_set => Action::Fail(unreadable("it may belong to another set")),
+        Observed::Unreadable if desired.is_patch() => Action::Fail(unreadable("it cannot be patched")),
         Observed::Unreadable if settings.with_diff && desired.role == Role::Whole => {
-            Action::Refuse(unreadable("it cannot be compared"))
+            Action::Fail(unreadable("it cannot be compared"))
         }
         // Whatever creates the object may be in this run, and a dry run does not run it.
         _ if desired.is_patch() && settings.dry_run != DryRun::None && settings.is_in_new_namespace_or_crd => {
             Action::Write(Method::Apply)
         }
-        _ if desired.is_patch() => Action::Refuse(
+        _ if desired.is_patch() => Action::Fail(
             Failure::new(Reason::Missing, "it does not exist, and a patch never creates its object")
                 .remedy("check its name and namespace, or raise --missing-timeout if something else makes it later"),
         ),
@@ -127,7 +127,7 @@ pub(super) struct Situation<'a> {
 }
 
 /// What follows when `action` has ended in `failure`.
-pub(super) fn on_refusal(failure: &Failure, action: &Action, now: &Situation<'_>, facts: &RunFacts) -> Next {
+pub(super) fn on_failure(failure: &Failure, action: &Action, now: &Situation<'_>, facts: &RunFacts) -> Next {
     let Situation { desired, observed, state, settings } = *now;
     let method = if let Action::Write(method) = action { Some(method) } else { None };
     let is_update = method.is_some() && observed.live().is_some();
@@ -140,7 +140,7 @@ pub(super) fn on_refusal(failure: &Failure, action: &Action, now: &Situation<'_>
         _ if is_update && method == Some(&Method::Apply) && may_be_a_leftover(failure) => {
             Next::Do(Action::Write(Method::MergePatch(Vec::new())))
         }
-        _ if is_update && may_be_immutable(failure) && state.unadmitted_body.is_none() => {
+        _ if is_update && may_be_immutable(failure) && state.body_before_webhook_values.is_none() => {
             Next::Do(Action::KeepAdmittedValues(failure.clone()))
         }
         _ if is_update && may_be_immutable(failure) => Next::Do(Action::Recreate(failure.clone())),
@@ -161,7 +161,7 @@ pub(super) fn on_refusal(failure: &Failure, action: &Action, now: &Situation<'_>
 
         Reason::Outdated | Reason::NotFound => retry_now,
         // Having deleted the object, we wait for it to go for as long as the run lasts.
-        Reason::Terminating if state.sent == Sent::Deleted => retry_now,
+        Reason::Terminating if state.sent == Sent::Delete => retry_now,
         _ => match retry_policy(failure, settings.dry_run, facts) {
             RetryPolicy::Never => Next::Fail,
             policy => Next::Retry { policy, reread: may_have_changed(failure, now) },

@@ -1,7 +1,7 @@
 //! Makes one object as its manifest says.
 //!
 //! [`apply_object`] is the whole flow. It reads the object, and `decide` chooses an [`Action`]. Most objects then need
-//! nothing, or one server-side apply. When the server refuses, `on_refusal` says what comes next: a merge patch, a
+//! nothing, or one server-side apply. When the server refuses, `on_failure` says what comes next: a merge patch, a
 //! recreation, a retry or a failure. Both functions are pure, and are in `decide.rs`.
 //!
 //! The server and the rest of the run are behind the traits in `api.rs`. `apply/writer.rs` implements them for a real
@@ -20,7 +20,7 @@ mod write;
 use std::ops::ControlFlow::{Break, Continue};
 
 pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, RunContext, Verb, WriteRequest};
-use self::decide::{Action, Next, on_refusal};
+use self::decide::{Action, Next, on_failure};
 pub(super) use self::decide::{RunFacts, retry_policy};
 pub(super) use self::desired::{Desired, Role};
 pub(super) use self::write::{Applied, Failed, Observed, Settings};
@@ -42,16 +42,16 @@ pub(super) async fn apply_object(
         let result = match &action {
             Action::Read => write.read().await.map(|()| Continue(write.decide())),
             Action::Nothing => Ok(Break(Change::none())),
-            Action::Refuse(failure) => Err(failure.clone()),
+            Action::Fail(failure) => Err(failure.clone()),
             Action::Write(method) => Box::pin(execute(&mut write, method)).await.map(Break),
             Action::KeepAdmittedValues(refusal) => match Box::pin(recreate::keep_admitted_values(&mut write)).await {
                 Ok(true) => Ok(Continue(write.decide())),
                 Ok(false) => Ok(Continue(Action::Recreate(refusal.clone()))),
                 Err(failure) => Err(failure),
             },
-            Action::Recreate(refusal) => match Box::pin(recreate::check(&mut write, refusal)).await {
+            Action::Recreate(refusal) => match Box::pin(recreate::prepare(&mut write, refusal)).await {
                 Ok(predicted) if settings.dry_run != DryRun::None => Ok(Break(predicted)),
-                // The next read waits until the old object is gone. It then finds none, and the apply creates one.
+                // `decide` fails for a terminating object, and that is retried until the object is gone.
                 Ok(_) => Box::pin(recreate::delete(&mut write)).await.map(|()| Continue(Action::Read)),
                 Err(failure) => Err(failure),
             },
@@ -66,7 +66,7 @@ pub(super) async fn apply_object(
         };
 
         let facts = write.api.facts(&failure).await;
-        action = match on_refusal(&failure, &action, &write.situation(), &facts) {
+        action = match on_failure(&failure, &action, &write.situation(), &facts) {
             Next::Do(next) => next,
             Next::DropFields(paths) => {
                 write.drop_fields(&paths);

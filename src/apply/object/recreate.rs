@@ -1,7 +1,7 @@
 //! Replaces an object whose immutable field has changed, such as a Deployment's selector.
 //!
 //! The server has refused the update by now. `keep_admitted_values` first rules out that the field differs only
-//! because a webhook rewrote it. `check` then makes sure that the object may be deleted and that its replacement would
+//! because a webhook rewrote it. `prepare` then makes sure that the object may be deleted and that its replacement would
 //! be accepted, so that it is never lost to a creation that was bound to fail. After `delete`, the loop in `mod.rs`
 //! reads until the object is gone, and applies the [`Replacement`] as for any new object. That is the manifest, with the
 //! live values of the fields that we had left to others, and `return_carried_fields` makes those theirs again.
@@ -39,7 +39,7 @@ pub(super) async fn keep_admitted_values(write: &mut ObjectWrite<'_, impl Object
         _ => dry_run_create_renamed(write, &desired, &live).await?,
     };
     let Some(admitted) = admitted else { return Ok(false) };
-    write.state.unadmitted_body = Some(desired.body.clone());
+    write.state.body_before_webhook_values = Some(desired.body.clone());
     take_admitted(&mut write.desired_mut().body, &live.body, &admitted, &desired.adoption(&live).ours);
     Ok(write.desired.body != desired.body)
 }
@@ -80,9 +80,9 @@ fn take_admitted(wanted: &mut Value, live: &Value, admitted: &Value, ours: &Fiel
     }
 }
 
-/// Succeeds only if the object is to be recreated, and returns the change that this would make.
-pub(super) async fn check(write: &mut ObjectWrite<'_, impl ObjectApi>, refusal: &Failure) -> Result<Change, Failure> {
-    if let Some(body) = write.state.unadmitted_body.take() {
+/// Succeeds only if the object is to be recreated. It stores the replacement, and returns the change that this would make.
+pub(super) async fn prepare(write: &mut ObjectWrite<'_, impl ObjectApi>, refusal: &Failure) -> Result<Change, Failure> {
+    if let Some(body) = write.state.body_before_webhook_values.take() {
         write.desired_mut().body = body;
     }
     let (desired, live) = (write.desired.clone(), write.live()?);
@@ -93,7 +93,7 @@ pub(super) async fn check(write: &mut ObjectWrite<'_, impl ObjectApi>, refusal: 
     let replacement = Replacement::of(write, &live);
     let new = replacement.desired.clone();
     if write.settings.dry_run != DryRun::Client {
-        // An update's errors can hide a creation's.
+        // The refused update does not prove that a creation would succeed.
         dry_run_create(write.api, &new, &live).await?;
         check_addresses(write, &new, &live).await?;
     }
@@ -326,7 +326,7 @@ pub(super) async fn delete(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Resul
         .err()
         .is_none_or(|failure| failure.is_ambiguous() || matches!(failure.reason, Reason::Stopped(_)))
     {
-        write.note(Sent::Deleted);
+        write.note(Sent::Delete);
         write.observed = Observed::Unread;
     }
     result

@@ -283,7 +283,7 @@ fn an_object_is_recreated_only_on_request_and_if_nothing_is_lost() {
 
 fn name(action: &Action) -> String {
     match action {
-        Action::Refuse(failure) => format!("Refuse({:?})", failure.reason),
+        Action::Fail(failure) => format!("Fail({:?})", failure.reason),
         Action::Write(Method::MergePatch(_)) => "MergePatch".to_owned(),
         Action::Write(method) => format!("{method:?}"),
         other => format!("{other:?}").split('(').next().unwrap().to_owned(),
@@ -311,9 +311,9 @@ fn each_role_meets_each_state_of_the_object() {
         let desired = Desired { role, ..Desired::for_test(CONFIG_MAP, json!({ "data": { "a": "new" } })) };
         states.each_ref().map(|observed| name(&decide(&desired, observed, &Settings::default()))).join(" ")
     };
-    assert_eq!(actions(Role::Whole), "Apply Apply Nothing Apply MergePatch Apply Refuse(Terminating)");
-    assert_eq!(actions(Role::CreateOnly), "Create Create Nothing Nothing Nothing Nothing Refuse(Terminating)");
-    assert_eq!(actions(Role::Patch), "Refuse(Missing) Refuse(Denied) Nothing Apply Apply Apply Refuse(Terminating)");
+    assert_eq!(actions(Role::Whole), "Apply Apply Nothing Apply MergePatch Apply Fail(Terminating)");
+    assert_eq!(actions(Role::CreateOnly), "Create Create Nothing Nothing Nothing Nothing Fail(Terminating)");
+    assert_eq!(actions(Role::Patch), "Fail(Missing) Fail(Denied) Nothing Apply Apply Apply Fail(Terminating)");
 }
 
 #[test]
@@ -342,7 +342,7 @@ fn after(failure: &Failure, change: impl FnOnce(&mut Refused)) -> String {
     change(&mut case);
     let observed = map_owned_by("them", "Update", "old");
     let now = Situation { desired: &case.desired, observed: &observed, state: &case.state, settings: &case.settings };
-    match on_refusal(failure, &Action::Write(Method::Apply), &now, &case.facts) {
+    match on_failure(failure, &Action::Write(Method::Apply), &now, &case.facts) {
         Next::Do(action) => name(&action),
         Next::Retry { policy, reread } => format!("{policy:?}{}", if reread { " after a read" } else { "" }),
         other => format!("{other:?}").split('(').next().unwrap().to_owned(),
@@ -360,7 +360,7 @@ fn a_refused_field_is_dropped_removed_or_recreated() {
     assert_eq!(after(&refusal(Reason::Invalid, "data", Refusal::Other), |_| ()), "Fail");
     let immutable = refusal(Reason::Immutable, "data", Refusal::Immutable);
     assert_eq!(after(&immutable, |_| ()), "KeepAdmittedValues");
-    assert_eq!(after(&immutable, |case| case.state.unadmitted_body = Some(Value::Null)), "Recreate");
+    assert_eq!(after(&immutable, |case| case.state.body_before_webhook_values = Some(Value::Null)), "Recreate");
 }
 
 fn conflict(field: &str, manager: &str, subresource: &str) -> Failure {
@@ -396,7 +396,7 @@ fn the_retry_policy_follows_from_the_reason_and_from_what_the_run_has_done() {
     assert_eq!(after(&failed(Reason::Missing), |case| case.settings.dry_run = DryRun::Server), "Fail");
     assert_eq!(after(&failed(Reason::Terminating), |_| ()), "UntilMissingTimeout after a read");
     assert_eq!(
-        after(&failed(Reason::Terminating), |case| case.state.sent = Sent::Deleted),
+        after(&failed(Reason::Terminating), |case| case.state.sent = Sent::Delete),
         "UntilDeadline after a read"
     );
     assert_eq!(after(&failed(Reason::Denied), |case| case.facts.has_waited_for_rbac = true), "Fail");

@@ -70,8 +70,8 @@ pub(super) enum Sent {
     MayHaveLanded,
     /// The first of several writes has changed the object.
     Changed,
-    /// The object was deleted in order to be recreated.
-    Deleted,
+    /// A deletion was sent in order to recreate the object, and may have landed.
+    Delete,
     Recreated,
 }
 
@@ -80,8 +80,8 @@ pub(super) enum Sent {
 pub(super) struct WriteState {
     pub sent: Sent,
     pub has_reread_for_conflict: bool,
-    /// The body as it was before it took the values that a webhook had set.
-    pub unadmitted_body: Option<Value>,
+    /// The body as it was before it took the values that a webhook had set. It is set once that has been tried.
+    pub body_before_webhook_values: Option<Value>,
     /// The fields that this attempt leaves to other managers.
     pub yielded: Vec<FieldPath>,
     /// What is to be created in place of the object that is recreated.
@@ -191,7 +191,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         }
         self.desired = self.manifest.clone();
         self.state = WriteState {
-            unadmitted_body: None,
+            body_before_webhook_values: None,
             yielded: Vec::new(),
             conflict: None,
             caveat: None,
@@ -307,7 +307,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 self.api.warn(Problem::new(cause).remedy("check the field's spelling and indentation"));
             }
             path.remove_from(&mut self.desired_mut().body);
-            self.state.unadmitted_body.iter_mut().for_each(|body| path.remove_from(body));
+            self.state.body_before_webhook_values.iter_mut().for_each(|body| path.remove_from(body));
         }
     }
 
@@ -407,7 +407,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if object.is_terminating() {
             return Err(terminating(&object));
         }
-        if self.state.sent == Sent::Deleted && self.observed.live().is_none() {
+        if self.state.sent == Sent::Delete && self.observed.live().is_none() {
             self.note(Sent::Recreated);
             recreate::return_carried_fields(self, object.clone()).await?;
         }
@@ -490,7 +490,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 problem.remedy("drop that tool's objects from the input, or take them with --adopt-from"),
             );
         }
-        let caveat = if change.effect == Effect::Recreated || self.state.sent >= Sent::Deleted {
+        let caveat = if change.effect == Effect::Recreated || self.state.sent >= Sent::Delete {
             Some("recreated".to_owned())
         } else {
             change.caveat.clone().or(self.state.caveat.map(str::to_owned))
@@ -510,7 +510,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     fn outcome(&self, change: &Change) -> Outcome {
         let content = |object| without_server_fields(&self.desired.resource, object);
         match (change.effect, &self.observed, self.state.sent) {
-            (_, _, Sent::Deleted | Sent::Recreated) => Outcome::Configured,
+            (_, _, Sent::Delete | Sent::Recreated) => Outcome::Configured,
             (Effect::Created, _, _) => Outcome::Created,
             (Effect::None, _, Sent::Nothing) => Outcome::Unchanged,
             (Effect::None, _, _) if self.desired.role == Role::CreateOnly => Outcome::Created,
@@ -527,7 +527,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     pub(super) fn fail(self, failure: Failure) -> Failed {
         let mut failure = self.api.give_up(self.state.conflict.unwrap_or(failure));
-        if self.state.sent == Sent::Deleted {
+        if self.state.sent == Sent::Delete {
             failure.message.insert_str(0, "it is gone: it was deleted to be recreated, and was not created again: ");
         }
         let is_diff_on_server = self.settings.with_diff && self.settings.dry_run == DryRun::Server;
