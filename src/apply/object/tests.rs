@@ -231,11 +231,22 @@ fn a_changed_selector_is_recreated_once_the_old_object_is_gone() {
 }
 
 #[test]
+fn carried_fields_are_handed_back_whoever_deleted_the_old_object() {
+    let delete_first: Interference = |server| server.object = None;
+    for interference in [|_: &mut Server| (), delete_first] {
+        let mut server = Server::holding(&web("a", "1")).at("delete", interference);
+        server.object.as_mut().unwrap().body["spec"]["replicas"] = 5.into();
+        assert_eq!(server.apply(recreating(web("b", "1"))).unwrap(), Outcome::Configured);
+        assert_eq!(server.writes(), ["apply", "delete", "apply", "patch"]);
+    }
+}
+
+#[test]
 fn an_old_object_that_never_goes_is_reported_with_its_cause() {
     let mut server = Server { lingers: usize::MAX, ..Server::holding(&web("a", "1")) };
     let failure = server.apply(recreating(web("b", "1"))).unwrap_err();
     assert_eq!(failure.reason, Reason::Terminating);
-    assert!(failure.message.starts_with("it is gone"), "{}", failure.message);
+    assert!(failure.message.starts_with("it may be gone"), "{}", failure.message);
 }
 
 #[test]

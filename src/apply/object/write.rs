@@ -407,7 +407,8 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if object.is_terminating() {
             return Err(terminating(&object));
         }
-        if self.state.sent == Sent::Delete && self.observed.live().is_none() {
+        // Someone else may have deleted the old object just before we did.
+        if self.state.replacement.is_some() && self.observed.live().is_none() {
             self.note(Sent::Recreated);
             recreate::return_carried_fields(self, object.clone()).await?;
         }
@@ -528,7 +529,11 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     pub(super) fn fail(self, failure: Failure) -> Failed {
         let mut failure = self.api.give_up(self.state.conflict.unwrap_or(failure));
         if self.state.sent == Sent::Delete {
-            failure.message.insert_str(0, "it is gone: it was deleted to be recreated, and was not created again: ");
+            let state = match self.observed {
+                Observed::Absent => "it is gone: it was deleted to be recreated, and was not created again: ",
+                _ => "it may be gone: its deletion was sent in order to recreate it, and it is not created again yet: ",
+            };
+            failure.message.insert_str(0, state);
         }
         let is_diff_on_server = self.settings.with_diff && self.settings.dry_run == DryRun::Server;
         if failure.reason == Reason::Denied && is_diff_on_server && !matches!(self.observed, Observed::Unreadable) {
