@@ -1,16 +1,16 @@
-//! A set as the first release stored it. `testdata/first-release/make` wrote the fixture with that release's binary.
+//! A set as each release stored it. `testdata/releases/make` wrote the fixtures with those releases' binaries.
 
 use crate::support::*;
 
 const PRUNE: &str = "--applyset platform --prune";
 
 fn fixture(name: &str) -> String {
-    std::fs::read_to_string(project("testdata/first-release").join(name)).unwrap()
+    std::fs::read_to_string(project("testdata/releases").join(name)).unwrap()
 }
 
 /// Creates each object, and then gives it the stored `managedFields`, which a creation would rewrite.
-fn restore(case: &Case) {
-    let stored = fixture("stored.json");
+fn restore(case: &Case, version: &str) {
+    let stored = fixture(&format!("{version}.json"));
     let documents: Vec<Value> = serde_json::Deserializer::from_str(&stored).into_iter().map(Result::unwrap).collect();
     for mut object in documents[0]["items"].as_array().unwrap().iter().chain([&documents[1]]).cloned() {
         let metadata = object["metadata"].as_object_mut().unwrap();
@@ -27,16 +27,26 @@ fn restore(case: &Case) {
 }
 
 #[test]
-fn a_set_of_the_first_release_is_reapplied_unchanged_pruned_and_deleted() {
+fn a_set_of_0_1_is_reapplied_unchanged_pruned_and_deleted() {
+    reapply_prune_and_delete("0.1", "", 0);
+}
+
+#[test]
+fn a_set_of_0_2_is_reapplied_unchanged_pruned_and_deleted() {
+    reapply_prune_and_delete("0.2", &fixture("since-0.2.yaml"), 2);
+}
+
+/// `more` are the manifests of `count` further members.
+fn reapply_prune_and_delete(version: &str, more: &str, count: usize) {
     let case = Case::fresh();
-    restore(&case);
-    let manifests = fixture("manifests.yaml");
+    restore(&case, version);
+    let manifests = format!("{}---\n{more}", fixture("manifests.yaml"));
     case.write("manifests.yaml", &manifests);
     case.write("additions.yaml", &fixture("additions.yaml"));
     let relay = case.relay(|_| Action::Pass);
     case.run(&format!("apply manifests.yaml additions.yaml {PRUNE} -o json"))
         .exits(0)
-        .counts("0 created, 0 configured, 9 unchanged");
+        .counts(&format!("0 created, 0 configured, {} unchanged", 9 + count));
     assert_eq!(case.get("deployments/web")["spec"]["replicas"], 3);
     assert!(relay.seen().iter().all(|seen| seen.method != "DELETE"));
 
@@ -52,8 +62,9 @@ fn a_set_of_the_first_release_is_reapplied_unchanged_pruned_and_deleted() {
         .says("made by installer");
     assert!(!case.has("deployments/web") && !case.has("/api/v1/namespaces/shop/configmaps/settings"));
 
-    case.run("delete --applyset platform --yes -o json").exits(0).counts("6 deleted");
-    for gone in ["namespaces/shop", "secrets/token", "configmaps/once", "configmaps/platform"] {
+    case.run("delete --applyset platform --yes -o json").exits(0).counts(&format!("{} deleted", 6 + count));
+    for gone in ["namespaces/shop", "secrets/token", "configmaps/once", "configmaps/platform", "serviceaccounts/plain"]
+    {
         assert!(!case.has(gone), "{gone}");
     }
     assert_eq!(case.get("nodes/worker")["metadata"]["labels"], json!({ "os": "linux", "ingress": "true" }));
