@@ -50,7 +50,7 @@ impl Deletion {
         } else {
             scope.sets.iter().for_each(|(set, _)| facts.needed.add(&set.parent, &Value::Null));
         }
-        facts.has_unread_stages = input.is_selection && scope.sets.is_empty();
+        facts.has_unread_stages = input.is_selection;
         let own_ids: Vec<_> =
             set.iter().chain(scope.sets.iter().map(|(set, _)| set)).map(|set| set.id.as_str()).collect();
         objects.refuse_members_of_other_sets(cluster, &own_ids).await;

@@ -15,7 +15,7 @@ use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{CLAIM, CRD, NAMESPACE, PROJECT, SECRET, SYSTEM_NAMESPACES, VOLUME, holds_data};
 use crate::manifest::{Manifest, move_string_data};
-use crate::ownership::marks::keep_mark;
+use crate::ownership::marks::{PART_OF, keep_mark};
 use crate::ownership::{CONTROLLER_MANAGER, OtherOwner, OurManager, other_owner};
 use crate::plan::{Step, claims};
 use crate::report::{ObjectResult, Outcome};
@@ -33,7 +33,7 @@ const GUARDS: [Guard; 10] = [
     takes_its_claims_along,
     needed_by_what_stays,
     may_serve_unseen_members,
-    may_hold_other_stages,
+    may_serve_other_stages,
     holds_what_must_stay,
 ];
 
@@ -88,8 +88,10 @@ fn may_serve_unseen_members(candidate: &Candidate, facts: &Facts) -> Option<Keep
     holds_data(&candidate.id.kind).then(|| KeepReason::UnseenKind(kind.clone()))
 }
 
-fn may_hold_other_stages(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
-    (facts.has_unread_stages && candidate.as_namespace_or_crd().is_some()).then_some(KeepReason::UnreadStages)
+/// In a set, the search of a Namespace or CRD finds the members of those stages. Nothing shows who mounts a claim.
+fn may_serve_other_stages(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+    let is_searched = candidate.as_namespace_or_crd().is_some() && candidate.live.label(PART_OF).is_some();
+    (facts.has_unread_stages && holds_data(&candidate.id.kind) && !is_searched).then_some(KeepReason::UnreadStages)
 }
 
 fn holds_what_must_stay(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
@@ -128,7 +130,7 @@ impl fmt::Display for KeepReason {
             Self::NeededBy(other) => write!(f, "{other} stays, and needs it"),
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
             Self::UnseenKind(kind) => write!(f, "members of the kind {kind} cannot be listed, and may need it"),
-            Self::UnreadStages => f.write_str("it may hold objects of the stages that are left out"),
+            Self::UnreadStages => f.write_str("objects of the stages that are left out may need it"),
             Self::FoundByReading(clause) => f.write_str(clause),
         }
     }
@@ -151,7 +153,7 @@ pub(crate) struct Facts {
     pub needed: Needed,
     /// A kind of which members may exist that could not be listed.
     pub unseen_kind: Option<GroupKind>,
-    /// Stages were left out, and no set's label shows which objects are theirs.
+    /// Stages were left out, so their objects are not known.
     pub has_unread_stages: bool,
     /// For an object that holds one which must stay, or that could not be read or searched, a clause that says so.
     pub found_by_reading: HashMap<ObjectId, String>,

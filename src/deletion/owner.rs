@@ -124,6 +124,7 @@ async fn kept_from_the_collector(
         facts.found_by_reading.extend(unreadable.map(|clause| (candidate.id.clone(), clause)));
         candidates.push(candidate);
     }
+    facts.has_unread_stages = plan.is_selection;
     // `render --owner` names no set, but the labels of the input's own objects do.
     let set_id = set
         .map(|set| set.id.as_str())

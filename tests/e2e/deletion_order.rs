@@ -106,3 +106,21 @@ fn the_printed_account_deletes_the_namespace_that_holds_its_role_and_its_set() {
     case.run(&format!("delete --applyset set -n $NS-inner --yes --wait {account}")).exits(0);
     assert_eq!(case.find("namespaces/$NS-inner"), None);
 }
+
+#[test]
+fn a_claim_stays_and_gets_no_owner_while_a_stage_is_left_out() {
+    let case = Case::shared();
+    let stages =
+        "stages: [{name: data, wait: false, sources: [{path: claim.yaml}]}, {name: app, sources: [{path: db.yaml}]}]";
+    case.write("in/bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n"));
+    case.write("in/claim.yaml", &[claim("data", ""), config_map("settings", "")].concat());
+    case.write(
+        "in/db.yaml",
+        &workload("Deployment", "db", "", "volumes: [{name: d, persistentVolumeClaim: {claimName: data}}]", ""),
+    );
+    case.run("apply in --applyset set").exits(0);
+    case.run("apply in --applyset set --only data --owner clusterrole/view").exits(0);
+    assert_eq!(case.get("persistentvolumeclaims/data")["metadata"]["ownerReferences"], Value::Null);
+    case.run("delete in --applyset set --skip app --yes").exits(0);
+    assert!(case.has("persistentvolumeclaims/data") && !case.has("configmaps/settings"));
+}
