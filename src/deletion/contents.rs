@@ -9,7 +9,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::guard::{Candidate, Classified, NamespaceOrCrd, is_in_every_namespace};
+use super::guard::{Candidate, Claim, Classified, NamespaceOrCrd, is_in_every_namespace};
+use super::order::has_controllers_finalizer;
 use crate::applyset::Parents;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::cluster::Cluster;
@@ -33,16 +34,26 @@ enum Held {
     /// It is a member of the set with this id.
     Member(ObjectId, String),
     Unaccounted(ObjectId),
+    /// The same, with a controller's finalizer.
+    Finalized(Box<Candidate>),
+}
+
+/// What goes with a Namespace or CRD.
+pub(super) struct Collateral {
+    /// A clause that names the objects.
+    pub clause: String,
+    /// Those that must go while their controller still runs.
+    pub finalized: Vec<Candidate>,
 }
 
 /// Keeps each Namespace and CRD that holds an object which must stay. For each of the others that takes objects along,
-/// it returns a clause that names them. `set_ids` are the run's own sets. It fails only when the run cannot go on.
+/// it returns those. `set_ids` are the run's own sets. It fails only when the run cannot go on.
 pub(super) async fn search(
     cluster: &Cluster,
     us: OurManager<'_>,
     set_ids: &[String],
     classified: &mut Classified,
-) -> Result<HashMap<ObjectId, String>, Failure> {
+) -> Result<HashMap<ObjectId, Collateral>, Failure> {
     let exists = |candidate: &&Candidate| !candidate.live.uid().is_empty();
     let holders: Vec<_> = classified
         .to_delete
@@ -64,14 +75,14 @@ pub(super) async fn search(
         let reason = match contents {
             Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
             Err(failure) => format!("what it holds cannot be listed: {}", failure.message),
-            Ok(held) => match held.iter().find(|held| !matches!(held, Held::Unaccounted(_))) {
+            Ok(held) => match held.iter().find(|held| matches!(held, Held::Protected(..) | Held::Member(..))) {
                 Some(Held::Protected(id, reason)) => format!("it holds {id}, and {reason}"),
                 Some(Held::Member(id, set)) => {
                     let set = Parents::default().find(cluster, set, id.namespace.as_deref()).await;
                     format!("it holds {id}, a member of a set, {set}")
                 }
                 _ => {
-                    collateral.extend(name_collateral(&held).map(|clause| (holder.id.clone(), clause)));
+                    collateral.extend(collateral_of(held).map(|collateral| (holder.id.clone(), collateral)));
                     continue;
                 }
             },
@@ -82,16 +93,19 @@ pub(super) async fn search(
     Ok(collateral)
 }
 
-fn name_collateral(held: &[Held]) -> Option<String> {
+fn collateral_of(held: Vec<Held>) -> Option<Collateral> {
     let name = |held: &Held| match held {
         Held::Protected(id, _) | Held::Member(id, _) | Held::Unaccounted(id) => id.to_string(),
+        Held::Finalized(candidate) => candidate.id.to_string(),
     };
     let named: Vec<_> = held.iter().take(MOST_NAMED).map(name).collect();
-    match held.len() - named.len() {
-        _ if held.is_empty() => None,
-        0 => Some(format!("along with {}", named.join(", "))),
-        more => Some(format!("along with {} and {more} more", named.join(", "))),
-    }
+    let clause = match held.len() - named.len() {
+        _ if held.is_empty() => return None,
+        0 => format!("along with {}", named.join(", ")),
+        more => format!("along with {} and {more} more", named.join(", ")),
+    };
+    let finalized = |held| if let Held::Finalized(candidate) = held { Some(*candidate) } else { None };
+    Some(Collateral { clause, finalized: held.into_iter().filter_map(finalized).collect() })
 }
 
 struct Search<'a> {
@@ -149,12 +163,11 @@ impl Search<'_> {
     }
 
     async fn list(&self, resource: &Resource, namespace: Option<&str>) -> Result<Vec<Held>, Failure> {
-        self.cluster
-            .pick_from_list(resource, namespace, |object| self.judge(resource.id_of(&object.body), object))
-            .await
+        self.cluster.pick_from_list(resource, namespace, |object| self.judge(resource, object)).await
     }
 
-    fn judge(&self, id: ObjectId, object: &Live) -> Option<Held> {
+    fn judge(&self, resource: &Resource, object: &Live) -> Option<Held> {
+        let id = resource.id_of(&object.body);
         if self.judged.contains(&id) || object.is_terminating() || is_controllers_copy(object) {
             return None;
         }
@@ -176,6 +189,12 @@ impl Search<'_> {
             _ => match other_applier(object, &self.us) {
                 Some(tool) => Some(Held::Protected(id, tool.to_string())),
                 None if is_in_every_namespace(&id) => None,
+                None if has_controllers_finalizer(&id, object) => {
+                    let mut candidate = Candidate::new(resource.clone().into(), object.clone(), &Value::Null, &self.us);
+                    // It goes in any case, so no later change to it matters.
+                    (candidate.claim, candidate.live.meta.resource_version) = (Claim::Contents, None);
+                    Some(Held::Finalized(candidate.into()))
+                }
                 None => Some(Held::Unaccounted(id)),
             },
         }

@@ -194,6 +194,8 @@ pub(crate) enum Claim {
     Patch,
     /// No entry, because an earlier run put the object in the set under this other field manager.
     OtherManager(String),
+    /// Nothing, but the object is in a Namespace or of a CRD that is deleted.
+    Contents,
     Nothing,
 }
 

@@ -11,6 +11,7 @@ use crate::id::ObjectId;
 use crate::kinds::{self, CLAIM, PROJECT, SERVICE, VOLUME, holds_data, is_built_in};
 use crate::manifest::dependencies_of;
 use crate::plan::Tier;
+use crate::ssa::Live;
 
 /// Kubernetes' own controllers remove these, and need no workload of the input for it.
 const OWN_FINALIZERS: [&str; 3] = ["foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking"];
@@ -31,21 +32,21 @@ enum Rank {
     ParentNamespace,
 }
 
-fn is_workload(candidate: &Candidate) -> bool {
+pub(super) fn is_workload(candidate: &Candidate) -> bool {
     kinds::pod_template(&candidate.id.kind).is_some()
 }
 
 /// Claims and volumes wait for their pods, and a Namespace or CRD for its contents, so none of them counts.
-fn has_controllers_finalizer(candidate: &Candidate) -> bool {
-    let mut finalizers = candidate.live.meta.finalizers.iter().flatten();
-    !holds_data(&candidate.id.kind) && finalizers.any(|name| !OWN_FINALIZERS.contains(&name.as_str()))
+pub(super) fn has_controllers_finalizer(id: &ObjectId, live: &Live) -> bool {
+    let mut finalizers = live.meta.finalizers.iter().flatten();
+    !holds_data(&id.kind) && finalizers.any(|name| !OWN_FINALIZERS.contains(&name.as_str()))
 }
 
 /// Groups of objects that may be deleted at once, in order.
 pub(super) fn waves(members: Vec<Candidate>, parents: &[ObjectId]) -> Vec<Vec<Candidate>> {
     let last_workload = members.iter().filter(|member| is_workload(member)).map(|member| member.phase).max();
     let group = |member: &Candidate| match last_workload {
-        Some(phase) if has_controllers_finalizer(member) => {
+        Some(phase) if has_controllers_finalizer(&member.id, &member.live) => {
             (Reverse(phase.max(member.phase)), rank_with_finalizer(member))
         }
         _ => (Reverse(member.phase), rank(&member.id, parents)),
@@ -98,7 +99,10 @@ pub(super) fn must_be_gone_before(later: &[Vec<Candidate>], wait: bool) -> impl 
         _ if is_last => false,
         // Their pods may go later.
         CLAIM | VOLUME => false,
-        (group, _) => wait || !is_built_in(group) || precedes_a_workload && has_controllers_finalizer(candidate),
+        (group, _) => {
+            wait || !is_built_in(group)
+                || precedes_a_workload && has_controllers_finalizer(&candidate.id, &candidate.live)
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! A [`Removal`] is made from candidates, and knows what is to become of each. It can be shown, or carried out: first
 //! the releases, then the deletions wave by wave, and last the parent of a set that has no members left.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -55,7 +55,7 @@ pub(super) struct Removal {
     /// Each with the reason why it is not deleted, unless its release was asked for.
     pub to_release: Vec<(Candidate, Option<KeepReason>)>,
     pub waves: Vec<Vec<Candidate>>,
-    /// For a Namespace or CRD, a clause that names what goes with it.
+    /// For a Namespace or CRD, a clause that names what goes with it, and the reverse for its contents.
     collateral: HashMap<ObjectId, String>,
     /// When a whole set is removed: its parent, and a kind of which it may have members that cannot be listed.
     parent: Option<(Candidate, Option<GroupKind>)>,
@@ -84,14 +84,26 @@ impl Removal {
         let mut classified = Classified::new(candidates, facts);
         let set_ids: Vec<_> = scope.sets.iter().map(|(set, _)| set.id.clone()).collect();
         let parents: Vec<_> = scope.sets.iter().map(|(set, _)| set.parent.clone()).collect();
-        let collateral = contents::search(&scope.cluster, scope.us(), &set_ids, &mut classified).await?;
+        let mut found = contents::search(&scope.cluster, scope.us(), &set_ids, &mut classified).await?;
         if !classified.to_keep.iter().all(|(candidate, _)| candidate.live.label(PART_OF).is_none()) {
             // A set's parent stays for as long as a member does.
             parents.iter().for_each(|parent| classified.facts.needed.add(parent, &Value::Null));
             classified.ask_guards();
         }
         classified.delete_what_goes_with_its_namespace();
-        let Classified { facts, to_delete, to_keep, to_release } = classified;
+        let Classified { facts, mut to_delete, to_keep, to_release } = classified;
+        let (mut collateral, mut finalized) = (HashMap::new(), BTreeMap::new());
+        for holder in &to_delete {
+            let Some(contents) = found.remove(&holder.id) else { continue };
+            collateral.insert(holder.id.clone(), contents.clause);
+            for candidate in contents.finalized {
+                collateral.insert(candidate.id.clone(), format!("as a part of {}", holder.id));
+                finalized.insert(candidate.id.clone(), candidate);
+            }
+        }
+        if to_delete.iter().any(order::is_workload) {
+            to_delete.extend(finalized.into_values());
+        }
         let removal = Self {
             outcome: if facts.purpose == Purpose::Delete { Outcome::Deleted } else { Outcome::Pruned },
             to_keep,
@@ -328,6 +340,13 @@ impl<'a> Execution<'a> {
         while let Some((candidate, deleted)) = deletions.next().await {
             match deleted {
                 Ok(Deleted::Terminating) => terminating.push(candidate),
+                // The right to delete a Namespace or CRD does not include this, and the object goes with that later.
+                Err(failure) if failure.reason == Reason::Denied && candidate.claim == Claim::Contents => {
+                    let problem = Problem::new("it has a finalizer, and we may not delete it ahead of the workloads");
+                    self.cluster()
+                        .run()
+                        .warn(problem.remedy("if its controller is among them, delete it first").about(&candidate.id));
+                }
                 deleted => self.publish(self.result_of(candidate, deleted)),
             }
         }
