@@ -386,6 +386,9 @@ impl RunContext for StepApi<'_, '_> {
         let Attempts { writer, step, .. } = *self.attempts;
         // The server may quote the live values too.
         self.secrets = Secrets::of(&self.id, [&desired.body, &live.body]);
+        if writer.with_diffs {
+            client::hide_live_values(writer.cluster.run().masker(), &self.id, &live.body);
+        }
         let is_namespace_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(NAMESPACE));
         if let (Some(namespace), false) = (&self.id.namespace, is_namespace_in_input || live.is_terminating()) {
             writer.lookups.check_namespace(namespace).await?;

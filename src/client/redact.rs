@@ -40,6 +40,13 @@ impl Secrets {
     }
 }
 
+/// Hides a live Secret's values in all that the run says. The input does not have a value that is replaced or pruned.
+pub(crate) fn hide_live_values(masker: &Masker, id: &ObjectId, object: &Value) {
+    if id.is(SECRET) {
+        masker.add(object["data"].entries().filter_map(|(_, value)| decode_base64(value.text())));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use base64::prelude::*;

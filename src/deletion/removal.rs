@@ -13,7 +13,7 @@ use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
 use crate::applyset::{ApplySet, Record, SetLease};
-use crate::client::{Failure, Reason, Request};
+use crate::client::{Failure, Reason, Request, hide_live_values};
 use crate::cluster::Cluster;
 use crate::diff;
 use crate::error::Problem;
@@ -164,6 +164,12 @@ impl Removal {
         let with_diff = |result, Candidate { id, resource, live, .. }: &Candidate, after: Option<&Value>| {
             ObjectResult { diff: with_diffs.then(|| diff::unified(resource, id, Some(&live.body), after)), ..result }
         };
+        if with_diffs {
+            let shown = self.waves.iter().flatten().chain(self.to_release.iter().map(|(candidate, _)| candidate));
+            shown.for_each(|Candidate { id, live, .. }| {
+                hide_live_values(self.scope.cluster.run().masker(), id, &live.body)
+            });
+        }
         let mut results = self.settled_and_kept();
         for (candidate, reason) in &self.to_release {
             let result = ObjectResult {

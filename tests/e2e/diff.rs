@@ -157,3 +157,20 @@ fn a_diff_comes_in_stage_order_and_its_stat_folds_changes_of_labels() {
         (&json!({ "added": 1, "removed": 1, "only_labels": true }), &Value::Null)
     );
 }
+
+#[test]
+fn a_value_of_a_replaced_or_pruned_secret_is_hidden_in_other_objects() {
+    let case = Case::shared();
+    let before = [
+        secret("rotated", "p: old-password"),
+        secret("gone", "p: pruned-password"),
+        config_map("gone", "url: x-pruned-password"),
+    ];
+    case.apply(
+        &[&before[..], &[deployment("web", "").annotated("url", "db://old-password")]].concat(),
+        "--applyset set",
+    )
+    .exits(0);
+    case.input(&[secret("rotated", "p: new-password"), deployment("web", "")]);
+    case.run("diff in.yaml --applyset set --prune").exits(1).says("db://***").never_says("-password");
+}
