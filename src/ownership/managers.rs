@@ -35,9 +35,22 @@ pub(crate) fn is_tool(manager: &str) -> bool {
         || TOOL_PREFIXES.iter().any(|prefix| manager.starts_with(prefix))
 }
 
-/// Whether a field manager is a program through which a person edits objects. A browser's name starts with Mozilla.
+/// Whether a field manager is a program through which a person edits objects. Browsers write as `Mozilla`, and
+/// Ansible and Python scripts as `OpenAPI-Generator`.
 pub(crate) fn is_person(manager: &str) -> bool {
-    const CLIENTS: [&str; 8] = ["oc", "k9s", "curl", "Mozilla", "node-fetch", "headlamp", "dashboard", "rancher"];
+    const CLIENTS: [&str; 11] = [
+        "oc",
+        "k9s",
+        "curl",
+        "Mozilla",
+        "node-fetch",
+        "headlamp",
+        "dashboard",
+        "rancher",
+        "OpenAPI-Generator",
+        "Swagger-Codegen",
+        "python-requests",
+    ];
     manager.starts_with("kubectl") || CLIENTS.contains(&manager)
 }
 

@@ -73,7 +73,9 @@ fn a_webhook_configuration_yields_to_a_controller_and_to_nobody_else() {
         "limitranges"
     );
 
-    for (manager, resource) in [("kubectl-edit", "resourcequotas"), ("helm", "replicationcontrollers")] {
+    for (manager, resource) in
+        [("kubectl-edit", "resourcequotas"), ("OpenAPI-Generator", "events"), ("helm", "replicationcontrollers")]
+    {
         rewrite(manager, resource);
         case.apply(std::slice::from_ref(&configuration), "").fails_at_once().says(manager);
     }
