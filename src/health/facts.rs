@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -20,7 +21,7 @@ use super::rules::{Facts, Lookup, Reporting};
 use crate::client::{Reason, Resource, Selection};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
-use crate::kinds::CRD;
+use crate::kinds::{CRD, scale_target};
 use crate::manifest::{Definition, Manifest};
 use crate::plan::Plan;
 use crate::sync::lock;
@@ -40,8 +41,8 @@ pub(super) struct KnownFacts {
     /// The input's CRDs, by the kind that they define.
     definitions: HashMap<GroupKind, Arc<Manifest>>,
     manifests: Vec<(Option<String>, Arc<Manifest>)>,
-    /// The namespace, kind and name of each target of the input's autoscalers.
-    autoscaled: OnceLock<HashSet<(Option<String>, String, String)>>,
+    /// The targets of the input's autoscalers.
+    autoscaled: OnceLock<HashSet<ObjectId>>,
     reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
     groups: Arc<Mutex<HashMap<String, GroupKinds>>>,
 }
@@ -61,18 +62,26 @@ impl KnownFacts {
     }
 
     /// Whether an object of the input names this one in its `scaleTargetRef`, as KEDA's ScaledObject does too.
-    pub(super) fn is_autoscaled(&self, id: &ObjectId) -> bool {
+    fn is_autoscaled(&self, id: &ObjectId) -> bool {
         let targets = self.autoscaled.get_or_init(|| {
             let autoscalers = self.manifests.iter().filter(|(_, manifest)| manifest.json().contains("scaleTargetRef"));
-            let target = |(namespace, manifest): &(Option<String>, Arc<Manifest>)| {
-                let target = &manifest.body()["spec"]["scaleTargetRef"];
-                let kind = target["kind"].as_str().unwrap_or("Deployment");
-                (namespace.clone(), kind.to_owned(), target["name"].text().to_owned())
-            };
-            autoscalers.map(target).collect()
+            autoscalers.map(|(namespace, manifest)| scale_target(&manifest.body(), namespace.as_deref())).collect()
         });
-        targets.contains(&(id.namespace.clone(), id.kind.kind.clone(), id.name.clone()))
+        targets.contains(id)
     }
+}
+
+/// Whether an autoscaler of the input or of the cluster targets the object. KEDA makes one for each ScaledObject, and
+/// scales idle workloads to zero. None until the autoscalers have been listed.
+pub(super) fn has_autoscaler(view: &View<'_>, id: &ObjectId) -> Option<bool> {
+    if view.cache.facts.is_autoscaled(id) {
+        return Some(true);
+    }
+    let (resource, selection) = (Resource::of::<HorizontalPodAutoscaler>(), Selection::of(id.namespace.as_deref()));
+    let autoscalers = view.selection(&Arc::new(resource), selection, Projection::Digest);
+    let is_found = autoscalers.items.iter().any(|autoscaler| scale_target(autoscaler, id.namespace.as_deref()) == *id);
+    // A user who may not list them need not wait for that to be given up.
+    (autoscalers.is_synced || autoscalers.error.is_some()).then_some(is_found)
 }
 
 /// The listable kinds of an API group. There are none until discovery has answered, or if it cannot.

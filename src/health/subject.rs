@@ -183,8 +183,13 @@ impl Subject {
         if is_awaited && is_custom && status.health != Health::Progressing && self.may_predate_the_edit(live) {
             status = Health::Progressing.because(format!("its status is from before this edit: {}", status.detail));
         }
-        if self.until == Until::Ready && status.passes() && self.was_scaled_to_zero(view, live) {
-            status = Health::Failed.because("it was scaled to zero, although its manifest asks for replicas");
+        if self.until == Until::Ready && status.passes() && self.was_scaled_to_zero(live) {
+            let cause = "it was scaled to zero, although its manifest asks for replicas";
+            match super::facts::has_autoscaler(view, &self.id) {
+                Some(true) => {}
+                Some(false) => status = Health::Failed.because(cause),
+                None => status = Health::Progressing.because(cause),
+            }
         }
         if is_awaited && view.cache.follows() && self.is_long_running(live) {
             status = self.with_history(view, live, status);
@@ -208,13 +213,12 @@ impl Subject {
             && written.status.is_some_and(|before| digest::hash(&live["status"]) == Some(before))
     }
 
-    /// Zero of zero replicas is no success where the manifest asks for some. It is, where an autoscaler of the input
-    /// decides, or where the apply left the count to someone else.
-    fn was_scaled_to_zero(&self, view: &View<'_>, live: &Value) -> bool {
+    /// Zero of zero replicas is no success where the manifest asks for some. It is, where the apply left the count to
+    /// someone else.
+    fn was_scaled_to_zero(&self, live: &Value) -> bool {
         live["spec"]["replicas"] == 0
             && self.written.as_ref().is_none_or(|written| written.replicas != Some(0))
             && self.manifest.as_ref().is_some_and(|manifest| manifest.body()["spec"]["replicas"].count() > 0)
-            && !view.cache.facts.is_autoscaled(&self.id)
     }
 
     /// Whether the object runs pods that are meant to stay up.

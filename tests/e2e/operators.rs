@@ -133,3 +133,13 @@ fn a_subscription_is_ready_when_its_csv_has_succeeded() {
     report("clusterserviceversions/op.v1", json!({ "phase": "Succeeded" }));
     running.finish().exits(0);
 }
+
+#[test]
+fn a_workload_that_keda_scaled_to_zero_is_ready_without_its_scaled_object() {
+    let case = Case::controlled();
+    case.apply(&[deployment("web", "replicas: 1")], "").exits(0);
+    case.kubectl("autoscale deployment/web --name keda-hpa-web --max 3").exits(0);
+    case.kubectl("scale deployment/web --replicas 0").exits(0);
+    case.kubectl("rollout status deployment/web").exits(0);
+    case.run("status in.yaml").exits(0);
+}

@@ -86,7 +86,11 @@ fn was_compared_to_another_spec(application: &Value) -> bool {
 fn without_zero_values(value: &Value) -> Value {
     let kept = match value {
         Value::Object(members) => {
-            let members = members.iter().map(|(key, member)| (key.clone(), without_zero_values(member)));
+            // Helm's values are free-form JSON, which Go keeps as it is.
+            let reduce = |key: &str, member: &Value| {
+                if key == "valuesObject" { member.clone() } else { without_zero_values(member) }
+            };
+            let members = members.iter().map(|(key, member)| (key.clone(), reduce(key, member)));
             Value::Object(members.filter(|(_, member)| !member.is_null()).collect())
         }
         Value::Array(items) => items.iter().map(without_zero_values).collect(),

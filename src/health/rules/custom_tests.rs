@@ -164,6 +164,7 @@ fn an_argo_applications_status_counts_only_for_the_spec_that_it_was_compared_to(
     for edit in [
         json!({ "source": { "repoURL": "r", "targetRevision": "v2" } }),
         json!({ "source": { "repoURL": "r" } }),
+        json!({ "source": with(source.clone(), json!({ "helm": { "valuesObject": { "enabled": false } } })) }),
         json!({ "sources": [source] }),
         json!({ "destination": { "name": "here", "namespace": "other" } }),
     ] {
@@ -182,6 +183,7 @@ fn cluster_api_is_not_ready_during_a_rollout() {
     }
     let cluster = |updated| with(conditions("Available=True"), json!({ "workers": counts(3, updated) }));
     check("Cluster.cluster.x-k8s.io", &[(cluster(3), Ready), (cluster(2), Progressing)]);
+    check("Cluster.cluster.x-k8s.io", &[(conditions("Available=True TopologyReconciled=False"), Progressing)]);
 }
 
 #[test]

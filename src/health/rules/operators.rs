@@ -230,9 +230,11 @@ fn cluster_api_rollout(object: &Value) -> Option<String> {
     for condition in latest(status) {
         let is_unfinished = match condition["type"].text() {
             "RollingOut" | "ScalingUp" | "ScalingDown" => holds(condition),
-            "UpToDate" | "MachinesUpToDate" | "ControlPlaneMachinesUpToDate" | "WorkerMachinesUpToDate" => {
-                status_of(condition) == "False"
-            }
+            "TopologyReconciled"
+            | "UpToDate"
+            | "MachinesUpToDate"
+            | "ControlPlaneMachinesUpToDate"
+            | "WorkerMachinesUpToDate" => status_of(condition) == "False",
             _ => false,
         };
         if is_unfinished {
