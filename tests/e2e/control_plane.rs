@@ -34,7 +34,13 @@ fn release_server(case: &Case) -> Server {
 fn upstream(server: &Server, kubernetes_folder: &str, archive_folder: &str) -> Upstream {
     let url = |folder: &str| format!("http://127.0.0.1:{}/{folder}", server.port);
     let archives = url(archive_folder);
-    Upstream { kubernetes: url(kubernetes_folder), etcd: archives.clone(), helm: archives.clone(), kustomize: archives }
+    Upstream {
+        kubernetes: url(kubernetes_folder),
+        etcd: archives.clone(),
+        helm: archives.clone(),
+        helmfile: archives.clone(),
+        kustomize: archives,
+    }
 }
 
 fn kubernetes() -> Package {
@@ -48,7 +54,7 @@ fn a_version_that_conda_lacks_is_downloaded_from_upstream() {
     let failing_conda = Path::new("false");
     for (package, programs) in [
         (kubernetes(), &["etcd", "kube-apiserver", "kube-controller-manager", "kubeadm", "kubectl", "kubelet"][..]),
-        (Package::Helm, &["helm"]),
+        (Package::Helm("4.2.0".to_owned()), &["helm"]),
         (Package::Kustomize, &["kustomize"]),
     ] {
         install(&package, Some(failing_conda), &upstream(&server, "good", "good"), &case.file("prefix")).unwrap();
@@ -65,7 +71,7 @@ fn a_download_whose_checksum_differs_is_not_installed() {
     for (package, upstream, program) in [
         (kubernetes(), upstream(&server, "tampered", "good"), "kube-apiserver"),
         (kubernetes(), upstream(&server, "good", "tampered"), "etcd"),
-        (Package::Helm, upstream(&server, "good", "tampered"), "helm"),
+        (Package::Helm("4.2.0".to_owned()), upstream(&server, "good", "tampered"), "helm"),
     ] {
         let error = install(&package, None, &upstream, &case.file("prefix")).unwrap_err();
         assert!(error.contains("does not match"), "{error}");

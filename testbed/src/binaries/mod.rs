@@ -1,4 +1,4 @@
-//! Finds etcd, the Kubernetes programs, helm and kustomize, or installs them into a cache.
+//! Finds etcd, the Kubernetes programs, helm, helmfile and kustomize, or installs them into a cache.
 
 mod package;
 mod upstream;
@@ -15,15 +15,19 @@ use crate::process::output;
 /// Names the Kubernetes version to install. When it is set, programs that are already on the machine are not used.
 const VERSION_VARIABLE: &str = "TESTBED_KUBERNETES";
 const DEFAULT_VERSION: &str = "1.34.3";
+const HELM_VERSION_VARIABLE: &str = "TESTBED_HELM";
+const DEFAULT_HELM_VERSION: &str = "4.2.0";
 
-/// The path of `program`. Helm and kustomize are always the pinned versions. A Kubernetes program or etcd comes from
+/// The path of `program`. Helm, helmfile and kustomize are always the pinned versions. A Kubernetes program or etcd comes from
 /// `KUBEBUILDER_ASSETS` or `PATH` if kube-apiserver is there too, since a lone kubectl may be of any version.
 pub fn find(program: &str) -> PathBuf {
+    let chosen = |variable| env::var(variable).ok().filter(|version| !version.is_empty());
     let package = match program {
-        "helm" => Package::Helm,
+        "helm" => Package::Helm(chosen(HELM_VERSION_VARIABLE).unwrap_or_else(|| DEFAULT_HELM_VERSION.to_owned())),
+        "helmfile" => Package::Helmfile,
         "kustomize" => Package::Kustomize,
         _ => {
-            let version = env::var(VERSION_VARIABLE).ok().filter(|version| !version.is_empty());
+            let version = chosen(VERSION_VARIABLE);
             if version.is_none()
                 && preinstalled("kube-apiserver").is_some()
                 && let Some(path) = preinstalled(program)

@@ -1,6 +1,6 @@
 //! The programs that are installed together, and their pinned versions.
 
-pub(super) const HELM_VERSION: &str = "4.2.0";
+pub(super) const HELMFILE_VERSION: &str = "1.5.2";
 pub(super) const KUSTOMIZE_VERSION: &str = "5.8.1";
 pub(super) const UPSTREAM_ETCD_VERSION: &str = "3.5.21";
 const CONDA_ETCD_VERSION: &str = "3.4.16";
@@ -8,7 +8,9 @@ const CONDA_ETCD_VERSION: &str = "3.4.16";
 pub enum Package {
     /// The servers, kubeadm, kubelet and kubectl of this version, and etcd.
     Kubernetes(String),
-    Helm,
+    /// Of this version.
+    Helm(String),
+    Helmfile,
     Kustomize,
 }
 
@@ -16,7 +18,8 @@ impl Package {
     pub(super) fn directory_name(&self) -> String {
         match self {
             Self::Kubernetes(version) => version.clone(),
-            Self::Helm => format!("helm-{HELM_VERSION}"),
+            Self::Helm(version) => format!("helm-{version}"),
+            Self::Helmfile => format!("helmfile-{HELMFILE_VERSION}"),
             Self::Kustomize => format!("kustomize-{KUSTOMIZE_VERSION}"),
         }
     }
@@ -28,7 +31,8 @@ impl Package {
                 format!("kubernetes-client={version}"),
                 format!("etcd={CONDA_ETCD_VERSION}"),
             ],
-            Self::Helm => vec![format!("kubernetes-helm={HELM_VERSION}")],
+            Self::Helm(version) => vec![format!("kubernetes-helm={version}")],
+            Self::Helmfile => vec![format!("helmfile={HELMFILE_VERSION}")],
             Self::Kustomize => vec![format!("kustomize={KUSTOMIZE_VERSION}")],
         }
     }

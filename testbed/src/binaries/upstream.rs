@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::package::{HELM_VERSION, KUSTOMIZE_VERSION, Package, UPSTREAM_ETCD_VERSION};
+use super::package::{HELMFILE_VERSION, KUSTOMIZE_VERSION, Package, UPSTREAM_ETCD_VERSION};
 use crate::process::output;
 
 const KUBERNETES_PROGRAMS: [&str; 6] =
@@ -17,6 +17,7 @@ pub struct Upstream {
     pub kubernetes: String,
     pub etcd: String,
     pub helm: String,
+    pub helmfile: String,
     pub kustomize: String,
 }
 
@@ -26,6 +27,7 @@ impl Default for Upstream {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
             helm: "https://get.helm.sh".into(),
+            helmfile: "https://github.com/helmfile/helmfile/releases/download".into(),
             kustomize: "https://github.com/kubernetes-sigs/kustomize/releases/download".into(),
         }
     }
@@ -61,8 +63,8 @@ impl Upstream {
                     member: format!("{folder}/etcd"),
                 }
             }
-            Package::Helm => {
-                let archive = format!("helm-v{HELM_VERSION}-{os}-{arch}.tar.gz");
+            Package::Helm(version) => {
+                let archive = format!("helm-v{version}-{os}-{arch}.tar.gz");
                 Archived {
                     release_url: self.helm.clone(),
                     checksums: format!("{archive}.sha256sum"),
@@ -70,6 +72,12 @@ impl Upstream {
                     member: format!("{os}-{arch}/helm"),
                 }
             }
+            Package::Helmfile => Archived {
+                release_url: format!("{}/v{HELMFILE_VERSION}", self.helmfile),
+                archive: format!("helmfile_{HELMFILE_VERSION}_{os}_{arch}.tar.gz"),
+                checksums: format!("helmfile_{HELMFILE_VERSION}_checksums.txt"),
+                member: "helmfile".into(),
+            },
             Package::Kustomize => Archived {
                 release_url: format!("{}/kustomize%2Fv{KUSTOMIZE_VERSION}", self.kustomize),
                 archive: format!("kustomize_v{KUSTOMIZE_VERSION}_{os}_{arch}.tar.gz"),
