@@ -79,6 +79,14 @@ impl ObjectId {
         self.kind.pair() == kind
     }
 
+    /// Turns `PREFIX*` into a name, as the server does with a `generateName`.
+    pub(crate) fn generate_name(&mut self) {
+        const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        let prefix = self.name.trim_end_matches('*').chars().take(LONGEST_NAME_PREFIX);
+        let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+        self.name = prefix.chain(suffix).collect();
+    }
+
     /// The name that kubectl prints and accepts: `deployment.apps/web`.
     pub fn reference(&self) -> String {
         format!("{}/{}", self.kind.to_string().to_lowercase(), self.name)

@@ -1,6 +1,6 @@
-//! What a set has installed, read from the cluster alone.
+//! `status`: the health of what an input or a set has installed, and the records of its charts.
 //!
-//! The live members stand in for the manifests. They carry the annotations that say when they are ready, and their
+//! A set is read from the cluster alone. Its live members stand in for the manifests. They carry the annotations that say when they are ready, and their
 //! Secrets have the values to mask. A member that someone has deleted leaves no trace, so it is not reported.
 
 use std::collections::HashMap;
@@ -9,15 +9,40 @@ use futures_util::future::try_join_all;
 
 use crate::apply::FIELD_MANAGER;
 use crate::applyset::{ApplySet, member_ids};
-use crate::client::{Failure, Resource};
+use crate::chart::{self, Command, ReleaseRecord, record};
+use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
-use crate::health::{WaitOptions, status_with};
+use crate::health::{WaitOptions, health_of};
 use crate::id::ObjectId;
 use crate::manifest::{Input, Manifest};
-use crate::report::Report;
+use crate::report::{ChartOutcome, Report};
 
-/// Reports the [`health`](Report::health) of each member of a set, whichever field manager applied it. `name` is as
+/// Reports the [`health`](Report::health) of each object of the input, in plan order, and its [`charts`](Report::charts).
+///
+/// # Errors
+/// [`Error::Input`] and [`Error::Unreachable`]. An object that cannot be read is [`Unknown`](crate::Health::Unknown).
+pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
+    status_with(cluster, input, &WaitOptions::default()).await
+}
+
+/// Like [`status`], with [`logs`](WaitOptions::logs). Nothing is awaited, so `ready_for` has no effect.
+///
+/// # Errors
+/// As for [`status`].
+pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
+    let (input, releases) = chart::render_for(cluster, input, FIELD_MANAGER, Command::Status).await?;
+    let mut report = health_of(cluster, &input, options).await?;
+    for release in releases {
+        if let Some(stored) = &release.stored {
+            add_chart(cluster, &release.record_id, stored, &mut report).await?;
+        }
+    }
+    Ok(report)
+}
+
+/// Reports the set's [`charts`](Report::charts), and the [`health`](Report::health) of each member, whichever field
+/// manager applied it. `name` is as
 /// in [`ApplySetOptions`](crate::ApplySetOptions). A kind whose members cannot be seen is among the report's problems.
 ///
 /// # Errors
@@ -58,12 +83,39 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     let reads = ids.iter().filter_map(|id| Some(read_member(cluster, resources.get(&id.kind)?, id)));
     let members = try_join_all(reads.collect::<Vec<_>>()).await.map_err(Failure::into_error)?;
 
-    let mut report = status_with(cluster, &Input::of(members.into_iter().flatten().collect()), options).await?;
+    let mut report = health_of(cluster, &Input::of(members.into_iter().flatten().collect()), options).await?;
     for entry in &mut report.health {
         entry.source = None;
     }
     report.problems.extend(problems);
+    for id in &record.extent.charts {
+        match record::read(cluster, id).await {
+            Ok(Some(stored)) if !stored.is_of_another_set(&set.id) => {
+                add_chart(cluster, id, &stored, &mut report).await?
+            }
+            Ok(_) => {}
+            Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Rejected) => {
+                cluster.run().warn(record::problem(id, "read", "the chart is not shown", failure));
+            }
+            Err(failure) => return Err(failure.into_error()),
+        }
+    }
     Ok(report)
+}
+
+/// Healthy objects are not enough: they may be those of the version before an upgrade that failed.
+async fn add_chart(cluster: &Cluster, id: &ObjectId, stored: &ReleaseRecord, report: &mut Report) -> Result<(), Error> {
+    let progress = stored.progress_now(cluster).await.map_err(Failure::into_error)?;
+    let status = ReleaseRecord { progress, ..stored.clone() }.status(id);
+    if !matches!(status.outcome, ChartOutcome::Installed | ChartOutcome::Upgraded) {
+        let cause = format!(
+            "the release {} of the chart {} has not finished: {}",
+            status.release, status.chart, status.outcome
+        );
+        report.problems.push(Problem::new(cause).remedy("unless a run is at work on it, run that command again"));
+    }
+    report.charts.push(status);
+    Ok(())
 }
 
 /// None when it has gone since it was listed.

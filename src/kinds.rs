@@ -114,6 +114,11 @@ pub(crate) fn holds_data(kind: &GroupKind) -> bool {
     matches!(kind.pair(), NAMESPACE | PROJECT | CRD | VOLUME | CLAIM)
 }
 
+/// The kinds for whose end Helm waits when they are hooks.
+pub(crate) fn runs_to_completion(id: &ObjectId) -> bool {
+    id.is(JOB) || id.is(POD)
+}
+
 /// The ServiceAccount whose token a Secret is to hold.
 pub(crate) fn token_account(secret: &Value) -> Option<&str> {
     let is_token = secret["type"] == "kubernetes.io/service-account-token";

@@ -30,6 +30,7 @@
 
 mod apply;
 mod applyset;
+mod chart;
 mod checksum;
 mod client;
 mod cluster;
@@ -42,6 +43,7 @@ mod id;
 mod installed;
 mod json;
 mod kinds;
+mod load;
 mod manifest;
 mod mapper;
 mod mask;
@@ -63,15 +65,17 @@ pub use crate::deletion::{
 };
 pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
-pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, status, status_with, wait, wait_with};
+pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait, wait_with};
 pub use crate::id::{GroupKind, ObjectId};
-pub use crate::installed::applyset_status;
+pub use crate::installed::{applyset_status, status, status_with};
+pub use crate::load::{freeze, freeze_within, load, load_sources, load_texts};
 pub use crate::manifest::directives::OnConflict;
 pub use crate::manifest::{Input, LoadOptions, Manifest, Stage};
 pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};
 pub use crate::rbac::rbac;
 pub use crate::report::{
-    DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report, StageOutcome, StageResult,
+    ChartOutcome, ChartStatus, DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report,
+    StageOutcome, StageResult,
 };
 pub use crate::run::{Deadlines, Run};
-pub use crate::source::{Sources, freeze, load, load_sources, load_texts};
+pub use crate::source::Sources;

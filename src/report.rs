@@ -256,6 +256,55 @@ fn as_seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok
     serializer.serialize_f64((duration.as_secs_f64() * 1e3).round() / 1e3)
 }
 
+/// How far the last install or upgrade of a chart has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ChartOutcome {
+    /// Its objects were written, and its hooks succeeded.
+    Installed,
+    /// The same, for an upgrade.
+    Upgraded,
+    /// The install is under way, or was cut short.
+    Installing,
+    /// The upgrade is under way, or was cut short.
+    Upgrading,
+    /// A hook or an object of the install failed.
+    InstallFailed,
+    /// A hook or an object of the upgrade failed.
+    UpgradeFailed,
+    /// Its deletion is under way, or was cut short.
+    Deleting,
+}
+
+impl fmt::Display for ChartOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InstallFailed => f.pad("install failed"),
+            Self::UpgradeFailed => f.pad("upgrade failed"),
+            _ => f.pad(&format!("{self:?}").to_lowercase()),
+        }
+    }
+}
+
+/// What the cluster records of one chart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ChartStatus {
+    /// The release's name.
+    pub release: String,
+    /// The release's namespace.
+    pub namespace: String,
+    /// The chart's name, from its `Chart.yaml`.
+    pub chart: String,
+    /// The chart's version.
+    pub version: String,
+    /// When the last install or upgrade ended, or began if it has not ended, in RFC 3339.
+    pub time: String,
+    /// How far that has come.
+    pub outcome: ChartOutcome,
+}
+
 /// The end of a command.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -272,6 +321,8 @@ pub struct Report {
     pub cut_short: bool,
     /// From an apply or a diff with stages: one for each stage, in the input's order.
     pub stages: Vec<StageResult>,
+    /// From a status: one for each chart that has a record.
+    pub charts: Vec<ChartStatus>,
     pub(crate) stage_names: HashMap<ObjectId, Arc<str>>,
     /// An object was skipped although all that it needs was written, as when its dependency did not become ready.
     pub(crate) has_unmet_dependency: bool,

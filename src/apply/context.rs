@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use tokio::sync::OnceCell;
 
 use super::crd::CrdWaits;
+use super::hooks::Releases;
 use super::options::ApplyOptions;
 use super::policy_probe::Probes;
 use super::prefetch::Prefetched;
@@ -35,6 +36,7 @@ pub(super) struct Context<'a> {
     /// The plan's definitions by the step of their CRD.
     pub definitions: HashMap<usize, &'a Definition>,
     pub crds: CrdWaits,
+    pub releases: Releases<'a>,
     /// One for each step that configures admission. It is set once the server has loaded the step's change.
     pub loaded: HashMap<usize, OnceCell<()>>,
     pub probes: Probes,
@@ -48,6 +50,7 @@ impl<'a> Context<'a> {
         plan: &'a Plan,
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
+        releases: Releases<'a>,
         with_diffs: bool,
     ) -> Self {
         let mut steps_by_stage = vec![Vec::new(); plan.stages.len().max(1)];
@@ -71,6 +74,7 @@ impl<'a> Context<'a> {
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),
             crds: CrdWaits::new(plan),
+            releases,
             loaded,
             probes: Probes::new(),
             webhook_faults: Mutex::default(),
@@ -86,9 +90,12 @@ impl<'a> Context<'a> {
         done.resource.place(&self.plan.steps[index].id, self.cluster.namespace())
     }
 
-    /// What to wait for, unless the step failed.
+    /// What to wait for, unless the step failed, or a hook has deleted its object.
     pub(super) fn subject(&self, index: usize) -> Option<Subject> {
         let (done, manifest) = (self.done(index)?, &self.plan.steps[index].manifest);
+        if self.releases.has_deleted(&done.written.uid) {
+            return None;
+        }
         let subject = Subject::of(self.placed(index, done), done.resource.clone(), Some(manifest));
         Some(subject.applied(done.written.clone(), done.outcome))
     }

@@ -5,9 +5,9 @@
 
 use futures_util::future::join_all;
 
-use super::admission;
 use super::context::Context;
 use super::crd::{self, Milestone};
+use super::{admission, hooks};
 use crate::health;
 use crate::kinds::CRD;
 use crate::plan::PhaseGate;
@@ -23,17 +23,17 @@ pub(super) async fn pass(context: &Context<'_>, phase: usize) -> Passage {
     if context.options.dry_run {
         return Passage::NotAwaited;
     }
+    let of_hooks = Box::pin(hooks::end_phase(context, phase)).await;
+    if let Passage::NotReady(_) = of_hooks {
+        return of_hooks;
+    }
     let plan = context.plan;
     let steps = &context.steps_by_stage[plan.phases[phase].stage];
     match plan.phases[phase].gate {
-        PhaseGate::Hooks => {
-            let is_hook = |&index: &usize| plan.steps[index].phase == phase && plan.awaits_as_hook(&plan.steps[index]);
-            let hooks: Vec<usize> = steps.iter().copied().filter(is_hook).collect();
-            await_ready(context, &hooks).await
-        }
         PhaseGate::Stage => await_usable(context, plan.phases[phase].stage).await,
         // The wait at the end of the run covers these objects too, but cannot tell each stage's time.
         PhaseGate::Last if context.options.wait && !plan.stages.is_empty() => await_ready(context, steps).await,
+        PhaseGate::Hooks => of_hooks,
         PhaseGate::Last | PhaseGate::Writes => Passage::NotAwaited,
     }
 }
@@ -67,9 +67,12 @@ async fn await_usable(context: &Context<'_>, stage: usize) -> Passage {
     Passage::NotReady(health)
 }
 
-async fn await_ready(context: &Context<'_>, steps: &[usize]) -> Passage {
+pub(super) async fn await_ready(context: &Context<'_>, steps: &[usize]) -> Passage {
     let subjects = steps.iter().filter_map(|&index| context.subject(index)).collect();
-    let wait = health::await_ready(&context.cache, subjects, &[], &context.options.waiting);
+    unless_halted(context, health::await_ready(&context.cache, subjects, &[], &context.options.waiting)).await
+}
+
+pub(super) async fn unless_halted(context: &Context<'_>, wait: impl Future<Output = Vec<ObjectHealth>>) -> Passage {
     match context.writer.halt.run_until_cancelled(wait).await {
         None => Passage::NotAwaited,
         Some(health) if health.iter().all(|entry| entry.health.passes()) => Passage::Ready(health),

@@ -5,6 +5,7 @@ mod context;
 mod crd;
 mod drive;
 mod gate;
+mod hooks;
 mod lookups;
 mod object;
 mod options;
@@ -21,15 +22,16 @@ use std::collections::HashSet;
 
 use self::context::Context;
 use self::drive::Driver;
+use self::hooks::Releases;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use crate::applyset::ApplySet;
+use crate::chart::{self, Command};
 use crate::cluster::Cluster;
 use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
-use crate::id::LONGEST_NAME_PREFIX;
-use crate::manifest::Input;
+use crate::manifest::{Input, TurnCause};
 use crate::plan::{Plan, PlanOptions};
 use crate::report::Report;
 use crate::resolve;
@@ -57,6 +59,9 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     }
     let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
     let also_needs = set.as_ref().and_then(|set| set.parent.namespace.clone());
+    let command = Command::Apply { creates_only: options.create_only };
+    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, command).await?;
+    let input = &*input;
     let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan.clone() }).await?;
     if let Some(set) = &set {
         set.check_input(&plan)?;
@@ -64,7 +69,8 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     generate_names(cluster, &mut plan);
     cluster.run().emit(Event::Started { objects: plan.steps.iter().filter(|step| !step.implied).count() });
 
-    let context = Context::new(cluster, &plan, options, set.as_ref(), with_diffs);
+    let in_run = Releases::new(&releases, set.as_ref().map(|set| set.id.as_str()), input.owner.as_ref());
+    let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, with_diffs);
     let mut driver = Driver::new(&context);
     let mut membership = None;
     if let Some(set) = &set {
@@ -72,11 +78,13 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
         if record.is_none() && !options.dry_run {
             driver.run_namespace(set.parent.namespace.as_deref()).await?;
         }
-        membership =
-            Some(Membership::begin(cluster, set, record, &plan, &options.field_manager, options.dry_run).await?);
+        membership = Some(
+            Membership::begin(cluster, set, record, &plan, &releases, &options.field_manager, options.dry_run).await?,
+        );
     }
     warnings::warn_without_metrics(cluster, &plan).await;
     let mut report = driver.run().await;
+    report.problems.extend(hooks::conclude(&context).await);
     let awaits_the_end = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
     if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
@@ -109,12 +117,12 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
 
 /// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.
 fn generate_names(cluster: &Cluster, plan: &mut Plan) {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     for step in plan.steps.iter_mut().filter(|step| step.manifest.directives.generated) {
-        let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);
-        cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
-        let prefix = step.id.name.trim_end_matches('*').chars().take(LONGEST_NAME_PREFIX);
-        let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
-        step.id.name = prefix.chain(suffix).collect();
+        // A chart's hook runs only for an install or an upgrade.
+        if step.manifest.turn.is_none_or(|turn| turn.cause == TurnCause::Unrecorded) {
+            let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);
+            cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
+        }
+        step.id.generate_name();
     }
 }

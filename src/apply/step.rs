@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::admission;
 use super::context::Context;
 use super::crd::CrdWrite;
+use super::hooks;
 use super::object::{Applied, Failed};
 use super::progress::Done;
 use super::schedule::Hold;
@@ -64,6 +65,9 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     };
     let failed = |failure: Failure| (Outcome::Failed, failure.into());
     let written = async {
+        if !context.options.dry_run {
+            Box::pin(hooks::before_write(context, step)).await.map_err(failed)?;
+        }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;
         let applied = context.writer.write(step, context.prefetched.take(index), before_retry).await?;
         if let Some(crd) = crd {
@@ -75,7 +79,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     match written.await {
         Ok(Applied { id, outcome, resource, written, caveat, diff }) => {
             context.writer.progress.record(index, Done { outcome, at: Instant::now(), resource, written });
-            ObjectResult { cause: caveat, diff, ..result(id, outcome) }
+            hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
         }
         Err((outcome, Failed { failure, diff })) => {
             let failure = admission::with_backend_fault(context, blocked_by.as_deref(), failure);

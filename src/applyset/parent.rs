@@ -10,6 +10,7 @@ use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
+use crate::kinds::SECRET;
 use crate::ownership::OurManager;
 use crate::ownership::marks::SET_ID;
 use crate::report::{ObjectResult, Outcome};
@@ -19,6 +20,9 @@ use crate::ssa::Live;
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
 const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
+/// The records of the set's charts, as `NAMESPACE/NAME`.
+const CHARTS: &str = "bootapply/charts";
+const CHART_CRDS: &str = "bootapply/chart-crds";
 const HOLDER: &str = "bootapply/holder";
 /// The label on the parent of a set that was created by a bootapply which annotates other tools' objects.
 const RECORDS_CREATORS: &str = "bootapply/marks-makers";
@@ -27,16 +31,25 @@ const MANAGER_SUFFIX: &str = "-applyset";
 /// This leaves room for the suffix in the 128 bytes that the server takes.
 const LONGEST_MANAGER: usize = 100;
 
-/// The kinds and namespaces in which members may be.
+/// The kinds and namespaces in which members may be, and the set's charts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub kinds: BTreeSet<GroupKind>,
     pub namespaces: BTreeSet<String>,
+    /// The Secrets that record the charts' releases. They are no members.
+    pub charts: BTreeSet<ObjectId>,
+    /// The names of the members that came from a chart's `crds/` directory.
+    pub chart_crds: BTreeSet<String>,
 }
 
 impl Extent {
     pub(super) fn union(&self, other: &Self) -> Self {
-        Self { kinds: &self.kinds | &other.kinds, namespaces: &self.namespaces | &other.namespaces }
+        Self {
+            kinds: &self.kinds | &other.kinds,
+            namespaces: &self.namespaces | &other.namespaces,
+            charts: &self.charts | &other.charts,
+            chart_crds: &self.chart_crds | &other.chart_crds,
+        }
     }
 }
 
@@ -67,9 +80,16 @@ impl Record {
         let list =
             |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
         let namespaces = list(NAMESPACES).chain(parent.meta.namespace.as_deref()).map(str::to_owned).collect();
+        let charts = list(CHARTS).filter_map(|chart| chart.split_once('/'));
+        let charts = charts.map(|(namespace, name)| ObjectId::new(SECRET, Some(namespace), name));
         let managers = parent.managers.iter().filter_map(|entry| entry.manager.strip_suffix(MANAGER_SUFFIX));
         Self {
-            extent: Extent { kinds: list(KINDS).map(GroupKind::parse).collect(), namespaces },
+            extent: Extent {
+                kinds: list(KINDS).map(GroupKind::parse).collect(),
+                namespaces,
+                charts: charts.collect(),
+                chart_crds: list(CHART_CRDS).map(str::to_owned).collect(),
+            },
             uid: parent.uid().to_owned(),
             version: parent.resource_version().to_owned(),
             holder: parent.annotation(HOLDER).map(str::to_owned),
@@ -112,7 +132,10 @@ fn new_parent(parent: &ObjectId, id: &str) -> Value {
 fn update(parent: &ObjectId, version: &str, extent: &Extent, holder: Option<&str>) -> Value {
     let kinds: BTreeSet<_> = extent.kinds.iter().map(GroupKind::to_string).collect();
     let namespaces = extent.namespaces.iter().filter(|&name| Some(name) != parent.namespace.as_ref()).cloned();
+    let charts = extent.charts.iter().map(|id| format!("{}/{}", id.namespace.as_deref().unwrap_or_default(), id.name));
+    let unless_empty = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     let annotations = json!({
+        CHARTS: unless_empty(charts.collect()), CHART_CRDS: unless_empty(extent.chart_crds.iter().cloned().collect()),
         TOOLING: TOOL, KINDS: Vec::from_iter(kinds).join(","), NAMESPACES: Vec::from_iter(namespaces).join(","), HOLDER: holder,
     });
     json!({ "metadata": { "resourceVersion": version, "annotations": annotations } })

@@ -4,13 +4,12 @@
 //! input is told at once, whatever the state of the server.
 
 use std::io::{IsTerminal, stdin};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use bootapply::{ApplyOptions, Cluster, Deadlines, Error, Input, LoadOptions, Run};
 use tokio::time::Instant;
 
-use super::args::{Connection, Manifests, Verbosity, usage};
+use super::args::{AssumedCluster, Connection, Manifests, Verbosity, usage};
 use super::output::Printer;
 
 pub struct Session<'a> {
@@ -72,32 +71,21 @@ impl<'a> Session<'a> {
         Ok(input)
     }
 
-    /// Loads while it connects.
+    /// Loads while it connects. Charts are left for the command to render, once the server is up.
     pub async fn load_and_connect(
         &self,
         manifests: &Manifests,
-        options: LoadOptions,
+        mut options: LoadOptions,
     ) -> Result<(Input, Cluster), Error> {
-        let load_in = |namespace: Option<&str>| {
-            let mut options = options.clone();
-            options.namespace = namespace.map(str::to_owned).or(options.namespace);
-            self.load(manifests, options)
-        };
+        options.defer_charts = true;
+        let load = self.load(manifests, options);
         if self.connection.wait_for_kubeconfig {
-            let (input, cluster) = tokio::try_join!(load_in(None), self.connect())?;
-            // Charts were rendered before the context's namespace was known. A pipe cannot be read twice.
-            let is_moved = self.connection.namespace.is_none() && cluster.namespace() != "default";
-            let is_pipe = |path: &PathBuf| path.exists() && !path.is_file() && !path.is_dir();
-            if is_moved && !manifests.reads_stdin() && !manifests.paths().iter().any(is_pipe) {
-                return Ok((load_in(Some(cluster.namespace())).await?, cluster));
-            }
-            return Ok((input, cluster));
+            return tokio::try_join!(load, self.connect());
         }
         let cluster = match self.connect().await {
             Ok(cluster) => cluster,
             Err(Error::Input(problems)) if !self.time_left().is_zero() => {
-                let of_input =
-                    if let Err(Error::Input(problems)) = load_in(None).await { problems } else { Vec::new() };
+                let of_input = if let Err(Error::Input(problems)) = load.await { problems } else { Vec::new() };
                 return Err(Error::Input([of_input, problems].concat()));
             }
             Err(error) => return Err(error),
@@ -108,15 +96,10 @@ impl<'a> Session<'a> {
             let early = cluster.clone();
             tokio::spawn(async move { early.ready().await });
         }
-        Ok((load_in(Some(cluster.namespace())).await?, cluster))
+        Ok((load.await?, cluster))
     }
 
-    /// Loads and connects, with `--owner` resolved.
-    pub async fn prepare(&self, manifests: &Manifests, options: LoadOptions) -> Result<(Input, Cluster), Error> {
-        self.prepare_for(manifests, options, &ApplyOptions::default()).await
-    }
-
-    /// Like `prepare`, for a command whose field manager and set decide which objects get the owner.
+    /// Loads and connects, with `--owner` resolved. The field manager and the set decide which objects get the owner.
     pub async fn prepare_for(
         &self,
         manifests: &Manifests,
@@ -131,10 +114,12 @@ impl<'a> Session<'a> {
     }
 
     /// Needs a cluster only for `--owner`.
-    pub async fn prepare_offline(&self, manifests: &Manifests) -> Result<Input, Error> {
+    pub async fn prepare_offline(&self, manifests: &Manifests, assumed: &AssumedCluster) -> Result<Input, Error> {
+        let mut options = manifests.options()?;
+        assumed.add_to(&mut options);
         match manifests.owner {
-            Some(_) => Ok(self.prepare(manifests, manifests.options()?).await?.0),
-            None => self.load(manifests, manifests.options()?).await,
+            Some(_) => Ok(self.prepare_for(manifests, options, &ApplyOptions::default()).await?.0),
+            None => self.load(manifests, options).await,
         }
     }
 }

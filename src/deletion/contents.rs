@@ -12,10 +12,12 @@ use serde_json::Value;
 use super::guard::{Candidate, Claim, Classified, NamespaceOrCrd, is_in_every_namespace};
 use super::order::has_controllers_finalizer;
 use crate::applyset::Parents;
+use crate::chart::record;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
+use crate::kinds::SECRET;
 use crate::ownership::marks::{PART_OF, SET_ID, keep_mark};
 use crate::ownership::{CONTROLLER_MANAGER, OurManager, other_applier};
 use crate::ssa::Live;
@@ -176,6 +178,10 @@ impl Search<'_> {
         }
         // Operators copy labels and annotations to what they make. The owner is judged instead.
         if object.body.controller().is_some() {
+            return None;
+        }
+        // A chart's record is worth keeping only for the sake of the chart's objects, which are judged on their own.
+        if id.is(SECRET) && id.name.starts_with(record::NAME_PREFIX) {
             return None;
         }
         if object.name().starts_with(HELM_RECORD_PREFIX) {

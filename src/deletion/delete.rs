@@ -4,12 +4,14 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, Claim, Facts, Purpose};
+use super::guard::{Candidate, Claim, Facts, KeepReason, Purpose};
+use super::hooks::LeavingChart;
 use super::input::InputObjects;
 use super::options::{DeleteOptions, ReleaseOptions};
 use super::removal::{Removal, Scope, publish};
 use crate::applyset::members::{self, Members};
 use crate::applyset::{ApplySet, Extent, SetLease};
+use crate::chart::{self, Command, Release};
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -39,6 +41,8 @@ impl Deletion {
     pub async fn of_input_with(cluster: &Cluster, input: &Input, options: &DeleteOptions) -> Result<Self, Error> {
         let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
         let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
+        let (input, releases) = chart::render_for(cluster, input, &options.field_manager, Command::Remove).await?;
+        let input = &*input;
         let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
         let mut facts = Facts::new(Purpose::Delete);
         if set.is_none() {
@@ -64,6 +68,20 @@ impl Deletion {
         }
         let mut removal = Removal::deleting(scope, found, facts, false).await.map_err(Failure::into_error)?;
         removal.settled = settled;
+        // The hooks would take apart what another tool has taken over, or never was ours.
+        let is_handed_over = |release: &&Release| {
+            let is_its =
+                |candidate: &Candidate| candidate.manifest.as_ref().is_some_and(|own| own.batch == release.batch);
+            let foreign = removal.to_keep.iter().filter(|(_, reason)| matches!(reason, KeepReason::Foreign(_)));
+            let mut foreign = foreign
+                .map(|(candidate, _)| candidate)
+                .chain(removal.to_release.iter().map(|(candidate, _)| candidate));
+            foreign.any(is_its) && !removal.waves.iter().flatten().any(is_its)
+        };
+        let leaving = |release| {
+            if is_handed_over(&release) { LeavingChart::released(release) } else { LeavingChart::deleted(release) }
+        };
+        removal.charts = releases.iter().rev().map(leaving).collect();
         Ok(Self(removal))
     }
 
@@ -77,8 +95,12 @@ impl Deletion {
         let Some(members) = members_of(&scope).await? else {
             return Ok(Self(Removal::nothing(scope, vec![set.absence(cluster).await])));
         };
-        let facts = Facts { unseen_kind: members.unseen.first().cloned(), ..Facts::new(Purpose::Delete) };
-        Ok(Self(Removal::deleting(scope, members.found, facts, true).await.map_err(Failure::into_error)?))
+        let chart_crds = scope.sets.iter().flat_map(|(_, record)| record.extent.chart_crds.clone()).collect();
+        let facts = Facts { unseen_kind: members.unseen.first().cloned(), chart_crds, ..Facts::new(Purpose::Delete) };
+        let mut removal = Removal::deleting(scope, members.found, facts, true).await.map_err(Failure::into_error)?;
+        removal.charts = charts_of(&removal).await?;
+        removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(cluster));
+        Ok(Self(removal))
     }
 
     /// What [`execute`](Self::execute) would do, in order.
@@ -87,8 +109,9 @@ impl Deletion {
         // An object that is refused or unreadable may need its operator, Namespace or CRD.
         if let Some(failed) = self.0.settled.iter().find(|result| result.outcome == Outcome::Failed) {
             let cause = format!("{} cannot be read or is refused", failed.object);
-            for result in
-                results.iter_mut().filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Released))
+            for result in results
+                .iter_mut()
+                .filter(|result| matches!(result.outcome, Outcome::Deleted | Outcome::Released | Outcome::Created))
             {
                 (result.outcome, result.cause) = (Outcome::Skipped, Some(cause.clone()));
             }
@@ -170,17 +193,34 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
     let Some(input) = input else {
         return Ok(match members_of(&scope).await? {
             Some(members) => {
-                Removal::releasing(scope, members.found, Vec::new()).with_parent(members.unseen.first().cloned())
+                let mut removal =
+                    Removal::releasing(scope, members.found, Vec::new()).with_parent(members.unseen.first().cloned());
+                removal.charts = charts_of(&removal).await?;
+                removal
             }
             None => Removal::nothing(scope, absence.into_iter().collect()),
         });
     };
-    let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
+    let (input, releases) = chart::render_for(cluster, input, &scope.manager, Command::Remove).await?;
+    let mut objects = InputObjects::find(cluster, &input, scope.us()).await?;
     if let Some(set) = set {
         objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
     }
     absence.as_ref().and_then(ObjectResult::problem).into_iter().for_each(|problem| cluster.run().warn(problem));
-    Ok(Removal::releasing(scope, objects.found, objects.settled))
+    let mut removal = Removal::releasing(scope, objects.found, objects.settled);
+    removal.charts = releases.iter().map(LeavingChart::released).collect();
+    Ok(removal)
+}
+
+/// The charts of a set that is removed whole. They stay with members that another field manager has applied.
+async fn charts_of(removal: &Removal) -> Result<Vec<LeavingChart>, Error> {
+    match removal.scope.sets.first() {
+        Some((set, record)) if !removal.has_members_of_another_manager() => {
+            let ids = record.extent.charts.iter().cloned().collect();
+            LeavingChart::of_records(&removal.scope.cluster, set, ids).await.map_err(Failure::into_error)
+        }
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// The scope has the set only if that exists.

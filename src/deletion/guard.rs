@@ -3,7 +3,7 @@
 //! Each guard looks at one [`Candidate`] and at what else is known, and may give a [`KeepReason`]. A kept object needs
 //! others in turn, such as its Namespace and its claims, so [`Classified`] asks the guards until nothing changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,12 +24,13 @@ use crate::ssa::{ApplyConfig, Live};
 type Guard = fn(&Candidate, &Facts) -> Option<KeepReason>;
 
 /// The first guard that gives a reason decides.
-const GUARDS: [Guard; 10] = [
+const GUARDS: [Guard; 11] = [
     applied_by_another_field_manager,
     system_namespace,
     marked_to_be_kept,
     owned_by_another,
     protected_kind,
+    from_a_charts_crds_directory,
     takes_its_claims_along,
     needed_by_what_stays,
     may_serve_unseen_members,
@@ -73,6 +74,13 @@ fn protected_kind(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
     }
 }
 
+/// Helm leaves these, since other people's resources would go with them. Pruning one takes `--prune-kinds`.
+fn from_a_charts_crds_directory(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+    let is_copy = candidate.manifest.as_ref().is_some_and(|manifest| manifest.is_from_crds_directory)
+        || candidate.id.is(CRD) && facts.chart_crds.contains(&candidate.id.name);
+    (is_copy && matches!(facts.purpose, Purpose::Delete | Purpose::Owner)).then_some(KeepReason::ChartCrd)
+}
+
 /// Whoever prunes or deletes such a StatefulSet has asked for that. Whoever changes a field of it has not.
 fn takes_its_claims_along(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
     let policy = &candidate.live.body["spec"]["persistentVolumeClaimRetentionPolicy"];
@@ -107,6 +115,7 @@ pub(crate) enum KeepReason {
     Foreign(OtherOwner),
     NotInPruneKinds(GroupKind),
     HoldsData,
+    ChartCrd,
     TakesItsClaims,
     NeededBy(ObjectId),
     NeededByReleased(ObjectId),
@@ -126,6 +135,7 @@ impl fmt::Display for KeepReason {
                 write!(f, "deleting it would destroy what it holds; --prune-kinds {} allows that", kind.kind)
             }
             Self::HoldsData => f.write_str("namespaces, CRDs, volumes and claims are never recreated"),
+            Self::ChartCrd => f.write_str("it comes from a chart's crds/ directory, and stays as it does with Helm"),
             Self::TakesItsClaims => f.write_str("its claims would go with it"),
             Self::NeededBy(other) => write!(f, "{other} stays, and needs it"),
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
@@ -155,6 +165,8 @@ pub(crate) struct Facts {
     pub unseen_kind: Option<GroupKind>,
     /// Stages were left out, so their objects are not known.
     pub has_unread_stages: bool,
+    /// The names of the CRDs that a set has from its charts' `crds/` directories.
+    pub chart_crds: BTreeSet<String>,
     /// For an object that holds one which must stay, or that could not be read or searched, a clause that says so.
     pub found_by_reading: HashMap<ObjectId, String>,
 }
@@ -166,6 +178,7 @@ impl Facts {
             needed: Needed::default(),
             unseen_kind: None,
             has_unread_stages: false,
+            chart_crds: BTreeSet::new(),
             found_by_reading: HashMap::new(),
         }
     }

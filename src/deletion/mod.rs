@@ -7,6 +7,7 @@
 mod contents;
 mod delete;
 pub(crate) mod guard;
+mod hooks;
 mod input;
 mod options;
 mod order;
@@ -18,6 +19,7 @@ mod requests;
 mod tests;
 
 pub use self::delete::{Deletion, release};
+pub(crate) use self::hooks::HookRemover;
 pub(crate) use self::options::SetName;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
 pub use self::owner::{set_owner, set_owner_for};

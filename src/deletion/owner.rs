@@ -1,5 +1,6 @@
 //! Gives objects an owner reference, so that the garbage collector deletes them with their owner.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::contents;
 use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
 use crate::ApplyOptions;
 use crate::applyset::ApplySet;
+use crate::chart::{self, Command};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -45,6 +47,10 @@ pub async fn set_owner_for(
 ) -> Result<(), Error> {
     let (kind, name) = split_reference(owner)?;
     let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
+    if let (Cow::Owned(rendered), _) = chart::render_for(cluster, input, &options.field_manager, Command::Owner).await?
+    {
+        *input = rendered;
+    }
     let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
     let (id, live) = cluster
         .retrying(format!("the owner {owner}"), || find(cluster, kind, name))
@@ -76,6 +82,7 @@ pub async fn set_owner_for(
         body.set_metadata("ownerReferences", references.into());
         Arc::make_mut(manifest).set_body(&body);
     }
+    input.owner = Some(reference);
     Ok(())
 }
 

@@ -7,14 +7,16 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::guard::{Candidate, Facts, Purpose};
+use super::hooks::LeavingChart;
 use super::options::ApplySetOptions;
 use super::removal::{Removal, Scope, publish};
 use crate::applyset::{ApplySet, Extent, Record, SetLease, members};
+use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
-use crate::kinds::{is_autoscaler, scale_target};
+use crate::kinds::{CRD, is_autoscaler, scale_target};
 use crate::manifest::Input;
 use crate::plan::Plan;
 use crate::report::Report;
@@ -23,6 +25,7 @@ pub(crate) struct Membership<'a> {
     cluster: &'a Cluster,
     set: &'a ApplySet,
     plan: &'a Plan,
+    releases: &'a [Release],
     manager: &'a str,
     /// The parent as earlier runs left it.
     before: Record,
@@ -33,10 +36,13 @@ pub(crate) struct Membership<'a> {
 }
 
 /// Implied namespaces and patches are not members.
-fn extent_of(plan: &Plan) -> Extent {
+fn extent_of(plan: &Plan, releases: &[Release]) -> Extent {
     let mut extent = Extent::default();
     extent
         .extend(plan.steps.iter().filter(|step| !step.implied && !step.manifest.directives.patch).map(|step| &step.id));
+    extent.charts.extend(releases.iter().map(|release| release.record_id.clone()));
+    let chart_crds = plan.steps.iter().filter(|step| step.manifest.is_from_crds_directory);
+    extent.chart_crds.extend(chart_crds.map(|step| step.id.name.clone()));
     extent
 }
 
@@ -46,6 +52,7 @@ impl<'a> Membership<'a> {
         set: &'a ApplySet,
         record: Option<Record>,
         plan: &'a Plan,
+        releases: &'a [Release],
         manager: &'a str,
         dry_run: bool,
     ) -> Result<Self, Error> {
@@ -54,14 +61,24 @@ impl<'a> Membership<'a> {
                 cluster,
                 set,
                 plan,
+                releases,
                 manager,
                 before: record.unwrap_or_default(),
                 lease: None,
                 unscaled: Vec::new(),
             });
         }
-        let lease = set.lease(cluster, record, &extent_of(plan), manager).await?;
-        Ok(Self { cluster, set, plan, manager, before: lease.before.clone(), lease: Some(lease), unscaled: Vec::new() })
+        let lease = set.lease(cluster, record, &extent_of(plan, releases), manager).await?;
+        Ok(Self {
+            cluster,
+            set,
+            plan,
+            releases,
+            manager,
+            before: lease.before.clone(),
+            lease: Some(lease),
+            unscaled: Vec::new(),
+        })
     }
 
     /// `applied` has the identity and UID of each object of the input. Returns the workloads whose autoscalers were pruned.
@@ -134,17 +151,29 @@ impl<'a> Membership<'a> {
         if !leaving.is_empty() {
             facts.needed.add(&self.set.parent, &Value::Null);
             self.plan.steps.iter().for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
+            self.releases.iter().for_each(|release| facts.needed.add(&release.record_id, &Value::Null));
             staying.iter().for_each(|member| facts.needed.add(&member.id, &member.live.body));
         }
-        let removal = Removal::deleting(scope, leaving, facts, false).await?;
+        let mut removal = Removal::deleting(scope, leaving, facts, false).await?;
         let mut affected = removal.waves.iter().flatten().chain(removal.to_release.iter().map(|(member, _)| member));
         if let (Some(first), true) = (affected.next(), self.lease.as_ref().is_some_and(|lease| lease.was_contended)) {
             let cause = format!("another run used the set at the same time, and {} may be its own", first.id);
             return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
 
-        let mut extent = extent_of(self.plan);
+        let mut extent = extent_of(self.plan, self.releases);
         extent.extend(staying.iter().chain(removal.to_keep.iter().map(|(member, _)| member)).map(|member| &member.id));
+        let kept = removal.to_keep.iter().map(|(member, _)| member).filter(|member| member.id.is(CRD));
+        extent
+            .chart_crds
+            .extend(kept.map(|crd| crd.id.name.clone()).filter(|name| self.before.extent.chart_crds.contains(name)));
+        let mut left: Vec<_> = self.before.extent.charts.difference(&extent.charts).cloned().collect();
+        if !removal.has_members_of_another_manager() {
+            removal.charts = LeavingChart::of_records(self.cluster, self.set, left.clone()).await?;
+            removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(self.cluster));
+            left.retain(|id| removal.charts.iter().all(|chart| chart.record_id != *id));
+        }
+        extent.charts.extend(left);
         for kind in members.unseen {
             self.cluster
                 .run()
@@ -168,15 +197,22 @@ impl<'a> Membership<'a> {
         let ids: HashSet<_> = applied.iter().map(|(id, _)| id).collect();
         let uids: HashSet<_> = applied.iter().map(|&(_, uid)| uid).collect();
         let generating = self.plan.steps.iter().filter(|step| step.manifest.directives.generated);
-        let generating: HashSet<_> =
+        let mut unwritten: HashSet<_> =
             generating.map(|step| ObjectId { name: step.manifest.id.name.clone(), ..step.id.clone() }).collect();
+        for id in self.releases.iter().flat_map(Release::dormant_objects) {
+            // The scope of a hook's kind is not known unless the hook runs.
+            unwritten.extend([id.kind.named(None, &id.name), id]);
+        }
         move |member| {
             // An object that an earlier run generated may still be running.
             let pattern = || ObjectId {
                 name: format!("{}*", member.live.meta.generate_name.as_deref().unwrap_or_default()),
                 ..member.id.clone()
             };
-            ids.contains(&member.id) || uids.contains(member.live.uid()) || generating.contains(&pattern())
+            ids.contains(&member.id)
+                || uids.contains(member.live.uid())
+                || unwritten.contains(&member.id)
+                || unwritten.contains(&pattern())
         }
     }
 }

@@ -4,12 +4,14 @@
 //! the releases, then the deletions wave by wave, and last the parent of a set that has no members left.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
+use super::hooks::LeavingChart;
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
 use crate::applyset::{ApplySet, Record, SetLease};
@@ -22,6 +24,7 @@ use crate::health::{self, Written};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::NAMESPACE;
+use crate::manifest::HookTiming;
 use crate::ownership::marks::{DIGEST, MADE_BY, PART_OF};
 use crate::ownership::{OurManager, patch_manager};
 use crate::report::{FailureKind, ObjectResult, Outcome, Report};
@@ -55,6 +58,8 @@ pub(super) struct Removal {
     /// Each with the reason why it is not deleted, unless its release was asked for.
     pub to_release: Vec<(Candidate, Option<KeepReason>)>,
     pub waves: Vec<Vec<Candidate>>,
+    /// The charts that the objects belong to, in the order of their deletion.
+    pub charts: Vec<LeavingChart>,
     /// For a Namespace or CRD, a clause that names what goes with it, and the reverse for its contents.
     collateral: HashMap<ObjectId, String>,
     /// When a whole set is removed: its parent, and a kind of which it may have members that cannot be listed.
@@ -70,8 +75,8 @@ pub(super) struct Remainder {
 
 impl Removal {
     pub(super) fn nothing(scope: Scope, settled: Vec<ObjectResult>) -> Self {
-        let (to_keep, to_release, waves, collateral) = Default::default();
-        Self { scope, outcome: Outcome::Deleted, settled, to_keep, to_release, waves, collateral, parent: None }
+        let (to_keep, to_release, waves, charts, collateral) = Default::default();
+        Self { scope, outcome: Outcome::Deleted, settled, to_keep, to_release, waves, charts, collateral, parent: None }
     }
 
     /// Asks the guards. With `is_whole_set`, the candidates are all the members of the scope's set.
@@ -140,6 +145,10 @@ impl Removal {
         Self { parent, ..self }
     }
 
+    pub(super) fn has_members_of_another_manager(&self) -> bool {
+        self.to_keep.iter().any(|(_, reason)| matches!(reason, KeepReason::OtherFieldManager(_)))
+    }
+
     fn settled_and_kept(&self) -> Vec<ObjectResult> {
         let kept = self.to_keep.iter().map(|(candidate, reason)| because(candidate.result(Outcome::Kept), reason));
         self.settled.iter().cloned().chain(kept).collect()
@@ -171,6 +180,7 @@ impl Removal {
             });
         }
         let mut results = self.settled_and_kept();
+        results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Pre)));
         for (candidate, reason) in &self.to_release {
             let result = ObjectResult {
                 cause: reason.as_ref().map(KeepReason::to_string),
@@ -180,6 +190,7 @@ impl Removal {
         }
         results
             .extend(self.waves.iter().flatten().map(|candidate| with_diff(self.deleted(candidate), candidate, None)));
+        results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Post)));
         if let Some((parent, _)) = &self.parent {
             results.push(self.kept_parent(None).unwrap_or_else(|| parent.result(Outcome::Deleted)));
         }
@@ -197,7 +208,9 @@ impl Removal {
         let mut run = Execution { removal: self, leases, wait, report };
         self.settled_and_kept().into_iter().for_each(|result| run.publish(result));
         let members = run.release_all(dry_run).await;
-        run.delete_all().await;
+        if !dry_run {
+            run.delete_all().await;
+        }
 
         let mut is_parent_gone = false;
         if let Some(kept) = self.kept_parent(members.first()) {
@@ -209,6 +222,17 @@ impl Removal {
         }
         Remainder { members, is_parent_gone }
     }
+}
+
+/// The waves that hold a chart's objects. Its Namespace and CRDs do not count, since `post-delete` hooks need them.
+fn span_of(chart: &LeavingChart, waves: &[Vec<Candidate>]) -> Range<usize> {
+    let Some(batch) = chart.batch else { return waves.len()..waves.len() };
+    let is_its = |candidate: &Candidate| {
+        candidate.as_namespace_or_crd().is_none()
+            && candidate.manifest.as_ref().is_some_and(|manifest| manifest.batch == batch)
+    };
+    let holds = |wave: &Vec<Candidate>| wave.iter().any(is_its);
+    waves.iter().position(holds).unwrap_or(0)..waves.iter().rposition(holds).map_or(0, |last| last + 1)
 }
 
 fn because(result: ObjectResult, cause: impl ToString) -> ObjectResult {
@@ -295,7 +319,11 @@ impl<'a> Execution<'a> {
     async fn delete_all(&mut self) {
         let waves = &self.removal.waves;
         let (mut blocker, mut awaited_last) = (None, Vec::new());
+        let spans: Vec<_> = self.removal.charts.iter().map(|chart| span_of(chart, waves)).collect();
         for (index, wave) in waves.iter().enumerate() {
+            if blocker.is_none() {
+                blocker = self.pass_charts(&spans, index).await.err();
+            }
             if let Some(blocker) = &blocker {
                 for candidate in wave {
                     self.publish(because(candidate.result(Outcome::Skipped), format!("{blocker} must go first")));
@@ -315,6 +343,10 @@ impl<'a> Execution<'a> {
             let failed = self.report.results[first_result..].iter().find(|result| result.outcome == Outcome::Failed);
             blocker = failed.map(|failed| failed.object.clone());
         }
+        if blocker.is_none() {
+            // A hook that fails has a result that says so.
+            let _ = self.pass_charts(&spans, waves.len()).await;
+        }
         // Our right to read a namespace's objects may go with it, and they are gone when it is.
         let (namespaced, cluster_scoped) =
             awaited_last.into_iter().partition(|candidate: &&Candidate| candidate.id.namespace.is_some());
@@ -323,6 +355,21 @@ impl<'a> Execution<'a> {
             namespaced.into_iter().partition(|candidate: &&Candidate| self.has_deleted_namespace_of(candidate));
         gone.into_iter().for_each(|candidate| self.publish(self.removal.deleted(candidate)));
         self.await_gone(remaining).await;
+    }
+
+    /// Begins and ends the charts whose spans begin or end before this wave. The error names a hook that failed.
+    async fn pass_charts(&mut self, spans: &[Range<usize>], wave: usize) -> Result<(), ObjectId> {
+        let Removal { scope, charts, .. } = self.removal;
+        for (chart, span) in charts.iter().zip(spans) {
+            if span.start == wave {
+                chart.begin(scope, self.report).await?;
+            }
+            // A chart keeps its record for as long as one of its objects may be left.
+            if span.end == wave && self.report.count(Outcome::Failed) == 0 {
+                chart.end(scope, self.report).await?;
+            }
+        }
+        Ok(())
     }
 
     fn has_deleted_namespace_of(&self, candidate: &Candidate) -> bool {

@@ -29,19 +29,8 @@ use crate::plan::{PlanOptions, Step};
 use crate::report::{Health, Report};
 use crate::resolve::{self, split_reference};
 
-/// Reports the [`health`](Report::health) of each object of the input, in plan order.
-///
-/// # Errors
-/// [`Error::Input`] and [`Error::Unreachable`]. An object that cannot be read is [`Health::Unknown`].
-pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
-    status_with(cluster, input, &WaitOptions::default()).await
-}
-
-/// Like [`status`], with [`logs`](WaitOptions::logs). Nothing is awaited, so `ready_for` has no effect.
-///
-/// # Errors
-/// As for [`status`].
-pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
+/// Looks once at the health of each object of the input, in plan order. Its charts must be rendered.
+pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
     let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
     let subject = async |step: &Step| match resolve::served(cluster, step).await {
         _ if step.manifest.directives.generated => Err(Health::Unknown.because("it has only a generateName")),

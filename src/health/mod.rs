@@ -21,7 +21,8 @@ mod wait;
 mod written;
 
 pub(crate) use self::cache::{Cache, View};
-pub use self::commands::{RequiredPod, Target, status, status_with, wait, wait_with};
+pub(crate) use self::commands::health_of;
+pub use self::commands::{RequiredPod, Target, wait, wait_with};
 pub(crate) use self::digest::Projection;
 pub use self::options::{Until, WaitOptions};
 pub(crate) use self::reflector::{Names, WatchError};

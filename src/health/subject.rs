@@ -55,7 +55,7 @@ impl Subject {
             Some(readiness) => readiness.ready_when.as_deref().cloned().map_or(Until::Ready, Until::from),
             None => Until::Ready,
         };
-        Self {
+        let subject = Self {
             id,
             resource,
             manifest: manifest.cloned(),
@@ -63,6 +63,16 @@ impl Subject {
             changed_at: None,
             until,
             since: Instant::now(),
+        };
+        if manifest.is_some_and(|manifest| manifest.turn.is_some()) { subject.for_hook() } else { subject }
+    }
+
+    /// A Pod that is a hook has not finished while it is merely ready.
+    pub(crate) fn for_hook(self) -> Self {
+        if self.id.is(kinds::POD) && self.until == Until::Ready {
+            self.until(Until::Phase("Succeeded".to_owned()))
+        } else {
+            self
         }
     }
 

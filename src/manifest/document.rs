@@ -5,6 +5,7 @@
 
 use super::builder::Builder;
 use super::json::{self, JsonError};
+use super::text::Text;
 use super::tree::Node;
 use super::yaml;
 use crate::error::{Problem, Source};
@@ -105,4 +106,17 @@ pub(super) fn parse(
     found(Root::StartOver);
     roots.into_iter().map(Root::Value).for_each(found);
     Ok(())
+}
+
+/// The values of all documents, for a small text that holds no manifests.
+pub(super) fn roots(text: &Text, builder: &mut Builder<'_>) -> Result<Vec<Node>, Problem> {
+    let mut roots = Vec::new();
+    for document in documents(&text.content, &text.name) {
+        let earlier = roots.len();
+        parse(document?, builder, |root| match root {
+            Root::Value(node) => roots.push(node),
+            Root::StartOver => roots.truncate(earlier),
+        })?;
+    }
+    Ok(roots)
 }

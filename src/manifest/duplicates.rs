@@ -9,20 +9,22 @@ use crate::error::Problem;
 use crate::id::ObjectId;
 use crate::json::Json;
 
-/// Keeps the first of identical duplicates, and reports those that differ.
+/// Keeps the first of identical duplicates, and reports those that differ. As in Helm, one object may be a hook before
+/// the others, a plain object, and a hook after the others.
 pub(crate) fn merge_duplicates<T>(
     items: Vec<T>,
     view: impl Fn(&T) -> (&ObjectId, &Manifest),
     problems: &mut Vec<Problem>,
 ) -> Vec<T> {
-    let mut first: HashMap<&ObjectId, &Manifest> = HashMap::with_capacity(items.len());
+    let mut first: HashMap<_, &Manifest> = HashMap::with_capacity(items.len());
     let mut keep = Vec::with_capacity(items.len());
     for (id, manifest) in items.iter().map(view) {
-        let earlier = if manifest.directives.generated { None } else { first.get(id).copied() };
+        let key = (id, manifest.timing());
+        let earlier = if manifest.directives.generated { None } else { first.get(&key).copied() };
         keep.push(earlier.is_none());
         match earlier {
             Some(earlier) => problems.extend(disagreement(earlier, manifest).map(|problem| problem.about(id))),
-            None => drop(first.insert(id, manifest)),
+            None => drop(first.insert(key, manifest)),
         }
     }
     items.into_iter().zip(keep).filter_map(|(item, keep)| keep.then_some(item)).collect()

@@ -1,68 +1,144 @@
-//! Which documents are meant for the cluster: not local configuration, nor every Helm hook.
+//! Helm's hook annotations, and which documents are meant for the cluster.
+//!
+//! A [`Hook`] is what the annotations say. A [`Turn`] is the decision to run a hook in this run, before or after the
+//! other objects of its stage. A hook in a plain file gets its turn here. A chart's hooks get theirs in `chart/`, once
+//! it is known whether the run is an install or an upgrade.
 
 use super::tree::{Data, Node};
 use crate::error::Problem;
 
-/// When Helm would run a hook during an install.
+/// The events at which bootapply runs hooks. Tests and rollbacks are not among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hook {
-    pub timing: HookTiming,
-    /// Hooks with a lower weight run first.
-    pub weight: i64,
+pub(crate) enum HookEvent {
+    Install,
+    Upgrade,
+    Delete,
 }
 
 /// Whether a hook runs before or after the chart's other objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum HookTiming {
     Pre,
     Post,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Hook {
+    events: Vec<(HookTiming, HookEvent)>,
+    /// Hooks with a lower weight run first.
+    pub weight: i64,
+    pub is_deleted_before_creation: bool,
+    pub is_deleted_on_success: bool,
+    pub is_deleted_on_failure: bool,
+}
+
+impl Hook {
+    pub(crate) fn runs_at(&self, timing: HookTiming, event: HookEvent) -> bool {
+        self.events.contains(&(timing, event))
+    }
+
+    pub(crate) fn has_event(&self, event: HookEvent) -> bool {
+        self.events.iter().any(|&(_, own)| own == event)
+    }
+
+    fn read(annotations: &Node, events: &[String]) -> Self {
+        let text = |key| annotations.get(key).and_then(Node::text);
+        let policies = words(text("helm.sh/hook-delete-policy").unwrap_or("before-hook-creation"));
+        let has_policy = |name: &str| policies.iter().any(|policy| policy == name);
+        Self {
+            events: events.iter().filter_map(|name| event_named(name)).collect(),
+            // Helm also reads a weight that is no number as 0.
+            weight: text("helm.sh/hook-weight").and_then(|weight| weight.parse().ok()).unwrap_or(0),
+            is_deleted_before_creation: has_policy("before-hook-creation"),
+            is_deleted_on_success: has_policy("hook-succeeded"),
+            is_deleted_on_failure: has_policy("hook-failed"),
+        }
+    }
+}
+
+/// A hook's place in this run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Turn {
+    pub timing: HookTiming,
+    pub cause: TurnCause,
+}
+
+/// Why a hook is in this run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TurnCause {
+    /// Its chart is installed or upgraded, so it runs afresh, and its delete policies apply.
+    Event(HookEvent),
+    /// No record says whether it has run, so its object does. That stays, and is replaced only if it has failed.
+    Unrecorded,
+}
+
+/// How the hooks of a source are treated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HookHandling {
+    /// Without stages, hooks are plain objects.
+    Unordered,
+    /// In a stage's plain files, the install hooks take their turns in every run.
+    InstallOnly,
+    /// A chart keeps the hooks of all events.
+    ByRelease,
+}
+
 /// Whether an object is meant for the cluster.
 pub(super) enum Verdict {
     Apply,
-    /// The object is an install hook, which the plan runs in its turn.
-    ApplyAsHook(Hook),
-    ApplyWithNotice(Problem),
+    ApplyAsHook(Hook, Option<Turn>),
+    ApplyWithNotice(Hook, Problem),
     LeaveOut(Option<Problem>),
 }
 
-/// Hooks are ordered within a stage. An input without stages applies them as plain objects.
-pub(super) fn verdict(annotations: Option<&Node>, is_staged: bool) -> Verdict {
-    let annotation = |key| annotations.and_then(|annotations| annotations.get(key));
+pub(super) fn verdict(annotations: Option<&Node>, handling: HookHandling) -> Verdict {
+    let Some(annotations) = annotations else { return Verdict::Apply };
     let is_false = |node: &Node| node.text() == Some("false") || matches!(node.data, Data::Bool { value: false, .. });
-    if annotation("config.kubernetes.io/local-config").is_some_and(|node| !is_false(node)) {
+    if annotations.get("config.kubernetes.io/local-config").is_some_and(|node| !is_false(node)) {
         return Verdict::LeaveOut(None);
     }
-    let Some(hooks) = annotation("helm.sh/hook").and_then(Node::text) else { return Verdict::Apply };
-    let events: Vec<String> = hooks.split(',').map(|event| event.trim().to_lowercase()).collect();
+    let Some(listed) = annotations.get("helm.sh/hook").and_then(Node::text) else { return Verdict::Apply };
+    let events = words(listed);
+    let hook = Hook::read(annotations, &events);
     let left_out = || {
-        let notice = Problem::new(format!("this Helm hook ({hooks}) is no part of an install, and is left out"));
+        let notice = Problem::new(format!("this Helm hook ({listed}) is no part of an install, and is left out"));
         Verdict::LeaveOut(Some(notice))
     };
     // A delete hook would start taking the chart apart just as it is installed.
-    if events
-        .iter()
-        .all(|event| event.starts_with("test") || event.ends_with("-delete") || event.ends_with("-rollback"))
-    {
-        return left_out();
+    let is_never_applied =
+        |event: &String| event.starts_with("test") || event.ends_with("-delete") || event.ends_with("-rollback");
+    let install_timing =
+        [HookTiming::Pre, HookTiming::Post].into_iter().find(|&timing| hook.runs_at(timing, HookEvent::Install));
+    match (handling, install_timing) {
+        (HookHandling::ByRelease, _) if !hook.events.is_empty() => Verdict::ApplyAsHook(hook, None),
+        _ if events.iter().all(is_never_applied) => left_out(),
+        (HookHandling::Unordered, _) => {
+            let cause =
+                format!("this Helm hook ({listed}) is applied as a plain object, without Helm's timing or clean-up");
+            let remedy = "name the chart as a 'chart:' source in a bootstrap file, which orders its hooks";
+            Verdict::ApplyWithNotice(hook, Problem::new(cause).remedy(remedy))
+        }
+        (_, Some(timing)) => Verdict::ApplyAsHook(hook, Some(Turn { timing, cause: TurnCause::Unrecorded })),
+        _ if events.iter().any(|event| event == "crd-install") => Verdict::Apply,
+        _ => left_out(),
     }
-    if !is_staged {
-        let cause = format!("this Helm hook ({hooks}) is applied as a plain object, without Helm's timing or clean-up");
-        let remedy = "name the chart as a 'chart:' source in a bootstrap file, which orders its hooks";
-        return Verdict::ApplyWithNotice(Problem::new(cause).remedy(remedy));
-    }
-    let runs_on = |wanted: &str| events.iter().any(|event| event == wanted);
-    let timing = if runs_on("pre-install") {
-        HookTiming::Pre
-    } else if runs_on("post-install") {
-        HookTiming::Post
-    } else if runs_on("crd-install") {
-        return Verdict::Apply;
-    } else {
-        return left_out();
+}
+
+fn words(list: &str) -> Vec<String> {
+    list.split(',').map(|word| word.trim().to_lowercase()).collect()
+}
+
+fn event_named(name: &str) -> Option<(HookTiming, HookEvent)> {
+    let (timing, event) = name.split_once('-')?;
+    let timing = match timing {
+        "pre" => HookTiming::Pre,
+        "post" => HookTiming::Post,
+        _ => return None,
     };
-    // Helm also reads a weight that is no number as 0.
-    let weight = annotation("helm.sh/hook-weight").and_then(Node::text).and_then(|text| text.parse().ok());
-    Verdict::ApplyAsHook(Hook { timing, weight: weight.unwrap_or(0) })
+    match event {
+        "install" => Some((timing, HookEvent::Install)),
+        "upgrade" => Some((timing, HookEvent::Upgrade)),
+        "delete" => Some((timing, HookEvent::Delete)),
+        _ => None,
+    }
 }

@@ -5,6 +5,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::Value;
+
+use super::chart::{Chart, Charts};
 use super::model::Manifest;
 use super::secret::secret_values;
 use crate::error::{Error, Problem, Source};
@@ -24,6 +27,12 @@ pub struct Input {
     pub(crate) unfinished_source: Option<Source>,
     /// Stages were chosen by name, so an object that is not here may still belong to the platform.
     pub(crate) is_selection: bool,
+    /// None without charts. Their objects are among the manifests as they were last rendered, if they were.
+    pub(crate) charts: Option<Arc<Charts>>,
+    /// Whether the warnings of rendering have been given.
+    pub(crate) has_rendered_charts: bool,
+    /// The owner reference that the objects were given, which a chart's objects keep when it is rendered again.
+    pub(crate) owner: Option<Value>,
 }
 
 impl Input {
@@ -31,11 +40,23 @@ impl Input {
         Self { manifests: manifests.into_iter().map(Arc::new).collect(), ..Self::default() }
     }
 
-    /// The values of all Secrets, for the run's masker.
+    pub(crate) fn charts(&self) -> &[Chart] {
+        self.charts.as_ref().map_or(&[], |charts| &charts.list)
+    }
+
+    /// The objects of all sources but the charts.
+    pub(crate) fn plain_manifests(&self) -> impl Iterator<Item = &Arc<Manifest>> {
+        self.manifests.iter().filter(|manifest| self.charts().iter().all(|chart| chart.batch != manifest.batch))
+    }
+
+    /// The values of all Secrets, and what values commands printed, for the run's masker.
     pub(crate) fn secret_values(&self) -> Vec<Vec<u8>> {
         let mut values = Vec::new();
         for secret in self.manifests().filter(|manifest| manifest.id.is(SECRET)) {
             values.extend(secret_values(&secret.body()));
+        }
+        for templates in self.charts().iter().filter_map(Chart::templates) {
+            values.extend(templates.secret_values.iter().cloned());
         }
         values
     }
@@ -62,7 +83,7 @@ impl Input {
         Err(Error::input(problem))
     }
 
-    /// The objects, in load order.
+    /// The objects, in load order. A chart's are those of an install, rendered without a cluster.
     pub fn manifests(&self) -> impl ExactSizeIterator<Item = &Manifest> {
         self.manifests.iter().map(AsRef::as_ref)
     }

@@ -7,8 +7,10 @@ use std::thread;
 use super::builder::Builder;
 use super::document::{self, Document, Root};
 use super::duplicates::merge_duplicates;
+use super::hooks::HookHandling;
 use super::input::{Input, Stage};
 use super::limits::{self, Budget};
+use super::model::Manifest;
 use super::object::{ObjectCollector, Objects};
 use super::overrides::{Overrides, Variables};
 use super::text::Text;
@@ -20,11 +22,17 @@ const BYTES_PER_THREAD: usize = 64 << 10;
 const MOST_THREADS: usize = 4;
 
 /// The texts that one PATH, or one source of a stage, gave.
+#[derive(Clone)]
 pub(crate) struct Batch {
     pub name: Source,
+    /// Among all sources of the input.
+    pub position: usize,
     pub stage: usize,
     /// A program printed the texts.
     pub is_rendered: bool,
+    /// Whether `${...}` is replaced.
+    pub has_variables: bool,
+    pub hooks: HookHandling,
     pub texts: Vec<Text>,
 }
 
@@ -39,44 +47,67 @@ pub(crate) struct Loader {
 
 /// One document, and where it belongs.
 struct ParseTask<'a> {
-    batch: usize,
-    stage: usize,
-    is_rendered: bool,
+    batch: &'a Batch,
     file: &'a Source,
     document: Result<Document<'a>, Problem>,
 }
 
 impl Loader {
-    /// The batches must be in stage order. The input is usable only if no problem was added.
-    pub(crate) fn load(self, batches: &[Batch], problems: &mut Vec<Problem>) -> Input {
-        let mut input = Input::default();
+    /// The batches must be in stage order, each at its position. The input is usable only if no problem was added.
+    pub(crate) fn load(&self, batches: &[Batch], problems: &mut Vec<Problem>) -> Input {
+        let mut input = Input { stages: self.stages.clone(), ..Input::default() };
         let mut by_stage = vec![Vec::new(); self.stages.len().max(1)];
         let mut has_objects = vec![false; batches.len()];
-        let tasks = tasks(batches, problems);
-        let bytes = batches.iter().flat_map(|batch| &batch.texts).map(|text| text.content.len()).sum();
-        for (task, objects) in tasks.iter().zip(self.parse_all(&tasks, bytes)) {
-            has_objects[task.batch] |= !objects.manifests.is_empty();
-            by_stage[task.stage].extend(objects.manifests.into_iter().map(Arc::new));
-            problems.extend(objects.problems);
-            input.warnings.extend(objects.warnings);
+        for manifest in self.parse_batches(batches, problems, &mut input.warnings) {
+            has_objects[manifest.batch] = true;
+            by_stage[manifest.stage].push(Arc::new(manifest));
         }
         // Only the plan knows each object's namespace, so the plan merges duplicates across stages.
         for manifests in by_stage {
             input.manifests.extend(merge_duplicates(manifests, |manifest| (&manifest.id, manifest), problems));
         }
         input.path_without_objects = first_without_objects(batches, &has_objects);
-
-        let leftovers = self.variables.leftovers();
-        if self.variables.is_strict() {
-            problems.extend(leftovers);
-        } else {
-            input.warnings.extend(leftovers);
-        }
-        if !self.has_unread_stages {
-            input.warnings.extend(self.variables.unused().chain(self.overrides.unused()));
-        }
-        input.stages = self.stages;
         input
+    }
+
+    /// For a chart, whose objects join the input later.
+    pub(crate) fn parse_batch(
+        &self,
+        batch: &Batch,
+        problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Problem>,
+    ) -> Vec<Manifest> {
+        self.parse_batches(std::slice::from_ref(batch), problems, warnings)
+    }
+
+    /// The placeholders that `--strict-vars` refuses, in all that was parsed so far.
+    pub(crate) fn refused_leftovers(&self) -> Vec<Problem> {
+        if self.variables.is_strict() { self.variables.leftovers() } else { Vec::new() }
+    }
+
+    /// The warnings that can be given only once every text is parsed, a chart's output included.
+    pub(crate) fn final_warnings(&self) -> Vec<Problem> {
+        let mut warnings = if self.variables.is_strict() { Vec::new() } else { self.variables.leftovers() };
+        if !self.has_unread_stages {
+            warnings.extend(self.variables.unused().chain(self.overrides.unused()));
+        }
+        warnings
+    }
+
+    fn parse_batches(
+        &self,
+        batches: &[Batch],
+        problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Problem>,
+    ) -> Vec<Manifest> {
+        let bytes = batches.iter().flat_map(|batch| &batch.texts).map(|text| text.content.len()).sum();
+        let mut manifests = Vec::new();
+        for objects in self.parse_all(&tasks(batches, problems), bytes) {
+            manifests.extend(objects.manifests);
+            problems.extend(objects.problems);
+            warnings.extend(objects.warnings);
+        }
+        manifests
     }
 
     /// Parses on several threads, and returns the results in load order.
@@ -104,13 +135,16 @@ impl Loader {
     fn parse(&self, task: &ParseTask<'_>, budget: &Budget) -> Objects {
         let mut collector = ObjectCollector {
             file: task.file,
-            stage: self.stages.get(task.stage).map(|stage| (task.stage, stage)),
+            batch: task.batch,
+            stage: self.stages.get(task.batch.stage),
             overrides: &self.overrides,
             budget,
             found: Objects::default(),
         };
-        let mut builder = Builder::new(task.file, &self.variables, budget);
-        builder.is_rendered = task.is_rendered;
+        let no_variables = Variables::default();
+        let variables = if task.batch.has_variables { &self.variables } else { &no_variables };
+        let mut builder = Builder::new(task.file, variables, budget);
+        builder.is_rendered = task.batch.is_rendered;
         let parsed = task.document.clone().and_then(|document| {
             document::parse(document, &mut builder, |root| match root {
                 Root::Value(node) => collector.add_document(&node),
@@ -126,20 +160,14 @@ impl Loader {
 
 fn tasks<'a>(batches: &'a [Batch], problems: &mut Vec<Problem>) -> Vec<ParseTask<'a>> {
     let mut tasks = Vec::new();
-    for (index, batch) in batches.iter().enumerate() {
+    for batch in batches {
         for Text { name, content } in &batch.texts {
             for document in document::documents(content, name) {
                 if tasks.len() == limits::OBJECTS {
                     problems.push(limits::too_many_objects().at(name));
                     return Vec::new();
                 }
-                tasks.push(ParseTask {
-                    batch: index,
-                    stage: batch.stage,
-                    is_rendered: batch.is_rendered,
-                    file: name,
-                    document,
-                });
+                tasks.push(ParseTask { batch, file: name, document });
             }
         }
     }
@@ -155,7 +183,8 @@ fn thread_count(bytes: usize) -> usize {
 
 /// A blank file is what a failed `helm template > file` leaves. A file with only comments is deliberate.
 fn first_without_objects(batches: &[Batch], has_objects: &[bool]) -> Option<Source> {
-    batches.iter().zip(has_objects).find_map(|(batch, has_objects)| {
+    let mut parsed_now = batches.iter().zip(has_objects).filter(|(batch, _)| batch.hooks != HookHandling::ByRelease);
+    parsed_now.find_map(|(batch, has_objects)| {
         let blank = batch.texts.iter().find(|text| text.content.trim_start().is_empty());
         blank.map(|text| text.name.clone()).or_else(|| (!has_objects).then(|| batch.name.clone()))
     })

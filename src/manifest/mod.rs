@@ -6,6 +6,7 @@
 
 pub(crate) mod bootstrap;
 mod builder;
+mod chart;
 mod crd;
 pub(crate) mod directives;
 mod document;
@@ -27,15 +28,18 @@ mod text;
 mod tree;
 mod yaml;
 
+pub(crate) use self::chart::{
+    Chart, ChartContent, Charts, Generated, Package, ReleaseInput, Rendering, Templates, merge_values, strings_in,
+};
 pub(crate) use self::crd::Definition;
 pub(crate) use self::directives::dependencies_of;
 pub(crate) use self::duplicates::merge_duplicates;
 pub(crate) use self::emit::to_yaml;
-pub(crate) use self::hooks::{Hook, HookTiming};
+pub(crate) use self::hooks::{Hook, HookEvent, HookHandling, HookTiming, Turn, TurnCause};
 pub use self::input::{Input, Stage};
 pub(crate) use self::load::{Batch, Loader};
 pub use self::model::Manifest;
 pub use self::options::LoadOptions;
 pub(crate) use self::overrides::{AnnotationRule, Overrides, Variables};
-pub(crate) use self::secret::{decode_base64, is_blank_ca_bundle, move_string_data};
+pub(crate) use self::secret::{decode_base64, is_blank_ca_bundle, move_string_data, secret_values};
 pub(crate) use self::text::{Text, decode};

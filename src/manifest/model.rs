@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::directives::Directives;
 use super::emit::to_yaml;
-use super::hooks::Hook;
+use super::hooks::{Hook, HookTiming, Turn};
 use super::readiness::Readiness;
 use crate::error::Source;
 use crate::id::ObjectId;
@@ -23,8 +23,15 @@ pub struct Manifest {
     pub(crate) directives: Directives,
     /// An index into the input's stages. It is 0 in an input without stages.
     pub(crate) stage: usize,
-    /// Set for an install hook of a chart source.
+    /// The position of its source among all sources of the input.
+    pub(crate) batch: usize,
+    /// Whether its source has `${...}` replaced.
+    pub(crate) has_variables: bool,
     pub(crate) hook: Option<Hook>,
+    /// Set for a hook that has a place in the order of this run.
+    pub(crate) turn: Option<Turn>,
+    /// It is a CRD from a chart's `crds/` directory.
+    pub(crate) is_from_crds_directory: bool,
     /// Kept as text: a parsed tree takes about ten times the memory.
     pub(super) json: Arc<str>,
 }
@@ -55,14 +62,30 @@ impl Manifest {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
 
+    /// None for an object that is applied with the plain ones.
+    pub(crate) fn timing(&self) -> Option<HookTiming> {
+        self.turn.map(|turn| turn.timing)
+    }
+
     pub(crate) fn set_body(&mut self, body: &Value) {
         self.json = crate::json::encode(body).into();
     }
 
     /// An object that bootapply adds by itself; `origin` stands in for its file.
     pub(crate) fn synthetic(id: ObjectId, version: &str, origin: &str, body: &Value) -> Self {
-        let (source, json) = (Source::file(origin), crate::json::encode(body).into());
-        Self { id, version: version.to_owned(), source, directives: Directives::default(), stage: 0, hook: None, json }
+        Self {
+            id,
+            version: version.to_owned(),
+            source: Source::file(origin),
+            directives: Directives::default(),
+            stage: 0,
+            batch: 0,
+            has_variables: true,
+            hook: None,
+            turn: None,
+            is_from_crds_directory: false,
+            json: crate::json::encode(body).into(),
+        }
     }
 
     /// An object from the cluster, to be judged by the readiness annotations that it was applied with.

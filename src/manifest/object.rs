@@ -1,9 +1,10 @@
 //! From documents to manifests: expands Lists and checks each object's identity.
 
 use super::directives::Directives;
-use super::hooks::{self, Verdict};
+use super::hooks::{self, HookHandling, Verdict};
 use super::input::Stage;
 use super::limits::{self, Budget};
+use super::load::Batch;
 use super::model::Manifest;
 use super::overrides::Overrides;
 use super::secret;
@@ -11,7 +12,7 @@ use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 use crate::id::{ObjectId, is_valid_name, split_api_version};
 use crate::json::encode;
-use crate::kinds::SECRET;
+use crate::kinds::{SECRET, runs_to_completion};
 
 #[derive(Default)]
 pub(super) struct Objects {
@@ -22,8 +23,9 @@ pub(super) struct Objects {
 
 pub(super) struct ObjectCollector<'a> {
     pub file: &'a Source,
-    /// The stage's index and settings, in a staged input.
-    pub stage: Option<(usize, &'a Stage)>,
+    pub batch: &'a Batch,
+    /// None in an input without stages.
+    pub stage: Option<&'a Stage>,
     pub overrides: &'a Overrides,
     pub budget: &'a Budget,
     pub found: Objects,
@@ -90,21 +92,23 @@ impl ObjectCollector<'_> {
             return Err(self.refuse(node, cause, "remove it, or make it a comment with '#'"));
         }
         let source = self.file.at_line(node.line);
-        let stage_namespace = self.stage.and_then(|(_, stage)| stage.namespace.as_deref());
+        let stage_namespace = self.stage.and_then(|stage| stage.namespace.as_deref());
         let locate = |problem: Problem| problem.at(&source);
         let annotated = self.overrides.annotate(node, inherited, stage_namespace, self.budget).map_err(locate)?;
         let node = annotated.as_ref().unwrap_or(node);
         let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));
-        let mut hook = None;
-        match hooks::verdict(annotations, self.stage.is_some()) {
-            Verdict::Apply => {}
-            Verdict::ApplyAsHook(found) => hook = Some(found),
-            Verdict::ApplyWithNotice(notice) => self.found.warnings.push(notice.at(&source)),
+        let (hook, turn) = match hooks::verdict(annotations, self.batch.hooks) {
+            Verdict::Apply => (None, None),
+            Verdict::ApplyAsHook(hook, turn) => (Some(hook), turn),
+            Verdict::ApplyWithNotice(hook, notice) => {
+                self.found.warnings.push(notice.at(&source));
+                (Some(hook), None)
+            }
             Verdict::LeaveOut(notice) => {
                 self.found.warnings.extend(notice.map(|notice| notice.at(&source)));
                 return Ok(());
             }
-        }
+        };
         let (api_version, kind) = self.type_of(node, inherited)?;
         let (group, version) = split_api_version(api_version);
         let (id, generated) = self.identity(node, (group, kind))?;
@@ -131,8 +135,9 @@ impl ObjectCollector<'_> {
         }
 
         // Helm replaces a hook's Job or Pod, which cannot be changed in place.
-        let runs_once = id.is(("batch", "Job")) || id.is(("", "Pod"));
-        if hook.is_some() && runs_once && annotations.and_then(|all| all.get("bootapply/recreate")).is_none() {
+        let is_ordered_hook = hook.is_some() && self.batch.hooks != HookHandling::Unordered;
+        let says_how = annotations.is_some_and(|all| all.get("bootapply/recreate").is_some());
+        if is_ordered_hook && runs_to_completion(&id) && !says_how {
             directives.recreate = true;
         }
 
@@ -144,9 +149,19 @@ impl ObjectCollector<'_> {
         if !directives.patch {
             self.overrides.add_labels_and_pull_secrets(&id.kind, &mut body, self.budget).map_err(locate)?;
         }
-        let json = encode(&body).into();
-        let stage = self.stage.map_or(0, |(index, _)| index);
-        self.found.manifests.push(Manifest { id, version: version.to_owned(), source, directives, stage, hook, json });
+        self.found.manifests.push(Manifest {
+            id,
+            version: version.to_owned(),
+            source,
+            directives,
+            stage: self.batch.stage,
+            batch: self.batch.position,
+            has_variables: self.batch.has_variables,
+            hook,
+            turn,
+            is_from_crds_directory: false,
+            json: encode(&body).into(),
+        });
         Ok(())
     }
 

@@ -21,9 +21,9 @@ pub struct LoadOptions {
     pub strict_variables: bool,
     /// Patterns in gitignore syntax for files and directories to leave out.
     pub exclude: Vec<String>,
-    /// Run the `command` sources of a bootstrap file, and let kustomize run Helm for `helmCharts`.
+    /// Run the commands of a bootstrap file, and let kustomize run Helm for `helmCharts`.
     pub allow_commands: bool,
-    /// The release namespace of a chart whose stage names none. By default Helm chooses it.
+    /// The release namespace of a chart whose stage names none. By default it is the connection's.
     pub namespace: Option<String>,
     /// Old and new image repositories; with a trailing `/`, prefixes.
     pub images: Vec<(String, String)>,
@@ -35,6 +35,14 @@ pub struct LoadOptions {
     pub only_stages: Vec<String>,
     /// Do not read the stages with these names. An apply of such an input refuses to prune.
     pub skip_stages: Vec<String>,
+    /// Read charts without rendering them, so that [`Input::manifests`](crate::Input::manifests) lacks their objects.
+    /// Whatever takes a cluster renders them for that cluster either way. This spares a render, and lets a chart load
+    /// that cannot be rendered without its cluster.
+    pub defer_charts: bool,
+    /// The version of Kubernetes that charts see where there is no cluster. By default Helm chooses it.
+    pub kube_version: Option<String>,
+    /// The APIs that charts see besides Helm's own where there is no cluster, as `GROUP/VERSION` or `GROUP/VERSION/KIND`.
+    pub api_versions: Vec<String>,
 }
 
 impl LoadOptions {

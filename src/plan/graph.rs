@@ -11,7 +11,7 @@ use super::step::{Placer, Step};
 use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
-use crate::kinds::{CRD, JOB, POD};
+use crate::kinds::{CRD, runs_to_completion};
 use crate::manifest::{Definition, Input, Stage, merge_duplicates};
 
 /// How to order what follows Namespaces and CRDs.
@@ -159,11 +159,7 @@ impl Plan {
     /// Whether the readiness of a step's object is awaited even without `--wait`, because other phases follow.
     pub(crate) fn awaits(&self, step: &Step) -> bool {
         let is_gated = |stage| self.phases[phase::last_of(&self.phases, stage)].gate == PhaseGate::Stage;
-        step.stages().any(is_gated) || self.awaits_as_hook(step)
-    }
-
-    pub(crate) fn awaits_as_hook(&self, step: &Step) -> bool {
-        self.phases[step.phase].gate == PhaseGate::Hooks && (step.id.is(JOB) || step.id.is(POD))
+        step.stages().any(is_gated) || self.phases[step.phase].gate == PhaseGate::Hooks && runs_to_completion(&step.id)
     }
 
     /// The name of each object's stage. Empty for an input without stages.
@@ -178,10 +174,10 @@ fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Pr
     if stages.len() < 2 {
         return;
     }
-    let mut firsts = HashMap::<&ObjectId, usize>::new();
+    let mut firsts = HashMap::new();
     let mut repeats = Vec::new();
     for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.manifest.directives.generated) {
-        let first = *firsts.entry(&step.id).or_insert(index);
+        let first = *firsts.entry((&step.id, step.manifest.timing())).or_insert(index);
         if steps[first].stage != step.stage {
             repeats.push((first, index));
         }

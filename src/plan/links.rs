@@ -13,6 +13,7 @@ use super::tier::Tier;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, API_SERVICE, CRD, NAMESPACE, SERVICE};
+use crate::manifest::HookTiming;
 
 /// Fills in each step's needs, in whatever direction they point. `crd_names` has the input's CRD for each kind.
 pub(super) fn add(steps: &mut [Step], crd_names: &HashMap<GroupKind, String>) {
@@ -23,7 +24,12 @@ pub(super) fn add(steps: &mut [Step], crd_names: &HashMap<GroupKind, String>) {
 }
 
 fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usize, Link)>> {
-    let positions: HashMap<&ObjectId, usize> = steps.iter().map(|step| &step.id).zip(0..).collect();
+    // An object that is a hook too has several steps, and is there from the first of them on.
+    let mut positions = HashMap::<&ObjectId, usize>::with_capacity(steps.len());
+    for timing in [Some(HookTiming::Post), None, Some(HookTiming::Pre)] {
+        let with_timing = steps.iter().zip(0..).filter(|(step, _)| step.manifest.timing() == timing);
+        positions.extend(with_timing.map(|(step, index)| (&step.id, index)));
+    }
     let backends = LazyCell::new(|| Backends::of(steps));
     let mut all_needs = Vec::with_capacity(steps.len());
     for step in steps {

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::step::{Link, Step};
 use super::tier::Tier;
-use crate::manifest::{Hook, HookTiming, Stage};
+use crate::manifest::{HookEvent, HookTiming, Stage, TurnCause};
 
 /// What must hold, besides the writes of a phase, before the phases after it start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,14 +30,14 @@ pub(crate) struct Phase {
     pub gate: PhaseGate,
 }
 
-/// The parts of a stage, in the order in which Helm installs them. Hooks carry their weight.
+/// The parts of a stage, in the order in which Helm installs them. Each hook is a part, and carries its rank.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Part {
-    /// The Namespaces and CRDs of a stage that has pre-install hooks.
+    /// The Namespaces and CRDs of a stage that has hooks before its other objects.
     NamespacesAndCrds,
-    PreInstall(i64),
+    PreHook(usize),
     Main,
-    PostInstall(i64),
+    PostHook(usize),
 }
 
 /// Sets each step's phase, and returns the phases. An input without stages is one stage.
@@ -61,7 +61,7 @@ pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
             let gate = match part {
                 _ if is_last && is_awaited => PhaseGate::Stage,
                 _ if is_last && !needed.contains(&stage) => PhaseGate::Last,
-                Part::PreInstall(_) | Part::PostInstall(_) if !is_last => PhaseGate::Hooks,
+                Part::PreHook(_) | Part::PostHook(_) if !is_last => PhaseGate::Hooks,
                 _ => PhaseGate::Writes,
             };
             positions.insert((stage, *part), phases.len());
@@ -82,22 +82,32 @@ pub(super) fn last_of(phases: &[Phase], stage: usize) -> usize {
 }
 
 fn parts_of(steps: &[Step]) -> Vec<Part> {
-    let mut parts: Vec<Part> = steps.iter().map(|step| part_of_hook(step.manifest.hook)).collect();
-    let with_pre_install = steps.iter().zip(&parts).filter(|(_, part)| matches!(part, Part::PreInstall(_)));
-    let with_pre_install: BTreeSet<usize> = with_pre_install.map(|(step, _)| step.stage).collect();
+    let mut parts: Vec<Part> = parts_of_hooks(steps);
+    let with_pre_hooks = steps.iter().zip(&parts).filter(|(_, part)| matches!(part, Part::PreHook(_)));
+    let with_pre_hooks: BTreeSet<usize> = with_pre_hooks.map(|(step, _)| step.stage).collect();
     for (step, part) in steps.iter().zip(&mut parts).filter(|(step, _)| step.tier <= Tier::Definitions) {
-        *part = if with_pre_install.contains(&step.stage) { Part::NamespacesAndCrds } else { Part::Main };
+        *part = if with_pre_hooks.contains(&step.stage) { Part::NamespacesAndCrds } else { Part::Main };
     }
     pull_needs_forward(steps, &mut parts);
     parts
 }
 
-fn part_of_hook(hook: Option<Hook>) -> Part {
-    match hook {
-        Some(Hook { timing: HookTiming::Pre, weight }) => Part::PreInstall(weight),
-        Some(Hook { timing: HookTiming::Post, weight }) => Part::PostInstall(weight),
-        None => Part::Main,
+/// Helm runs hooks one at a time, by weight, then by name, and then in the order in which it prints them.
+fn parts_of_hooks(steps: &[Step]) -> Vec<Part> {
+    let mut hooks: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].manifest.turn.is_some()).collect();
+    hooks.sort_by_key(|&index| (steps[index].manifest.hook.as_ref().map(|hook| hook.weight), &steps[index].id.name));
+    let mut parts = vec![Part::Main; steps.len()];
+    for (rank, index) in hooks.into_iter().enumerate() {
+        let is_pre = steps[index].manifest.timing() == Some(HookTiming::Pre);
+        parts[index] = if is_pre { Part::PreHook(rank) } else { Part::PostHook(rank) };
     }
+    parts
+}
+
+/// An upgrade's hook runs against the chart's objects as they were, which a failed migration must leave so.
+fn is_held_back_by(need: &Step, hook: &Step) -> bool {
+    let is_upgrade = hook.manifest.turn.is_some_and(|turn| turn.cause == TurnCause::Event(HookEvent::Upgrade));
+    is_upgrade && need.manifest.batch == hook.manifest.batch && need.manifest.turn.is_none()
 }
 
 /// A hook would wait for ever for an account or a Secret that its stage applies only after the hook has finished.
@@ -107,7 +117,9 @@ fn pull_needs_forward(steps: &[Step], parts: &mut [Part]) {
     pending.sort_by_key(|&index| std::cmp::Reverse(parts[index]));
     while let Some(index) = pending.pop() {
         for &(need, link) in &steps[index].needs {
-            let is_required = link != Link::Reference || Tier::of_kind(steps[need].id.kind.pair()) < Tier::Workloads;
+            let is_configuration = Tier::of_kind(steps[need].id.kind.pair()) < Tier::Workloads;
+            let is_required =
+                link != Link::Reference || is_configuration && !is_held_back_by(&steps[need], &steps[index]);
             if is_required && steps[need].stage == steps[index].stage && parts[need] > parts[index] {
                 parts[need] = parts[index];
                 pending.push(need);

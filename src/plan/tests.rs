@@ -6,7 +6,7 @@ use super::{Order, PhaseGate, Plan, PlanOptions, Tier};
 use crate::error::Error;
 use crate::id::{ObjectId, split_api_version};
 use crate::kinds::{ADMISSION, CONFIG_MAP};
-use crate::manifest::{Hook, HookTiming, Input, Manifest, Stage};
+use crate::manifest::{HookEvent, HookTiming, Input, Manifest, Stage, Turn, TurnCause};
 
 pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut body: Value) -> Manifest {
     let (group, version) = split_api_version(api_version);
@@ -63,7 +63,8 @@ fn inside(mut manifest: Manifest, namespace: &str) -> Manifest {
 }
 
 fn hook(mut manifest: Manifest, timing: HookTiming, weight: i64) -> Manifest {
-    manifest.hook = Some(Hook { timing, weight });
+    manifest.hook.get_or_insert_default().weight = weight;
+    manifest.turn = Some(Turn { timing, cause: TurnCause::Unrecorded });
     manifest
 }
 
@@ -243,4 +244,17 @@ fn a_boundary_costs_one_edge_however_many_objects_it_parts() {
     assert_eq!(plan.steps.len(), 20_000);
     assert_eq!(plan.steps.iter().map(|step| step.needs.len()).sum::<usize>(), 0);
     assert_eq!(plan.phases.iter().map(|phase| phase.after.len()).sum::<usize>(), 199);
+}
+
+#[test]
+fn an_upgrades_hooks_go_one_at_a_time_by_name_and_take_no_plain_object_along() {
+    let upgrading = |manifest| {
+        let mut hook = hook(manifest, HookTiming::Pre, 0);
+        hook.turn = Some(Turn { timing: HookTiming::Pre, cause: TurnCause::Event(HookEvent::Upgrade) });
+        hook
+    };
+    let manifests = vec![config_map("b-settings"), upgrading(workload("b")), upgrading(workload("a"))];
+    let plan = plan(&staged(vec![(vec![], manifests)]));
+    assert_eq!(names(&plan), ["a", "b", "b-settings"]);
+    assert_eq!(plan.steps.iter().map(|step| step.phase).collect::<Vec<_>>(), [0, 1, 2]);
 }

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use self::grants::Grants;
 use self::rights::Rights;
 use crate::apply::ApplyOptions;
+use crate::chart::{self, Command};
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -45,7 +46,8 @@ pub async fn rbac(
             .remedy("write it as kube-system/installer")
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
-    let plan = resolve::plan_writes(cluster, input, &options.plan).await?;
+    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, Command::Rbac).await?;
+    let plan = resolve::plan_writes(cluster, &input, &options.plan).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
     if cluster.namespace() != namespace
@@ -79,12 +81,13 @@ pub async fn rbac(
             other => other,
         })?;
     }
+    releases.iter().for_each(|release| rights.release(release));
     rights.required_pods();
     if let Some(owner) = owner {
         rights.owner(owner).await?;
     }
     if let Some(set) = &options.applyset {
-        rights.set(set).await?;
+        rights.set(set, &releases).await?;
     }
     rights.delegation();
     if options.read_only {

@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::grants::{Grants, Plural};
 use crate::apply::ApplyOptions;
+use crate::chart::Release;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
+use crate::manifest::TurnCause;
 use crate::plan::{Plan, Step};
 use crate::ssa::normalize::split_repeated_ports;
 
@@ -56,6 +58,30 @@ impl Rights<'_> {
         if may_recreate && !creates_only {
             allow(Some(&id.name), &["delete"]);
         }
+        if step.manifest.hook.is_some() && !directives.patch && !kinds::holds_data(&id.kind) {
+            let is_charts = step.manifest.turn.is_some_and(|turn| turn.cause != TurnCause::Unrecorded);
+            if is_charts || kinds::runs_to_completion(&id) {
+                allow(if directives.generated { None } else { Some(&id.name) }, &["delete", "get"]);
+            }
+        }
+    }
+
+    /// A chart's record, and what its lookups read in this cluster as it is now.
+    pub(super) fn release(&mut self, release: &Release) {
+        self.record(&release.record_id, APPLY);
+        for lookup in &release.lookups.asked {
+            let verb = if lookup.name.is_some() { "get" } else { "list" };
+            self.grants.allow(
+                lookup.namespace.as_deref(),
+                (&lookup.group, &lookup.plural),
+                lookup.name.as_deref(),
+                &[verb],
+            );
+        }
+    }
+
+    pub(super) fn record(&mut self, id: &ObjectId, verbs: &[&'static str]) {
+        self.grants.allow(id.namespace.as_deref(), ("", "secrets"), Some(&id.name), verbs);
     }
 
     /// What is read to check an object before it is written.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::rights::{APPLY, Rights, plural};
 use crate::applyset::{ApplySet, Extent, member_ids};
+use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::deletion::guard::NamespaceOrCrd;
 use crate::deletion::{ApplySetOptions, ProtectedKind, SetName};
@@ -14,7 +15,7 @@ use crate::plan::Step;
 use crate::resolve;
 
 impl Rights<'_> {
-    pub(super) async fn set(&mut self, options: &ApplySetOptions) -> Result<(), Error> {
+    pub(super) async fn set(&mut self, options: &ApplySetOptions, releases: &[Release]) -> Result<(), Error> {
         let home = self.cluster.namespace();
         let mut extent = Extent::default();
         let mut members = BTreeSet::new();
@@ -41,6 +42,9 @@ impl Rights<'_> {
         }
         if !options.prune {
             return Ok(());
+        }
+        for id in extent.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
+            self.record(id, &["delete", "get"]);
         }
         let applied = self.plan.steps.iter().filter(|step| is_applied_whole(step));
         extent.extend(applied.clone().map(|step| &step.id));

@@ -36,11 +36,22 @@ pub(super) struct Download {
     url: Url,
     /// In lower-case hexadecimal.
     sha256: Option<String>,
+    /// Plain HTTP needs no checksum.
+    trusts_plain_http: bool,
 }
 
 impl Download {
     /// The checksum comes from a `#sha256=HEX` fragment or from `sha256`. A problem never shows the URL's text.
     pub(super) fn new(text: &str, sha256: Option<&str>) -> Result<Self, Problem> {
+        Self::parse(text, sha256, false)
+    }
+
+    /// For what Helm would download, which takes plain HTTP as it comes.
+    pub(super) fn unpinned(text: &str) -> Result<Self, Problem> {
+        Self::parse(text, None, text.starts_with("http://"))
+    }
+
+    fn parse(text: &str, sha256: Option<&str>, trusts_plain_http: bool) -> Result<Self, Problem> {
         let mut url = Url::parse(text).map_err(|error| {
             Problem::new(format!("a URL is malformed: {error}"))
                 .remedy("check it, and percent-encode special characters")
@@ -48,13 +59,12 @@ impl Download {
         let fragment = url.fragment().map(str::to_owned);
         url.set_fragment(None);
         let in_url = fragment.as_deref().map(|fragment| fragment.strip_prefix("sha256=").unwrap_or_default());
-        let download = Self { url, sha256: sha256.or(in_url).map(str::to_ascii_lowercase) };
+        let download = Self { url, sha256: sha256.or(in_url).map(str::to_ascii_lowercase), trusts_plain_http };
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy).at(&download.name()));
 
-        let is_checksum = |hex: &str| hex.len() == 64 && hex.chars().all(|c| c.is_ascii_hexdigit());
         if !matches!(download.url.scheme(), "http" | "https") {
             refuse("only https and http URLs are fetched", "use a path, or a 'chart:' or 'kustomize:' source")
-        } else if !sha256.into_iter().chain(in_url).all(is_checksum) {
+        } else if !sha256.into_iter().chain(in_url).all(checksum::is_sha256) {
             refuse(
                 "the checksum is malformed",
                 "give the 64 digits that sha256sum prints, as #sha256=HEX or 'sha256: HEX'",
@@ -77,7 +87,10 @@ impl Download {
     }
 
     fn may_visit(&self, url: &Url) -> bool {
-        url.scheme() == "https" || self.sha256.is_some() || is_loopback(url) && is_loopback(&self.url)
+        url.scheme() == "https"
+            || self.trusts_plain_http
+            || self.sha256.is_some()
+            || is_loopback(url) && is_loopback(&self.url)
     }
 
     /// Transient failures are retried for as long as the run waits for anything else that is missing.
@@ -166,13 +179,7 @@ impl Download {
     }
 
     fn verify(&self, bytes: &[u8]) -> Result<(), Problem> {
-        let Some(expected) = &self.sha256 else { return Ok(()) };
-        let actual = checksum::sha256(bytes);
-        if actual == *expected {
-            return Ok(());
-        }
-        Err(Problem::new(format!("the checksum is wrong: the content's sha256 is {actual}, not {expected}"))
-            .remedy("find out why the content changed before you update the checksum"))
+        self.sha256.as_ref().map_or(Ok(()), |expected| checksum::verify(bytes, expected))
     }
 }
 

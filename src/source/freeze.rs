@@ -11,12 +11,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::chart::FrozenRelease;
 use super::file::source_of;
 use crate::error::{Error, Problem};
-use crate::json::Json;
 use crate::kinds::SECRET;
 use crate::manifest::bootstrap::Bootstrap;
-use crate::manifest::{Input, Manifest, Stage, to_yaml};
+use crate::manifest::{Chart, Input, Manifest, Rendering, Stage, to_yaml};
 
 const STAGING_PREFIX: &str = ".bootapply-unfinished-";
 const PRIVATE: u32 = 0o600;
@@ -30,13 +30,15 @@ struct File {
     mode: u32,
 }
 
-/// Writes the input into `directory`, which must be empty or absent. Loading that directory gives the same
-/// objects and stages. It appears whole or not at all, and files with Secrets get mode 0600. This blocks.
-///
-/// # Errors
-/// [`Error::Input`] when the directory has content or cannot be written. No file is left behind.
-pub fn freeze(input: &Input, directory: impl AsRef<Path>) -> Result<(), Error> {
-    let directory = directory.as_ref();
+/// A chart as a frozen copy holds it.
+pub(crate) struct FrozenChart {
+    pub install: Rendering,
+    /// None if an upgrade has the same objects.
+    pub upgrade: Option<Rendering>,
+}
+
+/// `charts` has an entry for each chart of the input.
+pub(crate) fn write_frozen(input: &Input, charts: &[FrozenChart], directory: &Path) -> Result<(), Error> {
     let refuse =
         |cause: String, remedy: &str| Error::input(Problem::new(cause).remedy(remedy).at(&source_of(directory)));
     let unwritable = |error: io::Error| {
@@ -49,9 +51,11 @@ pub fn freeze(input: &Input, directory: impl AsRef<Path>) -> Result<(), Error> {
             if !entries.all(|entry| entry.as_ref().is_ok_and(is_staging)) {
                 return Err(refuse("the directory is not empty".to_owned(), "name a new directory, or empty this one"));
             }
-            fill_existing(directory, &files(input)).map_err(unwritable)
+            fill_existing(directory, &files(input, charts)).map_err(unwritable)
         }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => create(directory, &files(input)).map_err(unwritable),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create(directory, &files(input, charts)).map_err(unwritable)
+        }
         Err(error) => Err(unwritable(error)),
     }
 }
@@ -92,48 +96,99 @@ fn write_staging(parent: &Path, files: &[File]) -> io::Result<TempDir> {
 }
 
 /// The bootstrap file comes first. It names all the others, so a directory that lacks one fails to load.
-fn files(input: &Input) -> Vec<File> {
+fn files(input: &Input, frozen_charts: &[FrozenChart]) -> Vec<File> {
     let only_stage = [Stage::new("main")];
     let stages = if input.stages.is_empty() { &only_stage[..] } else { &input.stages };
-    let mut files = Vec::new();
-    let mut names = vec![Vec::new(); stages.len()];
-    let manifests: Vec<&Manifest> = input.manifests().collect();
-    for group in manifests.chunk_by(|a, b| a.stage == b.stage && a.id.is(SECRET) == b.id.is(SECRET)) {
-        let stage = group[0].stage;
-        let (suffix, mode) = if group[0].id.is(SECRET) { ("-secrets", PRIVATE) } else { ("", ORDINARY) };
-        let name = format!("{:03}-{}{suffix}.yaml", files.len() + 1, file_name_part(&stages[stage].name));
-        let content = group.iter().map(|manifest| format!("---\n{}", document(manifest, input))).collect();
-        names[stage].push(name.clone());
-        files.push(File { name, content, mode });
+    let mut copy = FrozenCopy { stages, files: Vec::new(), sources: vec![Vec::new(); stages.len()] };
+    let plain: Vec<&Manifest> = input.plain_manifests().map(AsRef::as_ref).collect();
+    let mut rest = &plain[..];
+    for (chart, frozen) in input.charts().iter().zip(frozen_charts) {
+        let earlier;
+        (earlier, rest) = rest.split_at(rest.partition_point(|manifest| manifest.batch < chart.batch));
+        copy.add_plain(earlier);
+        copy.add_chart(chart, frozen);
     }
+    copy.add_plain(rest);
+
     // A blank file stops pruning, which a copy of an incomplete input must not do either.
+    let FrozenCopy { mut files, mut sources, .. } = copy;
     if input.path_without_objects.is_some() || input.unfinished_source.is_some() || input.is_selection {
         let name = if input.is_selection { "stages-left-out.yaml" } else { "source-without-objects.yaml" }.to_owned();
-        names[0].push(name.clone());
+        sources[0].push(json!({ "path": name }));
         files.push(File { name, content: String::new(), mode: ORDINARY });
     }
-    let declared: Vec<_> = stages.iter().zip(names).map(|(stage, names)| declaration(stage, stages, &names)).collect();
+    let declared: Vec<_> = stages.iter().zip(sources).map(|(stage, own)| declaration(stage, stages, &own)).collect();
     let content =
         to_yaml(&json!({ "apiVersion": Bootstrap::API_VERSION, "kind": Bootstrap::KIND, "stages": declared }));
     files.insert(0, File { name: Bootstrap::FILE_NAME.to_owned(), content, mode: ORDINARY });
     files
 }
 
-/// Without stages, a Helm hook for upgrades is applied as a plain object. The frozen copy has a stage, which would leave
-/// the hook out, and so prune it.
-fn document(manifest: &Manifest, input: &Input) -> String {
-    const HOOK: &str = "helm.sh/hook";
-    let mut body = manifest.body();
-    if input.stages.is_empty() && body.annotation(HOOK).is_some_and(|events| !events.to_lowercase().contains("install"))
-    {
-        body.remove_annotation(HOOK);
-    }
-    to_yaml(&body)
+struct FrozenCopy<'a> {
+    stages: &'a [Stage],
+    files: Vec<File>,
+    /// The entries of each stage's `sources`.
+    sources: Vec<Vec<Value>>,
 }
 
-fn declaration(stage: &Stage, all: &[Stage], files: &[String]) -> Value {
+impl FrozenCopy<'_> {
+    fn add_plain(&mut self, manifests: &[&Manifest]) {
+        for group in manifests.chunk_by(|a, b| (a.stage, a.has_variables) == (b.stage, b.has_variables)) {
+            let Manifest { stage, has_variables, .. } = *group[0];
+            let names = self.add_objects(stage, "", group);
+            // In a stage, a `path` would order the hooks that an input without stages applies as plain objects.
+            if group.iter().any(|manifest| manifest.hook.is_some() && manifest.turn.is_none()) {
+                self.add_source(stage, json!({ "frozen": names }), has_variables);
+            } else {
+                names.iter().for_each(|name| self.add_source(stage, json!({ "path": name }), has_variables));
+            }
+        }
+    }
+
+    fn add_chart(&mut self, chart: &Chart, FrozenChart { install, upgrade }: &FrozenChart) {
+        let mut source = json!({ "frozen": self.add_objects(chart.stage, "", &Vec::from_iter(&install.manifests)) });
+        if let Some(upgrade) = upgrade {
+            source["upgrade"] = self.add_objects(chart.stage, "-upgrade", &Vec::from_iter(&upgrade.manifests)).into();
+        }
+        let crds = install.manifests.iter().filter(|manifest| manifest.is_from_crds_directory);
+        let release = FrozenRelease {
+            release: chart.release.clone(),
+            crds: crds.map(|crd| crd.id.name.clone()).collect(),
+            generated: install.generated.clone(),
+            generated_in_upgrade: upgrade.iter().flat_map(|upgrade| upgrade.generated.clone()).collect(),
+        };
+        // A weak password could be guessed from the digest of the values.
+        source["release"] = self.add_file(chart.stage, ".release", format!("{:#}\n", json!(release)), PRIVATE).into();
+        self.add_source(chart.stage, source, chart.has_variables);
+    }
+
+    /// Returns the names of the files. Secrets get files of their own.
+    fn add_objects(&mut self, stage: usize, suffix: &str, manifests: &[&Manifest]) -> Vec<String> {
+        let mut names = Vec::new();
+        for group in manifests.chunk_by(|a, b| a.id.is(SECRET) == b.id.is(SECRET)) {
+            let (ending, mode) = if group[0].id.is(SECRET) { ("-secrets.yaml", PRIVATE) } else { (".yaml", ORDINARY) };
+            let content = group.iter().map(|manifest| format!("---\n{}", manifest.yaml())).collect();
+            names.push(self.add_file(stage, &format!("{suffix}{ending}"), content, mode));
+        }
+        names
+    }
+
+    fn add_file(&mut self, stage: usize, ending: &str, content: String, mode: u32) -> String {
+        let name = format!("{:03}-{}{ending}", self.files.len() + 1, file_name_part(&self.stages[stage].name));
+        self.files.push(File { name: name.clone(), content, mode });
+        name
+    }
+
+    fn add_source(&mut self, stage: usize, mut source: Value, has_variables: bool) {
+        if !has_variables {
+            source["variables"] = false.into();
+        }
+        self.sources[stage].push(source);
+    }
+}
+
+fn declaration(stage: &Stage, all: &[Stage], sources: &[Value]) -> Value {
     let needs: Vec<_> = stage.needs.iter().map(|&needed| &all[needed].name).collect();
-    let sources: Vec<_> = files.iter().map(|name| json!({ "path": name })).collect();
     let mut declaration = json!({
         "name": stage.name,
         "needs": needs,

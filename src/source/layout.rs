@@ -8,22 +8,32 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::chart::ChartOrigin;
 use super::fetch::{Download, is_url};
 use super::file;
 use super::origin::Origin;
 use super::sources::{SourceEntry, Sources};
 use super::walk::{Exclusions, Walk, has_manifest_extension};
 use crate::error::{Error, Problem, Source};
-use crate::manifest::bootstrap::{Bootstrap, Chart, DeclaredSource, DeclaredStage, SourceKind, suggestion};
+use crate::manifest::bootstrap::{
+    Bootstrap, CommandLine, DeclaredChart, DeclaredSource, DeclaredStage, DeclaredValues, SourceKind, suggestion,
+};
 use crate::manifest::{AnnotationRule, LoadOptions, Stage, Variables};
 
 /// A larger file is taken for manifests, and is not read a second time to see whether it is a bootstrap file.
 const LARGEST_BOOTSTRAP_FILE: u64 = 4 << 20;
 
+pub(super) struct PlacedOrigin {
+    pub origin: Origin,
+    pub stage: usize,
+    /// Whether `${...}` is replaced in its objects.
+    pub has_variables: bool,
+}
+
 pub(super) struct Layout {
     pub stages: Vec<Stage>,
-    /// Each origin with the index of its stage, in stage order.
-    pub origins: Vec<(usize, Origin)>,
+    /// In stage order.
+    pub origins: Vec<PlacedOrigin>,
     pub overrides: Vec<AnnotationRule>,
     pub exclusions: Exclusions,
     pub skipped: Vec<PathBuf>,
@@ -110,7 +120,8 @@ impl Layout {
             }
         }
         let origins = std::mem::take(&mut self.origins).into_iter();
-        self.origins = origins.filter_map(|(stage, origin)| Some((new_indices[stage]?, origin))).collect();
+        self.origins =
+            origins.filter_map(|placed| Some(PlacedOrigin { stage: new_indices[placed.stage]?, ..placed })).collect();
         self.refused.retain(|&(stage, _)| new_indices[stage].is_some());
         if self.stages.is_empty() && !options.allow_empty && self.problems.is_empty() {
             let problem = Problem::new("no stage is left to read: each is disabled, or left out by --only or --skip");
@@ -125,7 +136,9 @@ impl Layout {
 
     /// Adds an origin to the last stage.
     fn add(&mut self, origin: Origin) {
-        self.origins.push((self.stages.len().saturating_sub(1), origin));
+        // A packaged chart is someone else's text, whose placeholders belong to its scripts.
+        let has_variables = !matches!(&origin, Origin::Chart(chart) if !chart.is_directory());
+        self.origins.push(PlacedOrigin { origin, stage: self.stages.len().saturating_sub(1), has_variables });
     }
 
     fn add_plain(&mut self, entry: SourceEntry) -> Result<(), Error> {
@@ -219,7 +232,8 @@ impl Layout {
             }
             let namespace = stage.namespace.clone().or_else(|| options.namespace.clone());
             self.stages.push(stage);
-            for DeclaredSource { place, kind } in sources {
+            for DeclaredSource { place, kind, variables } in sources {
+                let first_origin = self.origins.len();
                 match kind {
                     SourceKind::Path(path) if is_url(&path) => {
                         self.refuse(Problem::new("this path is a URL").remedy("give it as 'url:'").at(&place));
@@ -230,30 +244,57 @@ impl Layout {
                         self.add(Origin::Kustomization(target.into()))
                     }
                     SourceKind::Kustomize(target) => self.add_kustomization(directory.join(target)),
-                    SourceKind::Chart(chart) => self.add_chart(chart, directory, namespace.clone()),
-                    SourceKind::Command { program, arguments } if options.allow_commands => {
-                        self.add(Origin::Command { program, arguments, directory: directory.to_owned(), place });
+                    SourceKind::Chart(chart) => self.add_chart(chart, &place, directory, namespace.clone(), options),
+                    SourceKind::Command(command) => {
+                        self.check_allowed(&command, options);
+                        self.add(Origin::Command { command, directory: directory.to_owned() });
                     }
-                    SourceKind::Command { program, .. } => self.refuse(
-                        Problem::new(format!("this source would run {program:?}, and commands are not allowed"))
-                            .remedy("pass --allow-commands if you trust the file")
-                            .at(&place),
-                    ),
+                    SourceKind::Frozen(files) => {
+                        self.add(Origin::Frozen { files, directory: directory.to_owned(), place })
+                    }
+                }
+                for placed in &mut self.origins[first_origin..] {
+                    placed.has_variables = variables.unwrap_or(placed.has_variables);
                 }
             }
         }
     }
 
-    /// Makes the chart's local paths relative to the working directory. Any other chart name is Helm's to resolve.
-    fn add_chart(&mut self, mut chart: Chart, directory: &Path, namespace: Option<String>) {
-        let is_local = chart.repo.is_none() && (chart.chart.starts_with('.') || directory.join(&chart.chart).exists());
-        let local_values = chart.values.iter_mut().filter(|file| !is_url(file));
-        for name in local_values.chain(is_local.then_some(&mut chart.chart)) {
-            let path = directory.join(&name);
-            self.exclusions.note_use(&path);
-            *name = path.display().to_string();
+    fn check_allowed(&mut self, command: &CommandLine, options: &LoadOptions) {
+        if !options.allow_commands {
+            let cause = format!("this source would run {:?}, and commands are not allowed", command.program);
+            self.refuse(Problem::new(cause).remedy("pass --allow-commands if you trust the file").at(&command.place));
         }
-        self.add(Origin::Chart { chart, namespace });
+    }
+
+    /// A chart's name that is no local path is Helm's to resolve.
+    fn add_chart(
+        &mut self,
+        declared: DeclaredChart,
+        place: &Source,
+        directory: &Path,
+        namespace: Option<String>,
+        options: &LoadOptions,
+    ) {
+        for values in &declared.values {
+            match values {
+                DeclaredValues::File(name) if !is_url(name) => self.exclusions.note_use(&directory.join(name)),
+                DeclaredValues::Command(command) => self.check_allowed(command, options),
+                _ => {}
+            }
+        }
+        let path = directory.join(&declared.chart);
+        let is_local = declared.repo.is_none() && (declared.chart.starts_with(['.', '/']) || path.exists());
+        if is_local {
+            self.exclusions.note_use(&path);
+        }
+        let chart =
+            ChartOrigin { declared, local: is_local.then_some(path), directory: directory.to_owned(), namespace };
+        if chart.is_directory() && chart.declared.sha256.is_some() {
+            let problem = Problem::new("'sha256' pins an archive, and this chart is a directory");
+            self.refuse(problem.remedy("remove it, or name the archive that 'helm package' makes").at(place));
+        }
+        self.add(Origin::Chart(Box::new(chart)));
     }
 }
 

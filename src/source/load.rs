@@ -1,4 +1,4 @@
-//! The entry points of loading, and its steps: lay out, read side by side, and parse.
+//! The steps of loading: lay out, read side by side, and parse.
 //!
 //! A source that fails does not stop the others, so that all problems are reported together. Their texts are parsed
 //! even then, since a failed program's message may quote one of their Secrets.
@@ -6,20 +6,21 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use futures_util::StreamExt;
 use futures_util::stream;
 use tokio::time::timeout;
 
+use super::chart::ReadChart;
 use super::file::{self, ByteCount};
-use super::layout::Layout;
-use super::origin::{self, Contents, Origin, Reading};
+use super::layout::{Layout, PlacedOrigin};
+use super::origin::{self, Contents, Reading};
 use super::program::SourceError;
+use super::render;
 use super::sources::Sources;
 use crate::error::{Error, Problem, Source};
-use crate::manifest::{Batch, Input, LoadOptions, Loader, Overrides, Text, Variables, decode, limits};
-use crate::run::{Deadlines, Run, Stop};
+use crate::manifest::{Batch, Charts, Input, LoadOptions, Loader, Overrides, Text, Variables, decode, limits};
+use crate::run::{Run, Stop};
 use crate::sync::off_thread;
 
 /// Bounds the threads, programs and connections that loading holds at once.
@@ -27,38 +28,8 @@ const SOURCES_AT_ONCE: usize = 8;
 /// After the deadline, how long parsing may take to find the Secrets that a program's last words may quote.
 const LATE_PARSING: Duration = Duration::from_secs(2);
 
-/// Reads manifests from directories, files, URLs and `-` (standard input), or through a bootstrap file.
-/// This blocks, and has no deadline; [`load_sources`] has one.
-///
-/// # Errors
-/// [`Error::Input`] with every problem that was found.
-pub fn load(paths: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Input, Error> {
-    load_blocking(paths.iter().fold(Sources::new(), |sources, path| sources.path(path.as_ref())), options)
-}
-
-/// Reads manifests from memory, as pairs of a name for messages and a text. This blocks.
-///
-/// ```
-/// let texts = [("team.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: team}}")];
-/// let input = bootapply::load_texts(texts, &bootapply::LoadOptions::default())?;
-/// assert_eq!(input.manifests().len(), 1);
-/// # Ok::<(), bootapply::Error>(())
-/// ```
-///
-/// # Errors
-/// [`Error::Input`] with every problem that was found.
-pub fn load_texts(
-    texts: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
-    options: &LoadOptions,
-) -> Result<Input, Error> {
-    load_blocking(texts.into_iter().fold(Sources::new(), |sources, (name, text)| sources.text(name, text)), options)
-}
-
-/// Reads all sources side by side. At the run's deadline or cancellation, any program that was started is killed.
-///
-/// # Errors
-/// [`Error::Input`] with every problem that was found, a passed deadline included, or [`Error::Interrupted`].
-pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) -> Result<Input, Error> {
+/// Reads all sources side by side. Charts are read, and not rendered.
+pub(crate) async fn read(sources: Sources, options: &LoadOptions, run: &Run) -> Result<Input, Error> {
     let count = ByteCount::default();
     let (layout, variables) = lay_out(sources, options, run, &count).await?;
     let overrides = Overrides::new(options, layout.overrides).map_err(Error::input)?;
@@ -72,7 +43,7 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
         allow_commands: options.allow_commands,
         allow_empty: options.allow_empty,
     };
-    let mut read = read_all(layout.origins, Arc::new(reading)).await?;
+    let mut read = read_all(layout.origins, !loader.stages.is_empty(), Arc::new(reading)).await?;
     let skipped = [layout.skipped, read.skipped].concat();
     let may_be_empty = options.allow_empty || options.allow_missing && !read.missing.is_empty();
     if options.allow_missing {
@@ -82,10 +53,8 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
     }
 
     let names: Vec<_> = read.batches.iter().map(|batch| batch.name.clone()).collect();
-    let parse = move || {
-        let mut problems = Vec::new();
-        (loader.load(&read.batches, &mut problems), problems)
-    };
+    let own_options = options.clone();
+    let parse = move || parse(loader, &read.batches, read.charts, own_options);
     let parsed = match run.stop() {
         Some(stop @ Stop::Deadline(_)) if read.errors.iter().any(|error| !error.stderr.is_empty()) => {
             timeout(LATE_PARSING, off_thread(parse)).await.map_err(|_| stop)
@@ -108,7 +77,7 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
         let mask = |message: &str| run.masker().mask_with(message, &variable_values);
         problems.splice(..0, read.errors.into_iter().map(|error| error.into_problem(mask)));
     }
-    if input.manifests.is_empty() && problems.is_empty() && !may_be_empty {
+    if input.manifests.is_empty() && input.charts.is_none() && problems.is_empty() && !may_be_empty {
         problems.push(nothing_found(&names, skipped.len()));
     }
     Error::unless_empty(problems)?;
@@ -119,6 +88,29 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
         is_selection: options.has_selection(),
         ..input
     })
+}
+
+/// The input is usable only if there are no problems.
+fn parse(
+    loader: Loader,
+    batches: &[Batch],
+    charts: Vec<(usize, ReadChart)>,
+    options: LoadOptions,
+) -> (Input, Vec<Problem>) {
+    let mut problems = Vec::new();
+    let mut input = loader.load(batches, &mut problems);
+    let mut list = Vec::new();
+    for (position, chart) in charts {
+        list.push(chart.parse(&batches[position], &loader, &mut problems, &mut input.warnings));
+    }
+    problems.extend(loader.refused_leftovers());
+    if list.is_empty() {
+        input.warnings.extend(loader.final_warnings());
+    } else {
+        let LoadOptions { kube_version, api_versions, allow_empty, .. } = options;
+        input.charts = Some(Arc::new(Charts { list, loader, kube_version, api_versions, allow_empty }));
+    }
+    (input, problems)
 }
 
 async fn lay_out(
@@ -146,6 +138,8 @@ async fn lay_out(
 #[derive(Default)]
 struct AllContents {
     batches: Vec<Batch>,
+    /// Each with the position of its batch.
+    charts: Vec<(usize, ReadChart)>,
     skipped: Vec<PathBuf>,
     /// A problem for each path that does not exist.
     missing: Vec<Problem>,
@@ -156,11 +150,19 @@ struct AllContents {
 }
 
 /// Once the input passes its limit, no further origin is started, and those that are running are dropped.
-async fn read_all(origins: Vec<(usize, Origin)>, reading: Arc<Reading>) -> Result<AllContents, Error> {
+async fn read_all(origins: Vec<PlacedOrigin>, is_staged: bool, reading: Arc<Reading>) -> Result<AllContents, Error> {
     let mut all = AllContents::default();
     let mut reads = Vec::new();
-    for (index, (stage, origin)) in origins.into_iter().enumerate() {
-        all.batches.push(Batch { name: origin.name(), stage, is_rendered: origin.is_program(), texts: Vec::new() });
+    for (index, PlacedOrigin { origin, stage, has_variables }) in origins.into_iter().enumerate() {
+        all.batches.push(Batch {
+            name: origin.name(),
+            position: index,
+            stage,
+            is_rendered: origin.is_program(),
+            has_variables,
+            hooks: origin.hook_handling(is_staged),
+            texts: Vec::new(),
+        });
         let read = origin.read(reading.clone());
         reads.push(async move { (index, read.await) });
     }
@@ -175,33 +177,17 @@ async fn read_all(origins: Vec<(usize, Origin)>, reading: Arc<Reading>) -> Resul
     finished.sort_by_key(|&(index, _)| index);
     for (batch, (_, contents)) in all.batches.iter_mut().zip(finished) {
         if contents.is_unfinished {
-            let problem =
-                Problem::new("the program left a process that holds its output; what that prints is not read")
-                    .remedy("have the program wait for that process, or redirect the process's standard output");
-            all.warnings.push(problem.at(&batch.name));
+            all.warnings.push(render::unfinished().at(&batch.name));
             all.unfinished.get_or_insert_with(|| batch.name.clone());
         }
         batch.texts = contents.texts;
+        all.charts.extend(contents.chart.map(|chart| (batch.position, chart)));
         all.missing.extend(contents.missing);
         all.skipped.extend(contents.skipped);
         all.errors.extend(contents.errors);
         all.warnings.extend(contents.warnings);
     }
     Ok(all)
-}
-
-/// Loads on a thread of its own, because the caller may be inside a runtime, where no second one can block.
-fn load_blocking(sources: Sources, options: &LoadOptions) -> Result<Input, Error> {
-    let work = || -> io::Result<_> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let deadlines = Deadlines { timeout: Duration::MAX, ..Deadlines::default() };
-        Ok(runtime.block_on(async { load_sources(sources, options, &Run::new(deadlines, drop)).await }))
-    };
-    let loaded = thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, work)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    });
-    loaded.map_err(|error| Error::input(Problem::new(format!("loading cannot start: {error}"))))?
 }
 
 fn read_variables(options: &LoadOptions, count: &ByteCount) -> Result<Variables, Problem> {
@@ -233,14 +219,14 @@ fn without_lone_line_break(text: &str) -> &str {
     }
 }
 
-fn stopped(stop: Stop) -> Error {
+pub(crate) fn stopped(stop: Stop) -> Error {
     match stop {
         Stop::Cancelled => Error::Interrupted,
         Stop::Deadline(_) => Error::input(origin::stopped(stop)),
     }
 }
 
-fn nothing_found(names: &[Source], skipped: usize) -> Problem {
+pub(crate) fn nothing_found(names: &[Source], skipped: usize) -> Problem {
     let names: Vec<_> = names.iter().map(Source::to_string).collect();
     let names = if names.is_empty() { "the input".to_owned() } else { names.join(", ") };
     let skipped = match skipped {

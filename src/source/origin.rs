@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::chart::{ChartOrigin, ReadChart, read_texts};
 use super::fetch::{Download, hide_credentials};
 use super::file::{self, ByteCount};
 use super::program::{Output, SourceError};
 use super::render;
 use super::walk::{Exclusions, Walk};
 use crate::error::{Problem, Source};
-use crate::manifest::Text;
-use crate::manifest::bootstrap::Chart;
+use crate::manifest::bootstrap::{CommandLine, FrozenFiles};
+use crate::manifest::{HookHandling, Text};
 use crate::run::{Run, Stop};
 
 pub(super) enum Origin {
@@ -23,13 +24,14 @@ pub(super) enum Origin {
     Text(Text),
     Url(Download),
     Kustomization(OsString),
-    Chart {
-        chart: Chart,
-        namespace: Option<String>,
-    },
+    Chart(Box<ChartOrigin>),
+    /// `directory` is that of the bootstrap file.
     Command {
-        program: String,
-        arguments: Vec<String>,
+        command: CommandLine,
+        directory: PathBuf,
+    },
+    Frozen {
+        files: FrozenFiles,
         directory: PathBuf,
         place: Source,
     },
@@ -48,6 +50,7 @@ pub(super) struct Reading {
 #[derive(Default)]
 pub(super) struct Contents {
     pub texts: Vec<Text>,
+    pub chart: Option<ReadChart>,
     pub skipped: Vec<PathBuf>,
     /// Set when the path does not exist.
     pub missing: Option<Problem>,
@@ -66,14 +69,25 @@ impl Origin {
             Self::Kustomization(target) => {
                 Source::file(format!("<kustomize {}>", hide_credentials(&target.to_string_lossy())))
             }
-            Self::Chart { chart, .. } => Source::file(format!("<chart {}>", hide_credentials(&chart.chart))),
-            // Arguments are left out, since they may hold secrets.
-            Self::Command { program, place, .. } => Source::file(format!("<command {program} at {place}>")),
+            Self::Chart(chart) => chart.name(),
+            Self::Command { command, .. } => render::command_name(command),
+            Self::Frozen { place, .. } => place.clone(),
         }
     }
 
     pub(super) fn is_program(&self) -> bool {
-        matches!(self, Self::Kustomization(_) | Self::Chart { .. } | Self::Command { .. })
+        matches!(self, Self::Kustomization(_) | Self::Command { .. })
+    }
+
+    pub(super) fn hook_handling(&self, is_staged: bool) -> HookHandling {
+        match self {
+            Self::Chart(_) | Self::Frozen { files: FrozenFiles { release: Some(_), .. }, .. } => {
+                HookHandling::ByRelease
+            }
+            Self::Frozen { .. } => HookHandling::Unordered,
+            _ if is_staged => HookHandling::InstallOnly,
+            _ => HookHandling::Unordered,
+        }
     }
 
     /// Ends at the run's deadline or cancellation, and kills any program that it started.
@@ -95,7 +109,7 @@ impl Origin {
         if let Some(stop) = run.stop() {
             return Err(stopped(stop).into());
         }
-        let is_chart = matches!(self, Self::Chart { .. });
+        let of_chart = |chart| Contents { chart: Some(chart), ..Contents::default() };
         let complete = |bytes| Output { bytes, is_complete: true };
         let output = match self {
             Self::Path { path, root } => {
@@ -107,13 +121,22 @@ impl Origin {
             }
             Self::Url(download) => complete(download.fetch(&run, &reading.count).await?),
             Self::Kustomization(target) => render::kustomize(&target, &reading).await?,
-            Self::Chart { chart, namespace } => render::helm(&chart, namespace.as_deref(), &reading).await?,
-            Self::Command { program, arguments, directory, .. } => {
-                render::command(&program, &arguments, &directory, &reading).await?
+            Self::Command { command, directory } => render::command(&command, &directory, &reading).await?,
+            Self::Chart(chart) => {
+                let warnings = Vec::from_iter(chart.unpinned_warning());
+                return Ok(Contents { warnings, ..of_chart(chart.read(&reading).await?) });
+            }
+            Self::Frozen { files, directory, .. } => {
+                return Ok(match &files.release {
+                    Some(release) => of_chart(ReadChart::frozen(&files, release, &directory, &reading).await?),
+                    None => Contents {
+                        texts: read_texts(&files.objects, &directory, &reading).await?,
+                        ..Contents::default()
+                    },
+                });
             }
         };
-        let text = Text::decode(name, &output.bytes)?;
-        let texts = if is_chart { render::split_templates(&text) } else { vec![text] };
+        let texts = vec![Text::decode(name, &output.bytes)?];
         Ok(Contents { texts, is_unfinished: !output.is_complete, ..Contents::default() })
     }
 }

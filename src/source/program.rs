@@ -10,7 +10,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
@@ -28,14 +28,14 @@ const SHOWN_BYTES: usize = 4 << 10;
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 /// What a program that succeeded printed.
-pub(super) struct Output {
+pub(crate) struct Output {
     pub bytes: Vec<u8>,
     /// False when a process that the program left behind still holds the pipe, and could write more.
     pub is_complete: bool,
 }
 
 /// Why a source gave nothing.
-pub(super) struct SourceError {
+pub(crate) struct SourceError {
     pub problem: Problem,
     /// The end of what its program wrote to standard error. It is not masked yet.
     pub stderr: String,
@@ -49,7 +49,7 @@ impl From<Problem> for SourceError {
 
 impl SourceError {
     /// The problem, with the program's last words on one line.
-    pub(super) fn into_problem(self, mask: impl Fn(&str) -> String) -> Problem {
+    pub(crate) fn into_problem(self, mask: impl Fn(&str) -> String) -> Problem {
         let masked = mask(&self.stderr);
         let lines: Vec<_> =
             masked.lines().map(str::trim).filter(|line| !line.is_empty()).map(hide_credentials).collect();
@@ -65,7 +65,16 @@ impl SourceError {
 
 pub(super) fn start(command: &mut Command) -> io::Result<Child> {
     // Standard input may carry manifests, which the program must not consume.
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()
+    spawn(command.stdin(Stdio::null()))
+}
+
+/// For a program that [`output_for`] writes to.
+pub(super) fn start_with_stdin(command: &mut Command) -> io::Result<Child> {
+    spawn(command.stdin(Stdio::piped()))
+}
+
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()
 }
 
 pub(super) fn cannot_start(program: &str, error: &io::Error, how_to_get: &str) -> Problem {
@@ -91,6 +100,28 @@ pub(super) async fn output(program: &str, child: Child, run: &Run, count: &ByteC
     // A text that was cut may start in the middle of a URL or a password, which could not be recognised.
     let whole_words = if was_cut { stderr.trim_start_matches(|c: char| !c.is_whitespace()) } else { &stderr };
     Err(SourceError { problem, stderr: whole_words.to_owned() })
+}
+
+/// Like [`output`], and writes `input` to the program meanwhile.
+pub(super) async fn output_for(
+    program: &str,
+    mut child: Child,
+    input: &[u8],
+    run: &Run,
+    count: &ByteCount,
+) -> Result<Output, SourceError> {
+    let stdin = child.stdin.take();
+    let write = async move {
+        if let Some(mut stdin) = stdin {
+            // A program that ends without reading says why itself.
+            let _ = stdin.write_all(input).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        output = output(program, child, run, count) => output,
+        never = write => never,
+    }
 }
 
 /// Gives the exit status, and whether standard output was closed.

@@ -32,7 +32,7 @@ pub struct Manifests {
     /// Leave out files and directories, by a pattern in gitignore syntax; repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Run the command sources of the bootstrap file, and let kustomize inflate helmCharts
+    /// Run the commands of the bootstrap file, and let kustomize inflate helmCharts
     #[arg(long)]
     allow_commands: bool,
     /// Has no effect: directories are always walked
@@ -65,6 +65,25 @@ pub struct Manifests {
     /// Have every object deleted when this one is; it is looked up in the cluster
     #[arg(long, value_name = "KIND/NAME")]
     pub owner: Option<String>,
+}
+
+/// What charts see in a command that has no cluster.
+#[derive(Args)]
+#[command(next_help_heading = "Charts")]
+pub struct AssumedCluster {
+    /// The version of Kubernetes that charts see [default: Helm's own]
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<String>,
+    /// An API that charts see besides Helm's own, as GROUP/VERSION or GROUP/VERSION/KIND; repeatable
+    #[arg(long, value_name = "API", value_delimiter = ',')]
+    api_versions: Vec<String>,
+}
+
+impl AssumedCluster {
+    pub fn add_to(&self, options: &mut LoadOptions) {
+        options.kube_version = self.kube_version.clone();
+        options.api_versions = self.api_versions.clone();
+    }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

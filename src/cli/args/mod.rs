@@ -9,7 +9,7 @@ mod writing;
 use bootapply::{Error, Problem};
 
 pub use self::connection::Connection;
-pub use self::input::Manifests;
+pub use self::input::{AssumedCluster, Manifests};
 pub use self::output::{TextOrJson, Verbosity, YamlOrJson};
 pub use self::waiting::{Logs, WaitManner, Waiting};
 pub use self::writing::{DryRun, Ordering, Writing};

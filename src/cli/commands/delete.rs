@@ -72,6 +72,9 @@ async fn confirm(session: &Session<'_>, preview: &Report) -> bool {
         let along = result.cause.as_ref().map(|cause| format!(", {cause}")).unwrap_or_default();
         session.printer.note(&format!("  {}{along}", result.object));
     }
+    for hook in preview.results.iter().filter(|result| result.outcome == Outcome::Created) {
+        session.printer.note(&format!("  the hook {} will run", hook.object));
+    }
     session
         .printer
         .ask(&format!("Delete these {} objects, with all that they hold? [y/N] ", preview.count(Outcome::Deleted)));

@@ -4,7 +4,7 @@ use bootapply::{Error, Stage, Step};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::cli::args::{Manifests, Ordering};
+use crate::cli::args::{AssumedCluster, Manifests, Ordering};
 use crate::cli::output::{Ending, Printer};
 use crate::cli::session::Session;
 
@@ -23,6 +23,8 @@ pub struct Plan {
     ordering: Ordering,
     #[command(flatten)]
     manifests: Manifests,
+    #[command(flatten)]
+    assumed: AssumedCluster,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -38,7 +40,7 @@ impl Plan {
     }
 
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let input = session.prepare_offline(&self.manifests).await?;
+        let input = session.prepare_offline(&self.manifests, &self.assumed).await?;
         let namespace = session.connection.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
         let plan = bootapply::Plan::new(&input, namespace, &self.ordering.options())?;
         session.printer.warnings(&plan.warnings());

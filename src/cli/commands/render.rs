@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use bootapply::Error;
 use clap::Args;
 
-use crate::cli::args::{Manifests, YamlOrJson, usage};
+use crate::cli::args::{AssumedCluster, Manifests, YamlOrJson, usage};
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
 
@@ -23,6 +23,8 @@ pub struct Render {
     format: YamlOrJson,
     #[command(flatten)]
     manifests: Manifests,
+    #[command(flatten)]
+    assumed: AssumedCluster,
 }
 
 impl Render {
@@ -30,10 +32,10 @@ impl Render {
         if self.output_dir.is_some() && self.format.is_json() {
             return Err(usage("--output-dir writes YAML files", "drop -o json"));
         }
-        let input = session.prepare_offline(&self.manifests).await?;
+        let input = session.prepare_offline(&self.manifests, &self.assumed).await?;
         match &self.output_dir {
             Some(directory) => {
-                bootapply::freeze(&input, directory)?;
+                bootapply::freeze_within(&input, directory, &session.run).await?;
                 session.printer.note(&format!(
                     "objects written to {}: {}",
                     directory.display(),

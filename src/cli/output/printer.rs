@@ -254,8 +254,12 @@ impl Printer {
                 let body = Staged { stage: report.stage_of(&entry.object), body: entry };
                 self.json(&Tagged { event: "status", body });
             }
+            report.charts.iter().for_each(|chart| self.json(&Tagged { event: "chart", body: chart }));
         } else if self.style.tally == Tally::Verdict {
             self.verbatim(table::status(self.out, report, entries.collect(), screen::columns()));
+            if !self.is_quiet {
+                self.verbatim(table::charts(self.out, &report.charts));
+            }
         } else if self.style.tally == Tally::Awaited {
             let ready = entries.filter(|entry| entry.health == Health::Ready);
             ready.for_each(|entry| self.verbatim(self.out.health(entry, Cause::Shown)));

@@ -1,6 +1,6 @@
-//! Tables: the health of objects, and the time of each stage.
+//! Tables: the health of objects, the releases of charts, and the time of each stage.
 
-use bootapply::{ObjectHealth, Report, StageOutcome, StageResult};
+use bootapply::{ChartOutcome, ChartStatus, ObjectHealth, Report, StageOutcome, StageResult};
 
 use super::failures::SkippedStages;
 use super::words::{BAD, GOOD, NOTABLE, PLAIN, Palette, style_of};
@@ -49,6 +49,18 @@ fn by_stage<'a>(report: &'a Report, entries: Vec<&'a ObjectHealth>) -> Vec<(Opti
         }
     }
     groups
+}
+
+/// `chart ingress-nginx 4.12.0, release ingress (ingress): upgraded at 2026-01-01T12:00:00Z`, a line for each chart.
+pub(super) fn charts(palette: Palette, charts: &[ChartStatus]) -> String {
+    let mut text = String::new();
+    for ChartStatus { release, namespace, chart, version, time, outcome, .. } in charts {
+        let style = if matches!(outcome, ChartOutcome::Installed | ChartOutcome::Upgraded) { GOOD } else { BAD };
+        text += &palette.paint(PLAIN, &format!("chart {chart} {version}, release {release} ({namespace}): "));
+        text += &palette.paint(style, &outcome.to_string());
+        text += &palette.line(PLAIN, &format!(" at {time}"));
+    }
+    text
 }
 
 /// `stage network  ready in 12.3s`, a line for each stage.

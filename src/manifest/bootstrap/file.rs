@@ -6,7 +6,7 @@ use super::sources;
 use crate::error::Problem;
 use crate::manifest::builder::Builder;
 use crate::manifest::directives::Directives;
-use crate::manifest::document::{self, Root};
+use crate::manifest::document;
 use crate::manifest::input::Stage;
 use crate::manifest::limits::Budget;
 use crate::manifest::options::LoadOptions;
@@ -37,7 +37,7 @@ impl Bootstrap {
         }
         let budget = Budget::default();
         let mut builder = Builder::new(&text.name, variables, &budget);
-        let roots = roots(text, &mut builder).map_err(|problem| vec![problem])?;
+        let roots = document::roots(text, &mut builder).map_err(|problem| vec![problem])?;
         let api_version = |root: &Node| root.get("apiVersion").and_then(Node::text).unwrap_or_default().to_owned();
         let Some(root) = roots.iter().find(|root| api_version(root).starts_with("bootapply/")) else { return Ok(None) };
 
@@ -55,18 +55,6 @@ impl Bootstrap {
         fields.problems.sort_by_key(|problem| problem.source.as_ref().and_then(|source| source.line));
         if fields.problems.is_empty() { Ok(Some(bootstrap)) } else { Err(fields.problems) }
     }
-}
-
-fn roots(text: &Text, builder: &mut Builder<'_>) -> Result<Vec<Node>, Problem> {
-    let mut roots = Vec::new();
-    for document in document::documents(&text.content, &text.name) {
-        let earlier = roots.len();
-        document::parse(document?, builder, |root| match root {
-            Root::Value(node) => roots.push(node),
-            Root::StartOver => roots.truncate(earlier),
-        })?;
-    }
-    Ok(roots)
 }
 
 fn read(fields: &mut Fields<'_>, root: &Node) -> Bootstrap {

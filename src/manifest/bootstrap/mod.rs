@@ -11,4 +11,4 @@ mod sources;
 pub(crate) use self::fields::suggestion;
 pub(crate) use self::file::Bootstrap;
 pub(crate) use self::order::DeclaredStage;
-pub(crate) use self::sources::{Chart, DeclaredSource, SourceKind};
+pub(crate) use self::sources::{CommandLine, DeclaredChart, DeclaredSource, DeclaredValues, FrozenFiles, SourceKind};

@@ -72,13 +72,17 @@ impl Variables {
         with_values.map(|(_, variable)| variable.value.clone().into_bytes()).collect()
     }
 
+    pub(crate) fn value_of(&self, name: &str) -> Option<&str> {
+        self.declared.get(name).map(|variable| variable.value.as_str())
+    }
+
     pub(in crate::manifest) fn is_strict(&self) -> bool {
         self.is_strict
     }
 
     /// The value, when the text is one placeholder and nothing else.
     pub(in crate::manifest) fn whole(&self, text: &str) -> Option<&str> {
-        self.declared.get(text.strip_prefix("${")?.strip_suffix('}')?).map(|variable| variable.value.as_str())
+        self.value_of(text.strip_prefix("${")?.strip_suffix('}')?)
     }
 
     /// Without variables, placeholders are plain text.

@@ -1,0 +1,25 @@
+//! Charts: what `helm upgrade --install` would make of each, as objects of the one plan.
+//!
+//! Helm only renders. `render` shows it the APIs that the cluster will have, through a `proxy` that also answers its
+//! lookups. Each chart's `record` in the cluster tells `release` whether this run is an install, an upgrade or nothing
+//! new, and `keep` stops the `generated` values from changing when it is nothing new. `select` then picks the objects and
+//! hooks that a command needs, and gives an input in which a chart's objects are like all others.
+//!
+//! Nothing here writes an object. Hooks are run by `apply/hooks.rs` and `deletion/hooks.rs`.
+
+mod apis;
+mod generated;
+mod keep;
+mod live;
+mod proxy;
+pub(crate) mod record;
+mod release;
+mod render;
+mod select;
+mod template;
+
+pub(crate) use self::live::{has_failed, resource_of_hook};
+pub(crate) use self::record::{Progress, ReleaseRecord, RunningHook, StoredId};
+pub(crate) use self::release::{Release, Work};
+pub(crate) use self::render::{render_for_freezing, render_offline};
+pub(crate) use self::select::{Command, render_for};

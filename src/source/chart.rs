@@ -1,0 +1,257 @@
+//! Reads a chart and its values, or a chart's frozen copy. Nothing is rendered here.
+//!
+//! Reading has two halves, like that of any source. [`ChartOrigin::read`] does the I/O, side by side with the other
+//! sources. [`ReadChart::parse`] then replaces variables in the values, merges them, and computes the digest by which a
+//! later run tells whether the input has changed.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::fetch::{Download, hide_credentials, is_url};
+use super::origin::{Reading, stopped};
+use super::package::{Mentions, PackageFacts};
+use super::program::SourceError;
+use super::{file, helm, render};
+use crate::checksum;
+use crate::error::{Problem, Source};
+use crate::manifest::bootstrap::{DeclaredChart, DeclaredValues, FrozenFiles};
+use crate::manifest::{
+    Batch, Chart, ChartContent, Generated, Loader, Package, ReleaseInput, Rendering, Templates, Text, merge_values,
+    strings_in,
+};
+
+pub(super) struct ChartOrigin {
+    pub declared: DeclaredChart,
+    /// The chart's directory or archive, if it is on this machine.
+    pub local: Option<PathBuf>,
+    /// That of the bootstrap file.
+    pub directory: PathBuf,
+    pub namespace: Option<String>,
+}
+
+pub(super) enum ReadChart {
+    Templates(ReadTemplates),
+    Frozen { release: FrozenRelease, install: Vec<Text>, upgrade: Vec<Text> },
+}
+
+pub(super) struct ReadTemplates {
+    release: String,
+    namespace: Option<String>,
+    with_crds: bool,
+    package: Package,
+    facts: PackageFacts,
+    values: Vec<ReadValues>,
+}
+
+enum ReadValues {
+    Map(Value),
+    File(Text),
+    Printed(Text),
+}
+
+/// The file that describes a chart in a frozen copy.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct FrozenRelease {
+    pub release: ReleaseInput,
+    /// The names of the CRDs that come from `crds/`.
+    pub crds: Vec<String>,
+    pub generated: Vec<Generated>,
+    pub generated_in_upgrade: Vec<Generated>,
+}
+
+impl ChartOrigin {
+    pub(super) fn name(&self) -> Source {
+        match &self.local {
+            Some(path) => Source::file(format!("<chart {}>", path.display())),
+            None => Source::file(format!("<chart {}>", hide_credentials(&self.declared.chart))),
+        }
+    }
+
+    pub(super) fn is_directory(&self) -> bool {
+        self.local.as_ref().is_some_and(|path| path.is_dir())
+    }
+
+    /// For a chart whose repository chooses the version. A URL, or an OCI reference with a tag or digest, names one.
+    pub(super) fn unpinned_warning(&self) -> Option<Problem> {
+        let DeclaredChart { chart, version, sha256, .. } = &self.declared;
+        let names_a_version = match chart.strip_prefix("oci://") {
+            Some(reference) => reference.rsplit('/').next().is_some_and(|name| name.contains([':', '@'])),
+            None => is_url(chart),
+        };
+        if self.local.is_some() || version.is_some() || sha256.is_some() || names_a_version {
+            return None;
+        }
+        let problem = Problem::new("this chart has no version, so each run takes the newest, and may be an upgrade");
+        Some(problem.remedy("add 'version', and 'sha256' to pin its archive").at(&self.name()))
+    }
+
+    pub(super) async fn read(self, reading: &Reading) -> Result<ReadChart, SourceError> {
+        let package = self.read_package(reading).await?;
+        let mut values = Vec::new();
+        for declared in &self.declared.values {
+            values.push(self.read_values(declared, reading).await?);
+        }
+        let inspect = move || PackageFacts::of(&package).map(|facts| (package, facts));
+        let (package, facts) = reading.run.blocking(inspect).await.map_err(stopped)??;
+        let DeclaredChart { release, with_crds, .. } = self.declared;
+        Ok(ReadChart::Templates(ReadTemplates {
+            release,
+            namespace: self.namespace,
+            with_crds,
+            package,
+            facts,
+            values,
+        }))
+    }
+
+    async fn read_package(&self, reading: &Reading) -> Result<Package, SourceError> {
+        let archive = match &self.local {
+            Some(path) if path.is_dir() => return Ok(Package::Directory(path.clone())),
+            Some(path) => read_file(path.clone(), reading).await?,
+            None => helm::pull(&self.declared, &self.name(), &reading.run, &reading.count).await?,
+        };
+        if let Some(expected) = &self.declared.sha256 {
+            checksum::verify(&archive, expected)?;
+        }
+        Ok(Package::Archive(archive))
+    }
+
+    async fn read_values(&self, declared: &DeclaredValues, reading: &Reading) -> Result<ReadValues, SourceError> {
+        match declared {
+            DeclaredValues::Map(values) => Ok(ReadValues::Map(values.clone())),
+            DeclaredValues::File(url) if url.starts_with("http://") || url.starts_with("https://") => {
+                let download = Download::unpinned(url)?;
+                let bytes = download.fetch(&reading.run, &reading.count).await;
+                let bytes = bytes.map_err(|problem| problem.at(&download.name()))?;
+                Ok(ReadValues::File(Text::decode(download.name(), &bytes)?))
+            }
+            // Any other scheme belongs to a plugin of Helm's, such as one that decrypts.
+            DeclaredValues::File(url) if is_url(url) => {
+                let values = helm::evaluate(".Values", Some(url), &reading.run).await?;
+                let values = values.ok_or_else(|| Problem::new("Helm did not print the values that it read"))?;
+                Ok(ReadValues::Printed(Text::new(Source::file(hide_credentials(url)), values.to_string())))
+            }
+            DeclaredValues::File(path) => Ok(ReadValues::File(read_text(self.directory.join(path), reading).await?)),
+            DeclaredValues::Command(command) => {
+                let name = render::command_name(command);
+                let output = render::command(command, &self.directory, reading).await;
+                let output = output.map_err(|error| SourceError { problem: error.problem.at(&name), ..error })?;
+                // With only some of its values, a chart would fall back to its defaults.
+                if !output.is_complete {
+                    return Err(render::unfinished().at(&name).into());
+                }
+                Ok(ReadValues::Printed(Text::decode(name, &output.bytes)?))
+            }
+        }
+    }
+}
+
+pub(super) async fn read_texts(names: &[String], directory: &Path, reading: &Reading) -> Result<Vec<Text>, Problem> {
+    let mut texts = Vec::new();
+    for name in names {
+        texts.push(read_text(directory.join(name), reading).await?);
+    }
+    Ok(texts)
+}
+
+async fn read_text(path: PathBuf, reading: &Reading) -> Result<Text, Problem> {
+    Text::decode(file::source_of(&path), &read_file(path, reading).await?)
+}
+
+async fn read_file(path: PathBuf, reading: &Reading) -> Result<Vec<u8>, Problem> {
+    let count = reading.count.clone();
+    reading.run.blocking(move || file::read(&path, &count)).await.map_err(stopped)?
+}
+
+impl ReadChart {
+    pub(super) async fn frozen(
+        files: &FrozenFiles,
+        release: &str,
+        directory: &Path,
+        reading: &Reading,
+    ) -> Result<Self, Problem> {
+        let text = read_text(directory.join(release), reading).await?;
+        let release = serde_json::from_str(&text.content).map_err(|error| {
+            let problem = Problem::new("this is not the description of a frozen chart");
+            problem.remedy("make the copy again with 'render --output-dir'").at(&text.name.at_line(error.line() as u32))
+        })?;
+        let install = read_texts(&files.objects, directory, reading).await?;
+        Ok(Self::Frozen { release, install, upgrade: read_texts(&files.upgrade, directory, reading).await? })
+    }
+
+    /// `batch` stands for the chart among the input's sources. The chart is usable only if no problem was added.
+    pub(super) fn parse(
+        self,
+        batch: &Batch,
+        loader: &Loader,
+        problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Problem>,
+    ) -> Chart {
+        let (mut release, content, mentions) = match self {
+            Self::Templates(read) => read.parse(loader, problems, warnings),
+            Self::Frozen { release: frozen, install, upgrade } => {
+                let mut mentions = Mentions::default();
+                let mut parse = |texts: Vec<Text>, generated| {
+                    texts.iter().for_each(|text| mentions.scan(&text.content));
+                    let mut manifests = loader.parse_batch(&Batch { texts, ..batch.clone() }, problems, warnings);
+                    for crd in manifests.iter_mut().filter(|manifest| manifest.id.is(crate::kinds::CRD)) {
+                        crd.is_from_crds_directory = frozen.crds.contains(&crd.id.name);
+                    }
+                    Rendering { manifests, generated }
+                };
+                let install = parse(install, frozen.generated);
+                let upgrade = (!upgrade.is_empty()).then(|| parse(upgrade, frozen.generated_in_upgrade));
+                (frozen.release, ChartContent::Frozen { install, upgrade }, mentions)
+            }
+        };
+        // The variables that are replaced in the chart's own text are input too.
+        let variables = mentions.placeholders.iter().filter_map(|name| Some((name, loader.variables.value_of(name)?)));
+        let variables: Vec<_> = variables.collect();
+        if batch.has_variables && !variables.is_empty() {
+            release.digest = checksum::sha256(json!([release.digest, variables]).to_string().as_bytes());
+        }
+        let Batch { stage, position, has_variables, .. } = *batch;
+        Chart { source: batch.name.clone(), stage, batch: position, has_variables, release, content }
+    }
+}
+
+impl ReadTemplates {
+    fn parse(
+        self,
+        loader: &Loader,
+        problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Problem>,
+    ) -> (ReleaseInput, ChartContent, Mentions) {
+        let (mut values, mut secret_values) = (json!({}), Vec::new());
+        for read in self.values {
+            let parsed = match read {
+                ReadValues::Map(map) => Ok(map),
+                ReadValues::File(text) => loader.parse_values(&text, false, warnings),
+                ReadValues::Printed(text) => loader
+                    .parse_values(&text, true, warnings)
+                    .inspect(|printed| secret_values.extend(strings_in(printed))),
+            };
+            match parsed {
+                Ok(later) => merge_values(&mut values, later),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        let digest = checksum::sha256(json!([self.facts.digest(), values]).to_string().as_bytes());
+        let PackageFacts { metadata, mut mentions, .. } = self.facts;
+        mentions.scan(&values.to_string());
+        let release = ReleaseInput {
+            name: self.release,
+            namespace: self.namespace,
+            chart: metadata.name,
+            version: metadata.version,
+            digest,
+            may_look_up: mentions.lookup,
+        };
+        let (package, with_crds, may_check_apis) = (self.package, self.with_crds, mentions.capabilities);
+        let templates = Templates { package, values, secret_values, with_crds, may_check_apis };
+        (release, ChartContent::Templates(templates), mentions)
+    }
+}
