@@ -1,0 +1,2 @@
+image: registry.example.com/shop
+tag: "1.4"
