@@ -3,6 +3,7 @@
 mod admission;
 mod adoption;
 mod bundles;
+mod charts;
 mod command_line;
 mod conflicts;
 mod connection;

@@ -174,3 +174,57 @@ fn a_canary_in_a_secret_or_a_variable_comes_out_of_no_other_object_and_no_progra
     every_command(MARKER).exits(2).says("*** is refused for ***");
     check("render", MARKER).exits(2);
 }
+
+#[test]
+fn a_canary_in_a_charts_values_comes_out_of_no_command() {
+    const CANARIES: [&str; 3] = ["f1leCanaryValue", "m4pCanaryValue", "c0mmandCanaryValue"];
+    let [in_file, in_map, in_command] = CANARIES;
+    let case = Case::shared();
+    let forbidden: Vec<_> = CANARIES.into_iter().flat_map(spellings).collect();
+    let check = |words: &str| {
+        let command = case.command(&format!("{words} --missing-timeout 0 -vv"));
+        let ran = run(&mut crate::charts::with_helm(command));
+        assert_eq!(forbidden.iter().find(|form| ran.all().contains(*form)), None, "{words}:\n{}", ran.all());
+        ran
+    };
+    // Returns what the apply said.
+    let every_command = || {
+        for words in [
+            "plan",
+            "diff",
+            "diff -o json",
+            "status",
+            "rbac --service-account a/b",
+            "delete --dry-run",
+            "release --dry-run",
+        ] {
+            check(&format!("{words} p --allow-commands"));
+        }
+        let applied = check("apply p --allow-commands --applyset set --prune");
+        check("status --applyset set");
+        applied
+    };
+    let values = format!("[values.yaml, {{map: {in_map}}}, {{command: [cat, printed]}}]");
+    let stages = format!("stages: [{{name: s, sources: [{{chart: chart, values: {values}}}]}}]");
+    case.write("p/bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n"));
+    case.write("p/values.yaml", &format!("file: {in_file}"));
+    case.write("p/printed", &format!("printed: {in_command}"));
+    case.write("p/chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\n");
+    let with = |more: &str| {
+        let stored = secret("s", "file: '{{ .Values.file }}', map: '{{ .Values.map }}'");
+        // What a command prints is hidden even if no Secret holds it.
+        let copies = config_map("c", "all: '{{ .Values.file }} {{ .Values.map }} {{ .Values.printed }}'");
+        case.write("p/chart/templates/all.yaml", &[&stored, &copies, more].concat());
+    };
+
+    with("");
+    check("diff p --allow-commands").exits(1).says("*** *** ***");
+    every_command().exits(0);
+    with(&config_map("refused", "").with("labels: {a: 'not valid {{ .Values.file }} {{ .Values.printed }}'}"));
+    every_command().exits(1).says("not valid *** ***");
+    with("{{ fail (toJson .Values) }}");
+    every_command().exits(2).says("\"map\":\"***\"");
+    check("render p --allow-commands").exits(2);
+    case.write("p/values.yaml", &format!("file: \"{in_file}"));
+    check("apply p --allow-commands").exits(2).says("values.yaml:");
+}

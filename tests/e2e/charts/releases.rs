@@ -1,0 +1,289 @@
+//! An install, an upgrade and a re-run are told apart by the release's record, which follows its chart.
+
+use super::rendering::looked_up_secret;
+use super::*;
+
+const IS_UPGRADE: &str = "upgrade: '{{ .Release.IsUpgrade }}', tag: '{{ .Values.tag }}'";
+
+fn lifecycle() -> [String; 3] {
+    [
+        hook(job("seed", ""), "pre-install", "hook-succeeded"),
+        hook(job("migrate", ""), "pre-upgrade", "hook-succeeded"),
+        config_map("c", IS_UPGRADE),
+    ]
+}
+
+/// A CA in a Secret and in a ConfigMap, a timestamp, and an object with a random name.
+fn generated() -> [String; 4] {
+    [
+        "{{ $ca := randAlphaNum 24 }}\n".to_owned(),
+        secret("tls", "ca: '{{ $ca }}'"),
+        config_map("bundle", "ca: '{{ $ca }}', at: '{{ now | unixEpoch }}', fixed: a"),
+        config_map("random-{{ randAlpha 8 | lower }}", ""),
+    ]
+}
+
+#[test]
+fn changed_input_is_an_upgrade_and_unchanged_input_is_nothing() {
+    let site = Site::new(&lifecycle());
+    let stand_in = site.stand_in();
+    let summary = site.run("apply p -o json").exits(0).events().pop().unwrap();
+    assert_eq!((&summary["created"], stand_in.ran()), (&json!(2), vec!["seed".to_owned()]));
+    site.is_settled("p");
+    assert_eq!(site.data("configmaps/c")["upgrade"], "false");
+
+    site.write("p/values.yaml", "# A comment changes no value.\ntag: 1\n");
+    site.is_settled("p");
+    site.tag(2).run("diff p").exits(1).says("job.batch/migrate");
+    site.run("apply p").exits(0);
+    assert_eq!(stand_in.ran(), ["migrate"]);
+    site.is_settled("p");
+    assert_eq!(site.data("configmaps/c")["upgrade"], "true");
+
+    site.delete("configmaps/c");
+    site.run("apply p").exits(0);
+    assert!(site.has("configmaps/c") && stand_in.ran().is_empty());
+}
+
+#[test]
+fn a_variable_in_the_charts_own_text_is_input_too() {
+    let site = Site::new(&[&lifecycle()[..], &[config_map("v", "v: '${V}'")]].concat());
+    let stand_in = site.stand_in();
+    for flags in ["--var V=1", "--var V=1 --var OTHER=1", "--var V=2"] {
+        site.run(&format!("apply p {flags}")).exits(0);
+    }
+    assert_eq!(stand_in.ran(), ["seed", "migrate"]);
+}
+
+#[test]
+fn an_install_that_was_killed_is_resumed_as_an_install_even_with_new_values() {
+    let site = Site::new(&[config_map("c", IS_UPGRADE), hook(job("seed", ""), "post-install", "")]);
+    let relay = site.relay(|seen| match seen.is_write() && seen.path.contains("/jobs") {
+        true => Action::Answer(503, String::new()),
+        false => Action::Pass,
+    });
+    let running = Running::start(&mut site.command("apply p --wait"));
+    eventually("the ConfigMap", || site.find("configmaps/c"));
+    drop((running, relay));
+    site.edit_kubeconfig(|_| ());
+    assert_eq!(site.chart_outcomes("p"), ["installing"]);
+
+    let stand_in = site.stand_in();
+    site.tag(2).run("apply p --wait").exits(0);
+    assert_eq!(stand_in.ran(), ["seed"]);
+    assert_eq!(site.data("configmaps/c"), json!({ "upgrade": "false", "tag": "2" }));
+}
+
+#[test]
+fn generated_values_stay_and_are_made_anew_together() {
+    let site = Site::new(&generated());
+    site.run(&format!("apply p {PRUNE}")).exits(0);
+    let first = site.data("configmaps/bundle");
+    // The timestamp is to differ.
+    std::thread::sleep(Duration::from_secs(1));
+    site.run(&format!("diff p {PRUNE}")).exits(0);
+    site.merge("configmaps/bundle", json!({ "data": { "fixed": null } }));
+    site.run(&format!("apply p {PRUNE}")).exits(0);
+    assert_eq!(site.data("configmaps/bundle"), first);
+
+    site.delete("secrets/tls");
+    site.run(&format!("apply p {PRUNE}")).exits(0).says("made anew");
+    let ca = site.data("configmaps/bundle")["ca"].clone();
+    assert_ne!(ca, first["ca"]);
+    assert_eq!(
+        site.data("secrets/tls")["ca"],
+        base64::Engine::encode(&base64::prelude::BASE64_STANDARD, ca.as_str().unwrap())
+    );
+    site.run(&format!("diff p {PRUNE}")).exits(0);
+}
+
+#[test]
+fn a_checksum_of_a_looked_up_password_does_not_change_on_the_second_run() {
+    let site = Site::new(&[config_map("c", r#"sum: '{{ include "web/templates/db.yaml" . | sha256sum }}'"#)]);
+    site.write("p/chart/templates/db.yaml", &looked_up_secret());
+    site.run("apply p").exits(0);
+    site.is_settled("p");
+}
+
+#[test]
+fn an_object_that_is_rendered_only_while_it_is_absent_is_not_pruned_by_a_rerun() {
+    let once = format!(
+        "{{{{ if not (lookup \"v1\" \"Secret\" .Release.Namespace \"once\") }}}}\n{}{{{{ end }}}}\n",
+        secret("once", "")
+    );
+    let site = Site::new(&[once, tagged("c")]);
+    for _ in 0..2 {
+        site.run(&format!("apply p {PRUNE}")).exits(0);
+        assert!(site.has("secrets/once"));
+    }
+}
+
+#[test]
+fn a_chart_without_a_record_counts_as_installed_if_its_objects_are_ours() {
+    let site = Site::new(&[&lifecycle()[..], &generated()[..3]].concat());
+    let stand_in = site.stand_in();
+    site.run("apply p").exits(0);
+    let (first, _) = (site.data("secrets/tls"), stand_in.ran());
+    site.delete(RECORD);
+    site.run("diff p").exits(0);
+    site.run("apply p").exits(0);
+    assert_eq!((site.data("secrets/tls"), stand_in.ran()), (first, vec![]));
+
+    site.delete(RECORD);
+    site.tag(2).run("apply p").exits(0);
+    assert_eq!(stand_in.ran(), ["migrate"]);
+}
+
+#[test]
+fn an_account_without_rights_to_the_record_still_applies_and_prunes() {
+    let site = Site::new(&[&lifecycle()[..], &[config_map("random", "p: '{{ randAlphaNum 16 }}'")]].concat());
+    let stand_in = site.stand_in();
+    site.grant(&["*"], &["configmaps", "jobs"]);
+    site.run(&format!("apply p {PRUNE} --as $NS")).exits(0).says("cannot be read").says("bootapply rbac");
+    let first = site.data("configmaps/random");
+    site.tag(2).run(&format!("apply p {PRUNE} --as $NS")).exits(0);
+    assert_eq!((site.data("configmaps/random"), stand_in.ran()), (first, vec!["seed".to_owned()]));
+    assert_eq!(site.data("configmaps/c")["tag"], "2");
+}
+
+#[test]
+fn the_account_that_rbac_makes_installs_upgrades_and_looks_up_without_a_warning() {
+    let copy = r#"count: '{{ len (lookup "v1" "Service" .Release.Namespace "") }}'"#;
+    let site = Site::new(
+        &[&lifecycle()[..], &[config_map("copy", copy), hook(config_map("h", ""), "pre-upgrade", "")]].concat(),
+    );
+    let stand_in = site.stand_in();
+    site.shell(&format!("$0 rbac p --service-account $NS/installer {PRUNE} | $0 apply -"))
+        .exits(0)
+        .never_says("every Secret");
+    for tag in 1..4 {
+        let words = format!("apply p {PRUNE} --as system:serviceaccount:$NS:installer");
+        site.tag(tag).run(&words).exits(0).never_says("warning");
+    }
+    assert_eq!(stand_in.ran(), ["seed", "migrate", "migrate"]);
+}
+
+#[test]
+fn the_record_goes_when_its_chart_is_pruned_deleted_or_released() {
+    let site = Site::new(&[tagged("c")]);
+    site.write("other.yaml", &config_map("other", ""));
+    for (words, objects_stay) in [
+        ("delete p --yes", false),
+        ("delete --applyset set --yes", false),
+        ("apply other.yaml --applyset set --prune", false),
+        ("release p", true),
+        ("release --applyset set", true),
+    ] {
+        site.run(&format!("apply p {PRUNE}")).exits(0);
+        site.run(&format!("{words} --dry-run")).exits(0);
+        assert!(site.has(RECORD), "{words}");
+        site.run(words).exits(0).never_says("bootapply.release");
+        assert_eq!((site.has(RECORD), site.has("configmaps/c")), (false, objects_stay), "{words}");
+    }
+}
+
+#[test]
+fn a_chart_is_installed_anew_after_a_deletion_that_kept_some_of_it() {
+    let kept = [secret("kept", "").annotated("helm.sh/resource-policy", "keep")];
+    let site = Site::new(&[&lifecycle()[..], &kept].concat());
+    let stand_in = site.stand_in();
+    for words in ["apply p", "delete p --yes", "apply p"] {
+        site.run(words).exits(0);
+    }
+    assert_eq!(stand_in.ran(), ["seed", "seed"]);
+}
+
+#[test]
+fn a_set_that_a_chart_has_left_does_not_prune_its_record_from_another() {
+    let site = Site::new(&[tagged("c")]);
+    site.input(&[config_map("other", "")]);
+    for words in
+        ["apply p --applyset set", "release p", "apply p --applyset next", "apply in.yaml --applyset set --prune"]
+    {
+        site.run(words).exits(0);
+    }
+    assert_eq!(site.chart_outcomes("--applyset next"), ["installed"]);
+}
+
+#[test]
+fn the_record_waits_for_a_namespace_that_another_stage_creates() {
+    let role = object(RBAC, "ClusterRole", "$NS", "");
+    let site = Site::new(&[role, tagged("c")]);
+    site.write("p/first.yaml", &config_map("first", ""));
+    let stage = |name, source| {
+        format!("{{name: {name}, needs: [], namespace: $NS-new, createNamespace: true, sources: [{source}]}}")
+    };
+    site.stages(&format!("{}, {}", stage("first", "{path: first.yaml}"), stage("demo", "{chart: chart}")));
+    site.run("apply p").exits(0).never_says("warning");
+    assert_eq!(site.chart_outcomes("p"), ["installed"]);
+}
+
+#[test]
+fn the_record_has_the_owner_of_its_charts_objects() {
+    let site = Site::new(&[tagged("c")]);
+    site.apply(&[config_map("owner", "")], "").exits(0);
+    site.run("apply p --owner configmap/owner").exits(0);
+    for short in [RECORD, "configmaps/c"] {
+        assert_eq!(site.get(short)["metadata"]["ownerReferences"][0]["uid"], site.uid("configmaps/owner"));
+    }
+}
+
+#[test]
+fn the_status_of_a_set_gives_each_charts_version_time_and_outcome() {
+    let site = Site::new(&[tagged("c"), hook(job("migrate", ""), "pre-upgrade", "hook-failed")]);
+    let stand_in = site.stand_in();
+    site.run("apply p --applyset set").exits(0);
+    site.run("status --applyset set")
+        .exits(0)
+        .says(&site.expand("chart web 1.2.3, release demo ($NS): installed at 20"));
+    stand_in.fail("migrate");
+    site.tag(2).run("apply p --applyset set").exits(1);
+    let events = site.run("status --applyset set -o json").exits(1).events();
+    let chart = events.iter().find(|event| event["event"] == "chart").unwrap();
+    assert_eq!((&chart["version"], &chart["outcome"]), (&json!("1.2.3"), &json!("upgrade_failed")));
+    chart["time"].as_str().unwrap().parse::<k8s_openapi::jiff::Timestamp>().unwrap();
+}
+
+#[test]
+fn a_frozen_copy_installs_upgrades_and_keeps_values_as_its_original_does() {
+    let cleanup = hook(job("cleanup", ""), "pre-delete", "");
+    let site = Site::new(&[&lifecycle()[..], &[looked_up_secret(), cleanup]].concat());
+    let stand_in = site.stand_in();
+    for (tag, name) in [(1, "one"), (1, "one-again"), (2, "two")] {
+        site.tag(tag).run(&format!("render p --output-dir {name} -n $NS")).exits(0);
+    }
+    let without_helm = |words: &str| run(site.command(words).env("PATH", ""));
+    without_helm("apply one").exits(0);
+    let password = site.data("secrets/db");
+    site.tag(1).is_settled("p");
+    site.is_settled("one-again");
+    without_helm("apply two").exits(0).says("stay as they are live");
+    assert_eq!((site.data("secrets/db"), &site.data("configmaps/c")["upgrade"]), (password, &json!("true")));
+    without_helm("delete two --yes").exits(0);
+    assert_eq!(stand_in.ran(), ["seed", "migrate", "cleanup"]);
+}
+
+/// The library finds Helm on the process's own PATH, so this test runs itself again with the right one.
+#[test]
+fn the_library_renders_a_loaded_chart_for_each_cluster_and_run() {
+    const IN_CHILD: &str = "TEST_SITE";
+    let Some(directory) = std::env::var_os(IN_CHILD).map(std::path::PathBuf::from) else {
+        let site = Site::new(&[looked_up_secret(), config_map("c", "v: '{{ .Capabilities.KubeVersion.Version }}'")]);
+        let mut child = with_helm(site.program(std::env::current_exe().unwrap(), "--exact"));
+        run(child.arg(std::thread::current().name().unwrap()).env(IN_CHILD, site.file(""))).exits(0).says("1 passed");
+        return assert_eq!(site.data("configmaps/c")["v"], site.get("/version")["gitVersion"]);
+    };
+    let input = bootapply::load(&[directory.join("p")], &bootapply::LoadOptions::default()).unwrap();
+    assert_eq!(input.manifests().len(), 2);
+    let mut options = bootapply::ApplyOptions::default();
+    options.applyset = Some(bootapply::ApplySetOptions::new("set"));
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let run = bootapply::Run::new(bootapply::Deadlines::default(), drop);
+        let cluster = bootapply::Cluster::new(&bootapply::ConnectOptions::default(), &run).unwrap();
+        for outcome in [bootapply::Outcome::Created, bootapply::Outcome::Unchanged] {
+            assert_eq!(bootapply::apply(&cluster, &input, &options).await.unwrap().count(outcome), 2);
+        }
+        let charts = bootapply::applyset_status(&cluster, "set", &Default::default()).await.unwrap().charts;
+        assert_eq!((&*charts[0].version, charts[0].outcome), ("1.2.3", bootapply::ChartOutcome::Installed));
+    });
+}

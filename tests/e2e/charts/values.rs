@@ -1,0 +1,133 @@
+//! What a chart is made from: its values, variables, and the download of its archive.
+
+use std::sync::atomic::AtomicUsize;
+
+use testbed::http::Server;
+
+use super::*;
+
+const ALL_VALUES: &str = "all: {{ toJson .Values | quote }}";
+
+fn rendered_values(site: &Site, flags: &str) -> Value {
+    let items = site.run(&format!("render p -o json {flags}")).items();
+    serde_json::from_str(items[0]["data"]["all"].as_str().unwrap()).unwrap()
+}
+
+/// Serves the site's chart from a repository, whose first `faults` answers are 503.
+fn publish(site: &Site, faults: usize) -> (Server, String) {
+    let (root, asked) = (site.file("repo"), AtomicUsize::new(0));
+    let server = Server::answering(0, None, move |path, _| match std::fs::read(root.join(&path[1..])) {
+        _ if asked.fetch_add(1, Ordering::Relaxed) < faults => (503, Vec::new()),
+        Ok(bytes) => (200, bytes),
+        Err(_) => (404, Vec::new()),
+    });
+    let url = format!("http://127.0.0.1:{}", server.port);
+    site.helm("package p/chart -d repo").exits(0);
+    site.helm(&format!("repo index repo --url {url}")).exits(0);
+    (server, url)
+}
+
+#[test]
+fn files_maps_and_commands_are_merged_in_order_with_their_variables_replaced() {
+    let site = Site::of(Case::offline(), &[config_map("c", ALL_VALUES)]);
+    site.write("p/chart/values.yaml", "dropped: default\n");
+    site.write("p/values.yaml", "a: {text: '${TEXT}', kept: 1, b: file}\ncount: ${COUNT}\n");
+    site.source("{chart: chart, values: [values.yaml, {a: {b: map, c: map}, dropped: null}, {command: [echo, 'a: {c: printed}']}]}");
+    site.run("render p").exits(2).says("bootapply.yaml:3").says("--allow-commands");
+    let values = rendered_values(&site, "--allow-commands --var TEXT=a:#b --var COUNT=2 --strict-vars");
+    assert_eq!(values["a"], json!({ "text": "a:#b", "kept": 1, "b": "map", "c": "printed" }));
+    assert_eq!((&values["count"], &values["dropped"]), (&json!(2), &Value::Null));
+    site.run("render p --allow-commands --strict-vars").exits(2).says("values.yaml:1");
+}
+
+#[test]
+fn values_that_are_encrypted_or_no_mapping_are_refused_with_their_line() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    for (values, message) in [
+        (
+            "a: 1\nb: ENC[AES256_GCM,data:bm8=,iv:AA,tag:AA,type:str]\n",
+            "values.yaml:2: these values are encrypted with sops",
+        ),
+        ("- a\n", "values.yaml:1: the values are a list"),
+    ] {
+        site.write("p/values.yaml", values);
+        site.run("plan p").exits(2).says(message);
+    }
+    site.source("{chart: chart, values: [{command: ['false']}]}")
+        .run("plan p --allow-commands")
+        .exits(2)
+        .says("false failed");
+    site.source("{chart: chart, values: [absent.yaml]}").run("plan p").exits(2).says("absent.yaml: cannot be read");
+}
+
+#[test]
+fn values_reach_helm_through_neither_its_arguments_nor_a_file() {
+    let site = Site::new(&[config_map("c", ALL_VALUES)]);
+    let helm = testbed::binaries::find("helm");
+    let spy = format!(
+        "#!/bin/sh\n{{ echo \"$@\"; env; grep -r '' \"$TMPDIR\"; stat -c 'mode %a' \"$TMPDIR\"/*; }} >> seen\nexec {} \"$@\"\n",
+        helm.display()
+    );
+    site.write("bin/helm", &spy);
+    site.source("{chart: chart, values: [{password: not-for-others}]}");
+    site.0
+        .shell("chmod +x bin/helm && mkdir tmp && TMPDIR=$PWD/tmp PATH=$PWD/bin:$PATH $0 apply p && rmdir tmp")
+        .exits(0);
+    let seen = std::fs::read_to_string(site.file("seen")).unwrap();
+    assert!(site.data("configmaps/c")["all"].as_str().unwrap().contains("not-for-others"));
+    assert!(
+        seen.contains("--values=-")
+            && !seen.contains("not-for-others")
+            && !seen.contains(site.plane().token(User::Admin))
+    );
+    assert_eq!(seen.lines().filter(|line| line.starts_with("mode ")).collect::<HashSet<_>>(), ["mode 700"].into());
+}
+
+#[test]
+fn only_a_chart_in_a_directory_has_variables_replaced_in_its_own_text() {
+    let site = Site::of(Case::offline(), &[config_map("c", "own: '${PW}', given: '{{ .Values.given }}'")]);
+    site.write("p/values.yaml", "given: ${PW}\n");
+    site.write("p/plain.yaml", &config_map("c", "own: '${PW}', given: x"));
+    site.helm("package p/chart -d p").exits(0);
+    for (source, own) in [
+        ("chart: chart, values: [values.yaml]", "x"),
+        ("chart: chart, values: [values.yaml], variables: false", "${PW}"),
+        ("chart: web-1.2.3.tgz, values: [values.yaml]", "${PW}"),
+        ("path: plain.yaml, variables: false", "${PW}"),
+    ] {
+        site.source(&format!("{{{source}}}"));
+        let _ = std::fs::remove_dir_all(site.file("frozen"));
+        site.run("render p --output-dir frozen --var PW=x --strict-vars").exits(0);
+        for path in ["p", "frozen"] {
+            let items = site.run(&format!("render {path} -o json --var PW=x --strict-vars")).items();
+            assert_eq!(items[0]["data"], json!({ "own": own, "given": "x" }), "{path}, {source}");
+        }
+    }
+}
+
+#[test]
+fn a_download_is_retried_and_pinned_by_its_checksum() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    let (_server, url) = publish(&site, 2);
+    let checksum = testbed::binaries::sha256(&std::fs::read(site.file("repo/web-1.2.3.tgz")).unwrap());
+    let plan = |keys: &str| site.source(&format!("{{chart: web, repo: '{url}', {keys}}}")).run("plan p");
+    plan(&format!("version: 1.2.3, sha256: {checksum}")).exits(0).never_says("has no version");
+    plan(&format!("version: 1.2.3, sha256: {}", "f".repeat(64))).exits(2).says("the checksum is wrong").says(&checksum);
+    plan("version: 9.9.9").exits(2).says("9.9.9").never_says("waiting for <chart web>: its repository");
+    plan("").exits(0).says("this chart has no version");
+    site.source(&format!("{{chart: chart, sha256: {checksum}}}")).run("plan p").exits(2).says("is a directory");
+}
+
+#[test]
+fn a_repositorys_password_is_not_among_helms_arguments() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    let (_server, url) = publish(&site, 0);
+    let helm = testbed::binaries::find("helm");
+    site.write("bin/helm", &format!("#!/bin/sh\necho \"$@\" >> seen\nexec {} \"$@\"\n", helm.display()));
+    site.source(&format!("{{chart: web, version: 1.2.3, repo: '{}'}}", url.replace("://", "://user:pa55word@")));
+    site.0
+        .shell("chmod +x bin/helm && PATH=$PWD/bin:$PATH $0 plan p && cat seen")
+        .exits(0)
+        .says("pull")
+        .never_says("pa55word");
+}
