@@ -1,5 +1,6 @@
 //! Times bootapply, its peers and the server's floor on fresh clusters. See docs/performance.md.
 
+mod charts;
 mod directory;
 mod floor;
 mod input;
@@ -22,7 +23,7 @@ use self::tool::{Contender, Tool};
 struct Options {
     /// More workloads: directories of manifests
     directories: Vec<PathBuf>,
-    /// A directory of install bundles, for the workloads kube-prometheus, crds and staged
+    /// A directory of install bundles, for the workloads kube-prometheus, crds, staged and charts
     #[arg(long, value_name = "DIR")]
     bundles: Option<PathBuf>,
     /// The binary to measure [default: what scripts/build-static builds]
@@ -38,7 +39,7 @@ struct Options {
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Only these tools
-    #[arg(long, value_delimiter = ',', default_value = "bootapply,before,floor,kubectl,kapp")]
+    #[arg(long, value_delimiter = ',', default_value = "bootapply,before,floor,kubectl,kapp,helmfile")]
     tools: Vec<Tool>,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -84,6 +85,7 @@ fn contender(tool: Tool, options: &Options) -> Option<Contender> {
         Tool::Floor => PathBuf::new(),
         Tool::Kubectl => testbed::binaries::find("kubectl"),
         Tool::Kapp => testbed::binaries::on_path("kapp")?,
+        Tool::Helmfile => options.bundles.as_ref().map(|_| testbed::binaries::find("helmfile"))?,
     };
     Some(Contender { tool, program })
 }

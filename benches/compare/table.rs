@@ -85,6 +85,7 @@ fn title(tool: Tool) -> &'static str {
         Tool::Floor => "Floor",
         Tool::Kubectl => "kubectl",
         Tool::Kapp => "kapp",
+        Tool::Helmfile => "helmfile",
     }
 }
 

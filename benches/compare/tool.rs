@@ -11,6 +11,8 @@ pub enum Tool {
     Floor,
     Kubectl,
     Kapp,
+    /// Only for charts.
+    Helmfile,
 }
 
 /// A program and its arguments.

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::directory::Directory;
 use crate::measure::{Measured, Phase};
-use crate::tool::Contender;
-use crate::{input, platform, staged};
+use crate::tool::{Contender, Tool};
+use crate::{charts, input, platform, staged};
 
 const LONG_ROUND_TRIP: Duration = Duration::from_millis(30);
 
@@ -20,12 +20,15 @@ pub struct Workload {
 enum Scenario {
     Directory(Directory),
     Staged { bundles: PathBuf },
+    Charts { bundles: PathBuf },
     Platform,
 }
 
 impl Workload {
     pub fn measure(&self, contender: &Contender) -> Measured {
         match &self.scenario {
+            Scenario::Charts { bundles } => charts::measure(bundles, contender),
+            _ if contender.tool == Tool::Helmfile => Ok(Vec::new()),
             Scenario::Directory(directory) => directory.measure(contender),
             Scenario::Staged { bundles } => staged::measure(bundles, contender),
             Scenario::Platform => platform::measure(contender),
@@ -80,6 +83,7 @@ pub fn all(scratch: &Path, directories: &[PathBuf], bundles: Option<&Path>) -> V
 
     if let Some(bundles) = bundles {
         workloads.push(Workload { name: "staged".into(), scenario: Scenario::Staged { bundles: bundles.into() } });
+        workloads.push(Workload { name: "charts".into(), scenario: Scenario::Charts { bundles: bundles.into() } });
     }
     workloads.push(Workload { name: "platform".into(), scenario: Scenario::Platform });
     workloads
