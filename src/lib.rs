@@ -56,6 +56,7 @@ mod run;
 mod source;
 mod ssa;
 mod sync;
+mod topological;
 
 pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, Validation, apply, diff};
 pub use crate::client::ConnectOptions;

@@ -12,6 +12,7 @@ use crate::kinds::{self, CLAIM, PROJECT, SERVICE, VOLUME, holds_data, is_built_i
 use crate::manifest::dependencies_of;
 use crate::plan::Tier;
 use crate::ssa::Live;
+use crate::topological::TopologicalSort;
 
 /// Kubernetes' own controllers remove these, and need no workload of the input for it.
 const OWN_FINALIZERS: [&str; 3] = ["foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking"];
@@ -117,24 +118,15 @@ pub(super) fn awaits_its_pods(candidate: &Candidate, wait: bool) -> bool {
 /// For each object, the length of the longest chain of objects that depend on it. Objects in or behind a cycle come
 /// last. Each dependency is visited once.
 fn depths(dependencies: &[Vec<usize>]) -> Vec<usize> {
-    let mut dependents = vec![0_usize; dependencies.len()];
-    for &dependency in dependencies.iter().flatten() {
-        dependents[dependency] += 1;
+    let mut dependents = vec![Vec::new(); dependencies.len()];
+    for (index, needed) in dependencies.iter().enumerate() {
+        for &dependency in needed {
+            dependents[dependency].push(index);
+        }
     }
     let mut depths = vec![usize::MAX; dependencies.len()];
-    let mut level: Vec<_> = (0..dependencies.len()).filter(|&index| dependents[index] == 0).collect();
-    let mut depth = 0;
-    while !level.is_empty() {
-        for index in std::mem::take(&mut level) {
-            depths[index] = depth;
-            for &dependency in &dependencies[index] {
-                dependents[dependency] -= 1;
-                if dependents[dependency] == 0 {
-                    level.push(dependency);
-                }
-            }
-        }
-        depth += 1;
+    for index in TopologicalSort::new(dependents.clone(), |_| ()) {
+        depths[index] = dependents[index].iter().map(|&dependent| depths[dependent] + 1).max().unwrap_or(0);
     }
     depths
 }

@@ -1,13 +1,11 @@
 //! Sorts steps by phase, tier and load order, as far as their needs allow, and finds cycles.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
-
 use super::phase::{self, Phase};
 use super::step::{Link, Step};
 use super::tier::Tier;
 use crate::error::Problem;
 use crate::manifest::Stage;
+use crate::topological::TopologicalSort;
 
 /// A node's place within its phase.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,59 +50,24 @@ impl Graph {
         Self { ranks, needs }
     }
 
-    /// Every unplaced node needs another unplaced node, so following their needs ends in a cycle.
-    fn cycle_from(&self, start: usize, is_placed: &[bool]) -> Vec<Edge> {
-        let mut path = Vec::new();
-        let mut visited = HashMap::new();
-        let mut from = start;
-        while !visited.contains_key(&from) {
-            visited.insert(from, path.len());
-            let unplaced = self.needs[from].iter().find(|edge| !is_placed[edge.to]);
-            let edge = unplaced.copied().unwrap_or(Edge { from, to: from, link: None });
-            path.push(edge);
-            from = edge.to;
-        }
-        path.split_off(visited[&from])
+    /// The edges from each node of a path to the next.
+    fn edges_along(&self, path: &[usize]) -> Vec<Edge> {
+        path.windows(2).filter_map(|pair| self.needs[pair[0]].iter().find(|edge| edge.to == pair[1])).copied().collect()
     }
 }
 
 pub(super) fn sort(mut steps: Vec<Step>, phases: &[Phase], stages: &[Stage], problems: &mut Vec<Problem>) -> Vec<Step> {
-    let mut graph = Graph::of(&steps, phases);
-    let nodes = graph.ranks.len();
-    let mut unmet: Vec<usize> = graph.needs.iter().map(Vec::len).collect();
-    let mut dependents = vec![Vec::new(); nodes];
-    for edge in graph.needs.iter().flatten() {
-        dependents[edge.to].push(edge.from);
-    }
-    let free = (0..nodes).filter(|&node| unmet[node] == 0);
-    let mut free: BinaryHeap<_> = free.map(|node| Reverse((graph.ranks[node], node))).collect();
-    let mut is_placed = vec![false; nodes];
-    let mut order = Vec::with_capacity(nodes);
-    let mut first_unplaced = 0;
-    while order.len() < nodes {
-        let relieved = if let Some(Reverse((_, node))) = free.pop() {
-            is_placed[node] = true;
-            order.push(node);
-            std::mem::take(&mut dependents[node])
-        } else {
-            while is_placed[first_unplaced] {
-                first_unplaced += 1;
-            }
-            let cycle = graph.cycle_from(first_unplaced, &is_placed);
-            let Edge { from, to, .. } = edge_to_cut(&cycle, &steps, stages, problems);
-            graph.needs[from].retain(|edge| edge.to != to);
-            dependents[to].retain(|&dependent| dependent != from);
-            if let Some(step) = steps.get_mut(from) {
-                step.needs.retain(|&(need, _)| need != to);
-            }
-            vec![from]
-        };
-        for node in relieved {
-            unmet[node] -= 1;
-            if unmet[node] == 0 {
-                free.push(Reverse((graph.ranks[node], node)));
-            }
+    let graph = Graph::of(&steps, phases);
+    let needs = graph.needs.iter().map(|edges| edges.iter().map(|edge| edge.to).collect()).collect();
+    let mut sort = TopologicalSort::new(needs, |node| graph.ranks[node]);
+    let mut order = Vec::from_iter(&mut sort);
+    while let Some(cycle) = sort.find_cycle() {
+        let Edge { from, to, .. } = edge_to_cut(&graph.edges_along(&cycle), &steps, stages, problems);
+        sort.cut(from, to);
+        if let Some(step) = steps.get_mut(from) {
+            step.needs.retain(|&(need, _)| need != to);
         }
+        order.extend(&mut sort);
     }
     order.retain(|&node| node < steps.len());
     rearrange(steps, &order)

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::fields::{Fields, suggestion};
 use super::sources::DeclaredSource;
 use crate::manifest::input::Stage;
+use crate::topological::TopologicalSort;
 
 /// A stage as the file declares it.
 pub(crate) struct DeclaredStage {
@@ -19,9 +20,12 @@ pub(crate) struct DeclaredStage {
 /// Keeps the file's order as far as `needs` allows.
 pub(super) fn sort(fields: &mut Fields<'_>, declared: Vec<DeclaredStage>) -> Vec<DeclaredStage> {
     let needs = resolve(fields, &declared);
-    let positions = positions(&needs);
-    if let Some(stuck) = positions.iter().position(Option::is_none) {
-        let cycle = cycle_from(stuck, &needs, &positions);
+    let mut sort = TopologicalSort::new(needs.clone(), |_| ());
+    let mut positions = vec![0; declared.len()];
+    for (position, index) in sort.by_ref().enumerate() {
+        positions[index] = position;
+    }
+    if let Some(cycle) = sort.find_cycle() {
         let names: Vec<_> = cycle.iter().map(|&index| declared[index].stage.name.as_str()).collect();
         let remedy = "remove one of these needs; a stage without 'needs' needs the stage above it";
         fields.refuse(declared[cycle[0]].line, format!("the stages form a cycle: {}", names.join(" needs ")), remedy);
@@ -31,14 +35,14 @@ pub(super) fn sort(fields: &mut Fields<'_>, declared: Vec<DeclaredStage>) -> Vec
     sorted.sort_by_key(|(index, _)| positions[*index]);
     let mut stages = Vec::new();
     for (index, mut entry) in sorted {
-        entry.stage.needs = needs[index].iter().filter_map(|&needed| positions[needed]).collect();
+        entry.stage.needs = needs[index].iter().map(|&needed| positions[needed]).collect();
         stages.push(entry);
     }
     stages
 }
 
 /// For each stage, the indices in the file of the stages that it needs.
-fn resolve(fields: &mut Fields<'_>, declared: &[DeclaredStage]) -> Vec<BTreeSet<usize>> {
+fn resolve(fields: &mut Fields<'_>, declared: &[DeclaredStage]) -> Vec<Vec<usize>> {
     let names: Vec<&str> = declared.iter().map(|entry| entry.stage.name.as_str()).collect();
     let mut indices = HashMap::new();
     for (index, name) in names.iter().copied().enumerate() {
@@ -60,45 +64,7 @@ fn resolve(fields: &mut Fields<'_>, declared: &[DeclaredStage]) -> Vec<BTreeSet<
                 None => fields.refuse(*line, format!("'needs' names no stage: {name:?}"), suggestion(name, &names)),
             }
         }
-        all_needs.push(needs);
+        all_needs.push(Vec::from_iter(needs));
     }
     all_needs
-}
-
-/// Each stage's place in the sorted order. A stage in or behind a cycle has none.
-fn positions(needs: &[BTreeSet<usize>]) -> Vec<Option<usize>> {
-    let mut dependents = vec![Vec::new(); needs.len()];
-    for (index, needed) in needs.iter().enumerate() {
-        needed.iter().for_each(|&needed| dependents[needed].push(index));
-    }
-    let mut unmet: Vec<usize> = needs.iter().map(BTreeSet::len).collect();
-    let mut ready: BTreeSet<usize> = (0..needs.len()).filter(|&index| unmet[index] == 0).collect();
-    let mut positions = vec![None; needs.len()];
-    let mut placed = 0;
-    while let Some(index) = ready.pop_first() {
-        positions[index] = Some(placed);
-        placed += 1;
-        for &dependent in &dependents[index] {
-            unmet[dependent] -= 1;
-            if unmet[dependent] == 0 {
-                ready.insert(dependent);
-            }
-        }
-    }
-    positions
-}
-
-/// Follows unplaced stages until one repeats. The cycle starts and ends with that stage.
-fn cycle_from(start: usize, needs: &[BTreeSet<usize>], positions: &[Option<usize>]) -> Vec<usize> {
-    let mut path = vec![start];
-    let mut current = start;
-    while let Some(&next) = needs[current].iter().find(|&&needed| positions[needed].is_none()) {
-        let seen_at = path.iter().position(|&index| index == next);
-        path.push(next);
-        if let Some(seen_at) = seen_at {
-            return path.split_off(seen_at);
-        }
-        current = next;
-    }
-    path
 }
