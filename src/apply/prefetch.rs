@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::context::Context;
-use crate::client::{Page, Request, Resource, Selection};
+use crate::client::{Pager, Resource, Selection};
 use crate::id::ObjectId;
 use crate::kinds::CRD;
 use crate::report::Outcome;
@@ -112,24 +112,24 @@ async fn list(
 ) {
     let selection = Selection::of(namespace.as_deref());
     let own_bytes: usize = wanted.values().map(|&index| context.plan.steps[index].manifest.json().len()).sum();
-    let mut spare = 2 * wanted.len() + 10;
-    let most_bytes = 4 * own_bytes + (16 << 10) * spare.min(LARGEST_PAGE);
-    let mut next = String::new();
-    while !wanted.is_empty() && spare > 0 {
-        let request = Request::list(resource, &selection, (wanted.len() + spare).min(LARGEST_PAGE), &next)
-            .reading_at_most(most_bytes);
-        let Ok(reply) = context.cluster.send(request).await else { return };
-        let Ok(page) = Page::of(&reply) else { return };
+    let mut others_allowed = 2 * wanted.len() + 10;
+    let most_bytes = 4 * own_bytes + (16 << 10) * others_allowed.min(LARGEST_PAGE);
+    let mut pager = Pager::new(resource, &selection);
+    while let Some(request) = pager.request((wanted.len() + others_allowed).min(LARGEST_PAGE)) {
+        if wanted.is_empty() || others_allowed == 0 {
+            return;
+        }
+        let Ok(reply) = context.cluster.send(request.reading_at_most(most_bytes)).await else { return };
+        let Ok(page) = pager.read(&reply) else { return };
         for json in page.items() {
             let Ok(Item { metadata }) = serde_json::from_str(json.get()) else { return };
             match wanted.remove(&resource.kind.named(metadata.namespace.as_deref(), &metadata.name)) {
                 Some(index) => context.prefetched.put(index, Listed::Present(json.get().into())),
-                None => spare = spare.saturating_sub(1),
+                None => others_allowed = others_allowed.saturating_sub(1),
             }
         }
-        next = page.metadata.next;
-        if next.is_empty() {
-            wanted.drain().for_each(|(_, index)| context.prefetched.put(index, Listed::Absent));
-        }
+    }
+    for (_, index) in wanted.drain() {
+        context.prefetched.put(index, Listed::Absent);
     }
 }

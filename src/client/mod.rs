@@ -14,7 +14,7 @@ pub(crate) mod web;
 pub use self::connect::ConnectOptions;
 pub(crate) use self::failure::{Failure, Reason, RetryPolicy};
 pub(crate) use self::redact::{Secrets, hide_live_values};
-pub(crate) use self::reply::{Page, Reply, live};
+pub(crate) use self::reply::{Page, Pager, Reply, live};
 pub(crate) use self::request::{Detail, Request, Selection};
 pub(crate) use self::resource::Resource;
 pub(crate) use crate::mask::MASK;

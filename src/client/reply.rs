@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::failure::Failure;
+use super::request::{Request, Selection};
 use super::resource::Resource;
 use crate::ssa::Live;
 
@@ -61,7 +62,7 @@ pub(crate) struct Page<'a> {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PageMetadata {
     #[serde(rename = "continue")]
-    pub next: String,
+    next: String,
     pub resource_version: String,
 }
 
@@ -72,6 +73,33 @@ impl<'a> Page<'a> {
 
     pub(crate) fn items(&self) -> &[&'a RawValue] {
         self.items.as_deref().unwrap_or_default()
+    }
+}
+
+/// Follows the `continue` tokens of one list. The caller chooses each page's size and sends the request, and may ask
+/// for a page again if it has not read the reply.
+pub(crate) struct Pager<'a> {
+    resource: &'a Resource,
+    selection: &'a Selection,
+    /// Empty before the first page, and None after the last.
+    token: Option<String>,
+}
+
+impl<'a> Pager<'a> {
+    pub(crate) fn new(resource: &'a Resource, selection: &'a Selection) -> Self {
+        Self { resource, selection, token: Some(String::new()) }
+    }
+
+    /// The request for the next page, or None when the last has been read.
+    pub(crate) fn request(&self, limit: usize) -> Option<Request> {
+        let request = Request::collection(self.resource, self.selection).with("limit", &limit.to_string());
+        Some(request.with("continue", self.token.as_ref()?))
+    }
+
+    pub(crate) fn read<'r>(&mut self, reply: &'r Reply) -> Result<Page<'r>, Failure> {
+        let page = Page::of(reply)?;
+        self.token = if page.metadata.next.is_empty() { None } else { Some(page.metadata.next.clone()) };
+        Ok(page)
     }
 }
 

@@ -107,10 +107,6 @@ impl Request {
         Self::built(resource.requests(selection.namespace.as_deref()).list(&params))
     }
 
-    pub(crate) fn list(resource: &Resource, selection: &Selection, limit: usize, next: &str) -> Self {
-        Self::collection(resource, selection).with("limit", &limit.to_string()).with("continue", next)
-    }
-
     pub(crate) fn watch(resource: &Resource, selection: &Selection, version: &str, seconds: u32) -> Self {
         let params = WatchParams::default().labels(&selection.labels).fields(&selection.fields).timeout(seconds);
         Self::built(resource.requests(selection.namespace.as_deref()).watch(&params, version))

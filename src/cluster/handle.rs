@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::connection::{Connection, Shared};
 use super::gate::Gate;
-use crate::client::{self, ConnectOptions, Detail, Failure, Page, Reason, Reply, Request, Resource, Selection};
+use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::id::ObjectId;
@@ -178,10 +178,10 @@ impl Cluster {
         selection: &Selection,
         mut each: impl FnMut(Value),
     ) -> Result<String, Failure> {
-        let mut next = String::new();
+        let mut pager = Pager::new(resource, selection);
         let mut limit = PAGE_ITEMS;
-        loop {
-            let mut request = Request::list(resource, selection, limit, &next);
+        let mut version = String::new();
+        while let Some(mut request) = pager.request(limit) {
             if detail == Detail::Metadata {
                 // Such a list is ours, and not the user's, so a deprecation of its kind is no news to them.
                 request = request.metadata_list().without_warnings();
@@ -195,15 +195,13 @@ impl Cluster {
             if reply.body.len() < PAGE_BYTES / 4 {
                 limit = (limit * 2).min(PAGE_ITEMS);
             }
-            let page = Page::of(&reply)?;
+            let page = pager.read(&reply)?;
             for item in page.items() {
                 each(resource.item(item.get().as_bytes())?);
             }
-            if page.metadata.next.is_empty() {
-                return Ok(page.metadata.resource_version);
-            }
-            next = page.metadata.next;
+            version = page.metadata.resource_version;
         }
+        Ok(version)
     }
 
     /// What `pick` returns for the metadata of each object of a collection. It retries, but does not wait for a kind
