@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::connection::{Connection, Shared};
-use super::gate::Gate;
+use super::ready::ServerReadiness;
 use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::event::Event;
@@ -28,7 +28,7 @@ const PAGE_BYTES: usize = 6 << 20;
 pub struct Cluster {
     connection: Connection,
     run: Run,
-    pub(super) gate: Arc<Gate>,
+    pub(super) readiness: Arc<ServerReadiness>,
 }
 
 impl Cluster {
@@ -46,7 +46,7 @@ impl Cluster {
     /// [`Error::Input`] as for `new`, also at the deadline, and [`Error::Interrupted`] when the run is cancelled.
     pub async fn connect(options: &ConnectOptions, run: &Run) -> Result<Self, Error> {
         let cluster = Self::on(&Connection::open(options, run).await?, run);
-        Ok(Self { gate: Arc::new(Gate::new(options.wait_for_kubeconfig)), ..cluster })
+        Ok(Self { readiness: Arc::new(ServerReadiness::new(options.wait_for_kubeconfig)), ..cluster })
     }
 
     /// Uses a kubeconfig in memory: see [`Connection::from_kubeconfig`].
@@ -71,7 +71,7 @@ impl Cluster {
             let problem = Problem::new("the server's certificate is not checked, as insecure-skip-tls-verify asks");
             run.warn(problem.remedy("give the cluster's certificate-authority instead"));
         }
-        Self { connection: connection.clone(), run: run.clone(), gate: Arc::new(Gate::new(false)) }
+        Self { connection: connection.clone(), run: run.clone(), readiness: Arc::new(ServerReadiness::new(false)) }
     }
 
     /// The connection, which outlives the run.
@@ -124,7 +124,7 @@ impl Cluster {
                 None => problem,
             });
         }
-        result.map_err(|failure| self.gate.interpret(failure))
+        result.map_err(|failure| self.readiness.interpret(failure))
     }
 
     fn explain_wait_for(&self, request: &Request) {

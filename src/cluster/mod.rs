@@ -1,7 +1,6 @@
 //! A client for the length of one run: readiness, the one retry policy, and watches.
 
 mod connection;
-mod gate;
 mod handle;
 mod probe;
 mod ready;

@@ -1,12 +1,17 @@
 //! Waits for a server that may still be starting.
 
+use std::sync::Mutex;
 use std::time::Duration;
+
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::handle::Cluster;
 use super::retry::Retry;
 use crate::client::{Failure, Reason, Request, RetryPolicy};
 use crate::error::{Error, Problem};
 use crate::run::Stop;
+use crate::sync::lock;
 
 const KUBE_SYSTEM: &str = "/api/v1/namespaces/kube-system";
 /// A run that waited this long for its kubeconfig or its server has met a cluster that is starting.
@@ -30,7 +35,7 @@ impl Cluster {
                 problem.remedy("start a new Run, and pass it to Cluster::on with this connection"),
             ));
         }
-        self.gate.verdict.get_or_init(|| self.wait_for_server()).await.clone()
+        self.readiness.verdict.get_or_init(|| self.wait_for_server()).await.clone()
     }
 
     async fn wait_for_server(&self) -> Result<(), Error> {
@@ -38,7 +43,7 @@ impl Cluster {
         let mut retry = Retry::paced(self.run(), format!("the API server at {url}"), PROBE_INTERVAL);
         loop {
             let Err(failure) = self.probe_server().await else {
-                if self.gate.is_user_new && self.run().started().elapsed() >= BOOTING {
+                if self.readiness.is_user_new && self.run().started().elapsed() >= BOOTING {
                     self.wait_for_role_binding().await;
                 }
                 return Ok(());
@@ -104,5 +109,36 @@ impl Cluster {
             Err(failure) if failure.reason != Reason::Denied => Err(failure),
             _ => Ok(()),
         }
+    }
+}
+
+/// For this long after it was unreachable, a server may not have loaded its accounts and roles.
+const RESTARTING: Duration = Duration::from_secs(12);
+
+pub(super) struct ServerReadiness {
+    /// The wait is made once, however many callers ask.
+    pub verdict: OnceCell<Result<(), Error>>,
+    /// When the server was last unreachable after it had been ready.
+    lost: Mutex<Option<Instant>>,
+    /// The kubeconfig was waited for, so its user's role binding may not exist yet.
+    pub is_user_new: bool,
+}
+
+impl ServerReadiness {
+    pub(super) fn new(is_user_new: bool) -> Self {
+        Self { verdict: OnceCell::new(), lost: Mutex::default(), is_user_new }
+    }
+
+    /// Completes the classification of a reply: a refusal says nothing of the user while the server may be restarting.
+    pub(super) fn interpret(&self, failure: Failure) -> Failure {
+        let mut lost = lock(&self.lost);
+        match failure.reason {
+            Reason::Unreachable if self.verdict.initialized() => *lost = Some(Instant::now()),
+            Reason::Denied | Reason::Unauthorized if lost.is_some_and(|at| at.elapsed() < RESTARTING) => {
+                return Failure { remedy: failure.remedy, ..Failure::new(Reason::Restarting, failure.message) };
+            }
+            _ => {}
+        }
+        failure
     }
 }

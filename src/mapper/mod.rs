@@ -1,18 +1,18 @@
 //! Resolves kinds to plurals and scopes from cached discovery. Only the groups in use are fetched.
 
-mod document;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use tokio::time::Instant;
 
-use self::document::{Document, Lifetime};
 use crate::client::resource::api_path;
 use crate::client::{Failure, Reason, Reply, Resource};
 use crate::id::{GroupKind, split_api_version};
@@ -37,8 +37,8 @@ type Versions = Arc<[String]>;
 
 #[derive(Default)]
 pub(crate) struct DiscoveryCache {
-    resources: Mutex<HashMap<String, Arc<Document<Resources>>>>,
-    versions: Document<Versions>,
+    resources: Mutex<HashMap<String, Arc<Cached<Resources>>>>,
+    versions: Cached<Versions>,
 }
 
 /// Where discovery documents come from.
@@ -260,4 +260,57 @@ fn unknown_kind(kind: &GroupKind, version: &str, closed: bool, known: &[Arc<Reso
         None => "add its CRD to the input, or raise --missing-timeout if an operator installs it".to_owned(),
     };
     Failure::new(if closed { Reason::Rejected } else { Reason::Missing }, message).remedy(remedy)
+}
+
+/// However many objects wait for a kind, its group is fetched at most this often.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+
+/// Callers queue on the lock, so one fetch serves all who wait.
+struct Cached<T>(tokio::sync::Mutex<Option<(Instant, Result<T, Failure>)>>);
+
+impl<T> Default for Cached<T> {
+    fn default() -> Self {
+        Self(tokio::sync::Mutex::default())
+    }
+}
+
+/// For how long a fetched document can be trusted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lifetime {
+    /// Built-in kinds keep their plurals and scopes.
+    Connection,
+    /// A CRD may have been replaced or deleted since the last run.
+    Run,
+}
+
+impl<T: Clone> Cached<T> {
+    /// The cached document if it `suffices` or was only just fetched, else the result of `fetch`.
+    async fn get(
+        &self,
+        run: &Run,
+        lifetime: Lifetime,
+        suffices: impl Fn(&T) -> bool,
+        fetch: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let asked = Instant::now();
+        let mut slot = match self.0.try_lock() {
+            Ok(slot) => slot,
+            // The lock's holder may belong to a run with a later deadline, so the wait ends with this run.
+            Err(_) => run.until_stopped(self.0.lock()).await?,
+        };
+        if let Some((at, cached)) = &*slot {
+            let is_of_this_run = *at >= run.started();
+            let is_fresh = is_of_this_run && asked < *at + FRESH_FOR;
+            let is_trusted = is_of_this_run || lifetime == Lifetime::Connection;
+            if is_fresh || is_trusted && cached.as_ref().is_ok_and(suffices) {
+                return cached.clone();
+            }
+        }
+        let fetched = Box::pin(fetch).await;
+        // A deadline or cancellation is not cached, because other runs share the cache.
+        if !fetched.as_ref().is_err_and(|failure| matches!(failure.reason, Reason::Stopped(_))) {
+            *slot = Some((Instant::now(), fetched.clone()));
+        }
+        fetched
+    }
 }

@@ -1,6 +1,5 @@
 //! From options and a kubeconfig to a tower service that reaches the server.
 
-mod address;
 mod credentials;
 mod exec;
 mod kubeconfig;
@@ -10,8 +9,7 @@ mod service;
 mod settings;
 pub(super) mod tls;
 
-pub(crate) use self::address::{bare_host, has_address};
 pub use self::options::ConnectOptions;
 pub(super) use self::service::{Anonymous, Authenticated, NoCredentials, Presented};
-pub(crate) use self::settings::{AGENT, Settings};
+pub(crate) use self::settings::{AGENT, Settings, bare_host, has_address};
 pub(crate) use self::tls::tls_failure;

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::address::{bare_host, is_loopback};
+use super::settings::{bare_host, is_loopback};
 use super::tls;
 use crate::error::Problem;
 
