@@ -121,8 +121,10 @@ pub(crate) fn runs_to_completion(id: &ObjectId) -> bool {
 
 /// The ServiceAccount whose token a Secret is to hold.
 pub(crate) fn token_account(secret: &Value) -> Option<&str> {
-    let is_token = secret["type"] == "kubernetes.io/service-account-token";
-    secret.annotation("kubernetes.io/service-account.name").filter(|_| is_token)
+    if secret["type"] != "kubernetes.io/service-account-token" {
+        return None;
+    }
+    secret.annotation("kubernetes.io/service-account.name")
 }
 
 pub(crate) fn is_autoscaler(id: &ObjectId) -> bool {

@@ -200,7 +200,10 @@ pub(super) async fn diagnose_backend(context: &Context<'_>, webhook: String) {
     }
     let note = |fault: Option<(String, bool)>| {
         let mut faults = lock(&context.webhook_faults);
-        let Some((workload, is_stuck)) = fault else { return drop(faults.remove(&webhook)) };
+        let Some((workload, is_stuck)) = fault else {
+            faults.remove(&webhook);
+            return;
+        };
         let problem = Problem::new(format!("behind the webhook is {workload}"));
         faults.insert(webhook.clone(), if is_stuck { problem.remedy("repair that workload") } else { problem });
     };

@@ -159,7 +159,9 @@ impl<'a> Writer<'a> {
             warnings: Vec::new(),
             is_patch_to_a_member: false,
         };
-        warnings.into_iter().for_each(|warning| api.warn(warning));
+        for warning in warnings {
+            api.warn(warning);
+        }
         let result = apply_object(&mut api, desired, observed, self.settings(step)).await;
         if !api.is_patch_to_a_member {
             return result;
@@ -260,7 +262,7 @@ impl<'a> Writer<'a> {
 
     /// The set that a step's object joins. Neither a patch nor a namespace that is only needed joins one.
     fn set_of(&self, step: &Step) -> Option<&ApplySet> {
-        self.set.filter(|_| !step.implied && !step.manifest.directives.patch)
+        if step.implied || step.manifest.directives.patch { None } else { self.set }
     }
 
     /// What this run did to the object that a failure blames, such as a missing class or an exceeded quota.
@@ -390,7 +392,10 @@ impl RunContext for StepApi<'_, '_> {
             client::hide_live_values(writer.cluster.run().masker(), &self.id, &live.body);
         }
         let is_namespace_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(NAMESPACE));
-        if let (Some(namespace), false) = (&self.id.namespace, is_namespace_in_input || live.is_terminating()) {
+        if !is_namespace_in_input
+            && !live.is_terminating()
+            && let Some(namespace) = &self.id.namespace
+        {
             writer.lookups.check_namespace(namespace).await?;
         }
         self.is_patch_to_a_member = step.manifest.directives.patch

@@ -72,7 +72,7 @@ impl Resource {
             *name = text;
         }
         escaped.api_version = GroupKind::new(&escaped.group, &escaped.kind).api_version(&escaped.version);
-        let namespace = namespace.filter(|_| self.namespaced).map(|namespace| segment(namespace).to_string());
+        let namespace = if self.namespaced { namespace.map(|namespace| segment(namespace).to_string()) } else { None };
         DynamicObject::url_path(&escaped, namespace.as_deref())
     }
 

@@ -117,12 +117,14 @@ impl Cluster {
             Ok(exchanged) => exchanged,
             Err(stop) => return Err(self.unanswered(stop, &request)),
         };
-        for warning in warnings.iter().filter(|_| request.reports_warnings) {
-            let problem = Problem::new(format!("the server warns: {warning}"));
-            run.warn(match request.about.as_deref() {
-                Some((id, source)) => problem.at(source).about(id),
-                None => problem,
-            });
+        if request.reports_warnings {
+            for warning in &warnings {
+                let problem = Problem::new(format!("the server warns: {warning}"));
+                run.warn(match request.about.as_deref() {
+                    Some((id, source)) => problem.at(source).about(id),
+                    None => problem,
+                });
+            }
         }
         result.map_err(|failure| self.readiness.interpret(failure))
     }

@@ -166,9 +166,10 @@ impl<'a> Builder<'a> {
             if !merged && ["apiVersion", "kind", "metadata"].contains(&&**key) {
                 identity_lines.push(*line);
             }
-            let problem = match merged {
-                true => Problem::new(format!("'<<' overwrites the key {key:?} above it")).remedy("put '<<' first"),
-                false => Problem::new(format!("the key {key:?} appears twice; the last wins")).remedy("remove one"),
+            let problem = if *merged {
+                Problem::new(format!("'<<' overwrites the key {key:?} above it")).remedy("put '<<' first")
+            } else {
+                Problem::new(format!("the key {key:?} appears twice; the last wins")).remedy("remove one")
             };
             self.warn(*line, problem);
         }

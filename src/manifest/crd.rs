@@ -40,7 +40,7 @@ struct Version {
 impl Definition {
     /// None for other kinds, for a patch, and for a CRD so malformed that the server will refuse it.
     pub(crate) fn of(manifest: &Manifest) -> Option<Self> {
-        (manifest.id.is(CRD) && !manifest.directives.patch).then(|| Self::parse(manifest.json().as_bytes())).flatten()
+        if manifest.id.is(CRD) && !manifest.directives.patch { Self::parse(manifest.json().as_bytes()) } else { None }
     }
 
     pub(crate) fn parse(json: &[u8]) -> Option<Self> {

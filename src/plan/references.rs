@@ -65,7 +65,9 @@ fn of_pod(spec: &Value, namespace: Option<&str>) -> Vec<ObjectId> {
         ObjectId::new(("node.k8s.io", "RuntimeClass"), None, spec["runtimeClassName"].text()),
     ];
     let mut require = |kind, reference: &Value, member: &str| {
-        if let (Some(name), false) = (reference[member].as_str(), reference["optional"] == true) {
+        if reference["optional"] != true
+            && let Some(name) = reference[member].as_str()
+        {
             found.push(ObjectId::new(kind, namespace, name));
         }
     };

@@ -45,11 +45,14 @@ fn account_aliases(config: ApplyConfig<'_>, live: &Value, ownership: impl Fn() -
     }
     let ownership = ownership();
     let is_in = |set: &FieldSet| set.at(&name, live).or(set.at(&alias, live)).is_some();
-    match text(&alias, config.body).is_empty() {
-        _ if is_in(&ownership.others) => Vec::new(),
-        false => vec![name],
-        true if is_in(&ownership.ours) => vec![name, alias],
-        true => Vec::new(),
+    if is_in(&ownership.others) {
+        Vec::new()
+    } else if !text(&alias, config.body).is_empty() {
+        vec![name]
+    } else if is_in(&ownership.ours) {
+        vec![name, alias]
+    } else {
+        Vec::new()
     }
 }
 

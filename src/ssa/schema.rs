@@ -189,7 +189,9 @@ fn set_defaults(value: &mut Value, schema: &Value) {
     match value {
         Value::Object(members) => {
             for (name, property) in schema["properties"].entries() {
-                if let (false, Some(default)) = (members.contains_key(name), property.get("default")) {
+                if !members.contains_key(name)
+                    && let Some(default) = property.get("default")
+                {
                     members.insert(name.clone(), default.clone());
                 }
             }

@@ -189,7 +189,8 @@ impl Desired {
     /// Takes a field out of the manifest. Our marks stay.
     pub(super) fn leave(&mut self, path: &FieldPath) {
         for map in ["/metadata/labels", "/metadata/annotations"] {
-            if let (true, Some(Value::Object(keys))) = (*path == FieldPath::of_fields(map), self.body.pointer_mut(map))
+            if *path == FieldPath::of_fields(map)
+                && let Some(Value::Object(keys)) = self.body.pointer_mut(map)
             {
                 keys.retain(|key, _| is_our_mark(key));
                 if !keys.is_empty() {

@@ -60,7 +60,9 @@ pub(super) async fn merge_patch(
     // The server has booked the changed fields as an update, and they belong in our apply's entry.
     let mut ownership = Adoption::of(&patched, desired.config(), &own_updates(&patched, &desired.manager));
     let mut must_rebook = ownership.is_due();
-    if let (true, Some(entry)) = (desired.has_repeated_ports(), checked.applied_entry) {
+    if desired.has_repeated_ports()
+        && let Some(entry) = checked.applied_entry
+    {
         ownership.entries.retain(|other| other.manager != desired.manager || !other.subresource.is_empty());
         ownership.entries.push(entry);
         must_rebook = true;

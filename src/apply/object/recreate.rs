@@ -367,7 +367,10 @@ fn addresses(service: &Value) -> BTreeSet<Address> {
 /// The manifest for a dry run beside the old object, which still holds its addresses.
 fn without_held_addresses(desired: &Desired, live: &Live) -> Value {
     let mut body = desired.body.clone();
-    let (true, Some(spec)) = (desired.id.is(SERVICE), body.get_mut("spec")) else { return body };
+    if !desired.id.is(SERVICE) {
+        return body;
+    }
+    let Some(spec) = body.get_mut("spec") else { return body };
     let held = addresses(&live.body);
     let remove = |holder: &mut Value, field: &str| drop(holder.as_object_mut().map(|members| members.remove(field)));
     let holds_port = |port: &Value| held.contains(&Address::NodePort(port.count()));

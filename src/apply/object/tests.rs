@@ -106,7 +106,7 @@ impl ObjectApi for Server {
             Verb::Apply { .. } => "apply",
             Verb::MergePatch => "patch",
         });
-        let existing = self.object.as_ref().filter(|_| request.body.name() == "a");
+        let existing = if request.body.name() == "a" { self.object.as_ref() } else { None };
         match existing {
             _ if request.verb == Verb::Create && request.body["spec"]["invalid"] == true => {
                 return Err(refusal(Reason::Invalid, "spec.invalid", Refusal::Other));

@@ -421,7 +421,9 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
         let mut desired = self.desired.clone();
-        if let (true, Some(live)) = (desired.is_patch(), self.observed.live()) {
+        if desired.is_patch()
+            && let Some(live) = self.observed.live()
+        {
             // An apply that names a UID cannot create an object.
             Arc::make_mut(&mut desired).body.set_metadata("uid", live.uid().into());
         }

@@ -85,14 +85,13 @@ impl Credentials {
                     let pair = format!("{name}:{}", exposed(&user.password).unwrap_or_default());
                     Supply::Fixed(Some(header("Basic", &BASE64_STANDARD.encode(pair))?))
                 }
-                (_, Some(provider), _) => {
-                    let token =
-                        provider.config.get("id-token").filter(|_| provider.name == "oidc").ok_or_else(|| {
-                            Problem::new(format!("the auth-provider {:?} is not supported", provider.name))
-                                .remedy("use its exec plugin")
-                        })?;
-                    Supply::Fixed(Some(bearer(token)?))
-                }
+                (_, Some(provider), _) => match provider.config.get("id-token") {
+                    Some(token) if provider.name == "oidc" => Supply::Fixed(Some(bearer(token)?)),
+                    _ => {
+                        let cause = format!("the auth-provider {:?} is not supported", provider.name);
+                        return Err(Problem::new(cause).remedy("use its exec plugin"));
+                    }
+                },
                 (_, _, Some(exec)) if chain.is_none() => {
                     Supply::Plugin { plugin: Box::new(Plugin::new(exec, settings)?), issued: None }
                 }
@@ -178,9 +177,10 @@ fn bearer(token: &str) -> Result<HeaderValue, Problem> {
 }
 
 fn header(scheme: &str, credential: &str) -> Result<HeaderValue, Problem> {
-    let value = HeaderValue::try_from(format!("{scheme} {credential}")).ok().filter(|_| !credential.is_empty());
-    let mut value = value
-        .ok_or_else(|| Problem::new("the token is empty, or has a line break in it").remedy("put it on one line"))?;
+    let mut value = match HeaderValue::try_from(format!("{scheme} {credential}")) {
+        Ok(value) if !credential.is_empty() => value,
+        _ => return Err(Problem::new("the token is empty, or has a line break in it").remedy("put it on one line")),
+    };
     value.set_sensitive(true);
     Ok(value)
 }

@@ -36,7 +36,10 @@ impl Settings {
         if options.server.is_some() {
             cluster.server.clone_from(&options.server);
             // As in kubectl: the name belongs to the address that is replaced.
-            displaced_name = cluster.tls_server_name.take().filter(|_| options.tls_server_name.is_none());
+            let name = cluster.tls_server_name.take();
+            if options.tls_server_name.is_none() {
+                displaced_name = name;
+            }
             "--server".clone_into(&mut origin);
         }
         if let Some(path) = &options.certificate_authority {

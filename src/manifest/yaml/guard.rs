@@ -55,9 +55,10 @@ fn suspects(text: &str) -> Vec<usize> {
             run_end = end_of_run(index, b"");
         }
         let is_verbatim = bytes.get(index + 1) == Some(&b'<');
-        let touches_comma = match is_verbatim {
-            true => bytes[end_of_run(index + 2, b",[]")..].starts_with(b">,"),
-            false => bytes.get(run_end) == Some(&b','),
+        let touches_comma = if is_verbatim {
+            bytes[end_of_run(index + 2, b",[]")..].starts_with(b">,")
+        } else {
+            bytes.get(run_end) == Some(&b',')
         };
         if touches_comma {
             suspects.push(index);
