@@ -191,7 +191,7 @@ pub struct ObjectHealth {
     /// Its unready pods and Warning events, worst first, alike ones as one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
-    /// It has failed, or a finding shows a fault that a longer wait is unlikely to mend. This is not in the JSON.
+    /// It has failed, or a finding shows a failure that a longer wait is unlikely to mend. This is not in the JSON.
     #[serde(skip)]
     pub is_stuck: bool,
 }

@@ -189,7 +189,7 @@ async fn await_ca_bundle(
     Ok(())
 }
 
-/// Follows the input's workloads behind a webhook that cannot be called, since their fault is the write's real cause.
+/// Follows the input's workloads behind a webhook that cannot be called, since their failure is the write's real cause.
 pub(super) async fn diagnose_backend(context: &Context<'_>, webhook: String) {
     let mut subjects = Vec::new();
     for index in workloads_behind(&context.plan.steps, &webhook) {
@@ -198,25 +198,25 @@ pub(super) async fn diagnose_backend(context: &Context<'_>, webhook: String) {
             subjects.push(Subject::of(step.id.clone(), resource, Some(&step.manifest)));
         }
     }
-    let note = |fault: Option<(String, bool)>| {
-        let mut faults = lock(&context.webhook_faults);
-        let Some((workload, is_stuck)) = fault else {
-            faults.remove(&webhook);
+    let note = |unready: Option<(String, bool)>| {
+        let mut problems = lock(&context.backend_problems);
+        let Some((workload, is_stuck)) = unready else {
+            problems.remove(&webhook);
             return;
         };
         let problem = Problem::new(format!("behind the webhook is {workload}"));
-        faults.insert(webhook.clone(), if is_stuck { problem.remedy("repair that workload") } else { problem });
+        problems.insert(webhook.clone(), if is_stuck { problem.remedy("repair that workload") } else { problem });
     };
     health::diagnose_until_ready(&context.cache, &subjects, &context.options.waiting, note).await;
 }
 
 /// Adds what is wrong behind the webhook that blocked a write's last attempt.
-pub(super) fn with_backend_fault(context: &Context<'_>, webhook: Option<&str>, failure: Failure) -> Failure {
-    let faults = lock(&context.webhook_faults);
-    match (webhook.and_then(|name| faults.get(name)), &failure.reason) {
-        (Some(fault), Reason::Stopped(_) | Reason::Backend(_)) => Failure {
-            message: format!("{}; {}", failure.message, fault.cause),
-            remedy: fault.remedy.clone().or(failure.remedy),
+pub(super) fn with_backend_problem(context: &Context<'_>, webhook: Option<&str>, failure: Failure) -> Failure {
+    let problems = lock(&context.backend_problems);
+    match (webhook.and_then(|name| problems.get(name)), &failure.reason) {
+        (Some(problem), Reason::Stopped(_) | Reason::Backend(_)) => Failure {
+            message: format!("{}; {}", failure.message, problem.cause),
+            remedy: problem.remedy.clone().or(failure.remedy),
             ..failure
         },
         _ => failure,

@@ -41,7 +41,7 @@ pub(super) struct Context<'a> {
     pub loaded: HashMap<usize, OnceCell<()>>,
     pub probes: Probes,
     /// What is wrong with the workloads behind each webhook that has blocked a write, by the webhook's name.
-    pub webhook_faults: Mutex<HashMap<String, Problem>>,
+    pub backend_problems: Mutex<HashMap<String, Problem>>,
 }
 
 impl<'a> Context<'a> {
@@ -77,7 +77,7 @@ impl<'a> Context<'a> {
             releases,
             loaded,
             probes: Probes::new(),
-            webhook_faults: Mutex::default(),
+            backend_problems: Mutex::default(),
         }
     }
 

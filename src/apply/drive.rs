@@ -100,7 +100,7 @@ impl<'a> Driver<'a> {
             if self.why_stopped().is_some() {
                 self.schedule.stop();
             }
-            self.carry_out_due_actions();
+            self.execute_due_actions();
             tokio::select! {
                 biased;
                 Some(signal) = self.signalled.recv() => match signal {
@@ -115,7 +115,7 @@ impl<'a> Driver<'a> {
             }
         }
         self.schedule.abandon();
-        self.carry_out_due_actions();
+        self.execute_due_actions();
         // An object in two stages was judged at two gates. It is listed once, as unready if either found it so.
         let mut health: Vec<_> = self.health.into_values().flatten().collect();
         let unready: HashSet<_> =
@@ -134,7 +134,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn carry_out_due_actions(&mut self) {
+    fn execute_due_actions(&mut self) {
         let context = self.context;
         while let Some(action) = self.schedule.next_action() {
             match action {

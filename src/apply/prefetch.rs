@@ -54,7 +54,7 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
         let step = &context.plan.steps[index];
         // A list of CRDs can be huge, and an object with dependencies is read only once they are ready.
         let listable = !step.id.is(CRD) && step.depends_on.is_empty() && !step.manifest.directives.generated;
-        if listable && !context.writer.progress.is_in_new_container(step) {
+        if listable && !context.writer.progress.is_in_new_namespace_or_crd(step) {
             kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
         }
     }

@@ -52,7 +52,7 @@ impl<'a> Progress<'a> {
     }
 
     /// Whether this run created the step's namespace or CRD, so that the step's object cannot exist yet.
-    pub(super) fn is_in_new_container(&self, step: &Step) -> bool {
+    pub(super) fn is_in_new_namespace_or_crd(&self, step: &Step) -> bool {
         step.needs.iter().any(|&(need, link)| {
             let holds_objects = link == Link::NamespaceOrCrd && !self.plan.steps[need].id.is(API_SERVICE);
             holds_objects && self.ended_as(need, Outcome::Created)

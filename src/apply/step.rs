@@ -26,7 +26,7 @@ use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB};
 use crate::plan::{Link, Step};
 use crate::report::{ObjectResult, Outcome};
 
-/// A step that has retried for this long lets later tiers pass. A shorter fault leaves the order as it is.
+/// A step that has retried for this long lets later tiers pass. A shorter failure leaves the order as it is.
 const KEEP_PLACE: Duration = Duration::from_secs(3);
 /// The server gives no sign of when a changed CRD schema or APIService takes effect, so their objects wait this long.
 const ROUTING_DELAY: Duration = Duration::from_millis(750);
@@ -82,7 +82,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
             hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
         }
         Err((outcome, Failed { failure, diff })) => {
-            let failure = admission::with_backend_fault(context, blocked_by.as_deref(), failure);
+            let failure = admission::with_backend_problem(context, blocked_by.as_deref(), failure);
             let result = ObjectResult { diff, ..result(step.id.clone(), outcome) };
             if outcome == Outcome::Failed {
                 result.failed(failure.kind(), failure.into())
@@ -163,10 +163,10 @@ fn last_routing_change(context: &Context<'_>, step: &Step) -> Option<Instant> {
     step.needs().filter_map(changed_at).max()
 }
 
-/// What a step holds back while it retries a fault.
+/// What a step holds back while it retries a failure.
 fn hold_for(failure: &Failure, elapsed: Duration) -> Hold {
     match (&failure.reason, failure.retry) {
-        // These faults hit every object alike, so starting more steps would only add to the load.
+        // These failures hit every object alike, so starting more steps would only add to the load.
         (Reason::Unreachable | Reason::Throttled(_), _) => Hold::Slot,
         // A later tier may hold the webhook's backend, or whatever is missing.
         (Reason::Backend(_), _) => Hold::Interceptors,

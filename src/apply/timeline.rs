@@ -76,15 +76,15 @@ impl<'a> Timeline<'a> {
 /// Brings the stages' outcomes up to date with what was found after their gates. `was_awaited` says that the run
 /// ended with a wait for all objects.
 pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
-    let mut faulty: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
-    faulty.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
-    let is_faulty =
-        |&index: &usize| context.done(index).is_some_and(|done| faulty.contains(&context.placed(index, done)));
+    let mut failed: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
+    failed.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
+    let has_failed =
+        |&index: &usize| context.done(index).is_some_and(|done| failed.contains(&context.placed(index, done)));
     for (stage, steps) in report.stages.iter_mut().zip(&context.steps_by_stage) {
         if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
             continue;
         }
-        if steps.iter().any(is_faulty) {
+        if steps.iter().any(has_failed) {
             stage.outcome = StageOutcome::Failed;
         } else if was_awaited {
             stage.outcome = StageOutcome::Ready;

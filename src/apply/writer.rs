@@ -181,13 +181,13 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Whether the first read can be spared.
+    /// Whether the first read can be skipped.
     fn cannot_exist(&self, step: &Step) -> bool {
         let directives = &step.manifest.directives;
         // While the step waited for a stage or a dependency, a controller may have created the object.
         let has_waited = !self.options.dry_run
             && (!step.depends_on.is_empty() || step.needs().any(|need| self.plan.steps[need].phase != step.phase));
-        directives.generated || self.progress.is_in_new_container(step) && !directives.patch && !has_waited
+        directives.generated || self.progress.is_in_new_namespace_or_crd(step) && !directives.patch && !has_waited
     }
 
     fn desired(&self, step: &Step, resource: Arc<Resource>) -> Result<(Desired, Vec<Problem>), Failure> {
@@ -237,7 +237,7 @@ impl<'a> Writer<'a> {
             is_generated: step.manifest.directives.generated,
             is_implied: step.implied,
             is_large: step.manifest.json().len() > LARGE_MANIFEST,
-            is_in_new_namespace_or_crd: self.progress.is_in_new_container(step),
+            is_in_new_namespace_or_crd: self.progress.is_in_new_namespace_or_crd(step),
             crd: self.progress.definition_of(step).map(|crd| crd.outcome),
         }
     }
@@ -418,7 +418,7 @@ impl RunContext for StepApi<'_, '_> {
         let Attempts { writer, step, .. } = *self.attempts;
         let is_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(SERVICE_ACCOUNT));
         let would_come_with_namespace =
-            writer.options.dry_run && name == "default" && writer.progress.is_in_new_container(step);
+            writer.options.dry_run && name == "default" && writer.progress.is_in_new_namespace_or_crd(step);
         if is_in_input || would_come_with_namespace || !is_valid_name(name) {
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! What every command has: the global arguments, the printer and the run.
 //!
-//! A command asks its session for the input and the cluster. The two are prepared side by side, so that a fault in the
+//! A command asks its session for the input and the cluster. The two are prepared side by side, so that an error in the
 //! input is told at once, whatever the state of the server.
 
 use std::io::{IsTerminal, stdin};

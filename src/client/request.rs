@@ -183,7 +183,7 @@ impl Request {
         Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json", ..self }
     }
 
-    /// Drops the server's warnings, as a trial request should.
+    /// Drops the server's warnings, for a request that the user did not ask for.
     pub(crate) fn without_warnings(self) -> Self {
         Self { reports_warnings: false, ..self }
     }

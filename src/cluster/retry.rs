@@ -14,9 +14,9 @@ const SETTLING: Duration = Duration::from_secs(3);
 /// A server's Retry-After is obeyed up to this, which is the most that its own fairness queues ask for.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(32);
 
-/// Most transient faults of a starting server last only milliseconds.
+/// Most transient failures of a starting server last only milliseconds.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// Pauses grow to this, which bounds how late we notice that a fault is over.
+/// Pauses grow to this, which bounds how late we notice that a failure is over.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The state of retrying one piece of work.
@@ -84,7 +84,7 @@ impl<'a> Retry<'a> {
         }
 
         let mut delay = self.delays.next().unwrap_or(SETTLING).min(left);
-        // A 503's Retry-After is ignored: after a restart it asks for 5 s, for a fault of 0.2 s.
+        // A 503's Retry-After is ignored: after a restart it asks for 5 s, for a failure of 0.2 s.
         if let Reason::Throttled(Some(asked)) = failure.reason {
             delay += asked.min(LONGEST_RETRY_AFTER);
         }
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn each_fault_is_retried_for_its_own_time_and_keeps_its_cause() {
+    async fn each_failure_is_retried_for_its_own_time_and_keeps_its_cause() {
         for (reason, seconds) in
             [(Reason::Invalid, 0), (Reason::Denied, 3), (Reason::Missing, 30), (Reason::Transient, 300)]
         {

@@ -146,12 +146,12 @@ pub async fn wait_with(
 
 async fn find(cluster: &Cluster, kind: &str, until: &Until) -> Result<Arc<Resource>, Failure> {
     // A kind that does not come may be a typo, so it cannot pass for a deletion.
-    let patiently = |failure: Failure| match failure.reason {
+    let with_retry_policy = |failure: Failure| match failure.reason {
         Reason::Missing if *until != Until::Deleted => failure.retried(RetryPolicy::UntilDeadline),
         _ => failure,
     };
     cluster
-        .retrying(format!("the kind {kind}"), || async { cluster.mapper().find(kind).await.map_err(patiently) })
+        .retrying(format!("the kind {kind}"), || async { cluster.mapper().find(kind).await.map_err(with_retry_policy) })
         .await
 }
 

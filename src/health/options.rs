@@ -67,7 +67,7 @@ impl FromStr for Until {
             ("deleted" | "delete", "") => Some(Self::Deleted),
             ("condition", _) => Condition::parse(value).map(Self::from),
             ("jsonpath", _) => {
-                Some(Self::JsonPath(JsonPathTest::parse(value).map_err(|fault| Error::input(Problem::new(fault)))?))
+                Some(Self::JsonPath(JsonPathTest::parse(value).map_err(|cause| Error::input(Problem::new(cause)))?))
             }
             ("phase", _) if !value.is_empty() => Some(Self::Phase(value.to_owned())),
             _ => None,

@@ -13,7 +13,7 @@ pub(super) struct Status {
     pub detail: String,
     /// Waiting longer is no use, so the wait ends.
     pub is_final: bool,
-    /// A finding shows a fault that time alone is unlikely to mend. The wait goes on all the same.
+    /// A finding shows a failure that time alone is unlikely to mend. The wait goes on all the same.
     pub is_stuck: bool,
     pub findings: Vec<Finding>,
     /// The findings that tell of something wrong, each with the key by which it is reported only once.

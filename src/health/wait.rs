@@ -185,9 +185,9 @@ pub(crate) async fn await_dependencies(
 ) -> Result<(), Problem> {
     let cluster = &cache.cluster;
     let find = async |id: &ObjectId| {
-        let fault = if is_built_in(&id.kind.group) { Reason::Rejected } else { Reason::Missing };
+        let reason = if is_built_in(&id.kind.group) { Reason::Rejected } else { Reason::Missing };
         let unknown = || {
-            Failure::new(fault.clone(), format!("the server has no kind {}", id.kind))
+            Failure::new(reason.clone(), format!("the server has no kind {}", id.kind))
                 .remedy("check config.kubernetes.io/depends-on")
         };
         let found = cluster.retrying(format!("the dependency {id}"), || async {

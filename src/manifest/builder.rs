@@ -12,7 +12,7 @@ use super::secret::decode_base64;
 use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 
-/// A mapping's entry before repeated keys are settled.
+/// A mapping's entry before repeated keys are resolved.
 pub(super) struct MapEntry {
     pub key: Box<str>,
     pub line: u32,

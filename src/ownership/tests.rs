@@ -82,9 +82,9 @@ fn another_applier_has_taken_an_object_whether_or_not_a_value_differs() {
         (ours(CREATED, &["data a"]), entry("kubectl-client-side-apply", "Update", LATER, &[last_applied])),
         (entry("mesh", "Update", LATER, &["data b"]), entry("argocd-controller", "Update", LATER, &[last_applied])),
     ];
-    for (first, taker) in cases {
-        let expected = format!("it is managed by the field manager {}", taker["manager"].as_str().unwrap());
-        assert_eq!(verdict(&object("ConfigMap", &[first, taker])), expected);
+    for (first, other_applier) in cases {
+        let expected = format!("it is managed by the field manager {}", other_applier["manager"].as_str().unwrap());
+        assert_eq!(verdict(&object("ConfigMap", &[first, other_applier])), expected);
     }
 }
 

@@ -86,7 +86,7 @@ fn rearrange(mut steps: Vec<Step>, order: &[usize]) -> Vec<Step> {
     sorted.into_iter().map(|(_, step)| step).collect()
 }
 
-/// A reference in a cycle gives way. Any other cycle is the input's fault, and is reported.
+/// A reference in a cycle gives way. Any other cycle is an error in the input, and is reported.
 fn edge_to_cut(cycle: &[Edge], steps: &[Step], stages: &[Stage], problems: &mut Vec<Problem>) -> Edge {
     let with = |link| cycle.iter().copied().find(|edge| edge.link == Some(link));
     if let Some(reference) = with(Link::Reference) {

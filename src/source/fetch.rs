@@ -103,12 +103,12 @@ impl Download {
             let Err(failure) = attempt.unwrap_or_else(|stop| Err(stop.into())) else {
                 return self.content(received, run, count).await;
             };
-            let patience = run.missing_timeout().saturating_sub(retry.elapsed());
+            let time_left = run.missing_timeout().saturating_sub(retry.elapsed());
             let asked = retry_after(&received.headers, SystemTime::now()).unwrap_or_default();
-            if patience.is_zero() || failure.retry == RetryPolicy::Never {
+            if time_left.is_zero() || failure.retry == RetryPolicy::Never {
                 return Err(as_problem(failure));
             }
-            if asked > patience {
+            if asked > time_left {
                 let cause = format!("{}, and asks for a pause of {}s", failure.message, asked.as_secs());
                 return Err(Problem::new(cause).remedy("run it again later, or raise --missing-timeout"));
             }

@@ -105,7 +105,7 @@ pub(super) enum Next {
     DropFields(Vec<FieldPath>),
     /// Leave these fields to their managers, and decide again.
     Yield(Vec<(FieldPath, ManagedFields)>),
-    /// The conflicts are ours to settle.
+    /// The conflicts are with our own work, and may be forced.
     Force,
     /// Fail with this conflict, but first find the change that it keeps out.
     ForceForDiff,
@@ -153,7 +153,7 @@ pub(super) fn on_failure(failure: &Failure, action: &Action, now: &Situation<'_>
         // A namespace that we may neither read nor create may well exist. Its objects will show whether it does.
         Reason::Denied if is_blind_creation && settings.is_implied => Next::Do(Action::Nothing),
 
-        Reason::Conflict if is_ours_to_settle(failure, now) => Next::Force,
+        Reason::Conflict if may_force(failure, now) => Next::Force,
         // The other manager may have written since the object was read.
         Reason::Conflict if may_yield(failure, desired) && !state.has_reread_for_conflict => retry_now,
         Reason::Conflict if !yieldable.is_empty() => Next::Yield(yieldable),
@@ -199,7 +199,7 @@ fn may_be_immutable(failure: &Failure) -> bool {
     failure.reason == Reason::Immutable || failure.reason == Reason::Invalid && !fields.is_empty() && all_may_be
 }
 
-fn is_ours_to_settle(conflict: &Failure, now: &Situation<'_>) -> bool {
+fn may_force(conflict: &Failure, now: &Situation<'_>) -> bool {
     let (others, Some(live)) = (&conflict.details.managers, now.observed.live()) else { return false };
     !now.desired.is_forced() && !others.is_empty() && others.iter().all(|other| now.desired.may_overrule(other, live))
 }

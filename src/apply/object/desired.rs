@@ -50,7 +50,7 @@ pub(in crate::apply) struct Desired {
     pub on_conflict: OnConflict,
     pub yields_to_controllers: bool,
     pub may_recreate: bool,
-    /// The server has named only conflicts that are ours to settle, so the apply is forced.
+    /// The server has named only conflicts with our own work, so the apply is forced.
     pub overrules: bool,
     /// The autoscaler that may own `spec.replicas` is being pruned.
     pub takes_replicas: bool,

@@ -82,7 +82,7 @@ fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
     Change::new(Effect::Updated, after)
 }
 
-/// The object's own namespace does not exist yet, so the server judges its creation in one that does. Only a fault of
+/// The object's own namespace does not exist yet, so the server judges its creation in one that does. Only an error of
 /// the manifest is an error: that namespace's policies, quotas and objects say nothing about the manifest. Returns
 /// the caveat that tells what was not checked.
 async fn create_in_another_namespace(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Result<String, Failure> {

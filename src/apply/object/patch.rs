@@ -191,8 +191,8 @@ async fn find_leftovers(
         let Some(mut after) = accepted(api, live, &without(merged, &suspects)).await? else { continue };
         // A default that came back as it was is not in the way.
         suspects.retain(|path| path.get(&after.body) != path.get(merged));
-        for spared in suspects.clone() {
-            let fewer: Vec<_> = suspects.iter().filter(|&path| *path != spared).cloned().collect();
+        for left_out in suspects.clone() {
+            let fewer: Vec<_> = suspects.iter().filter(|&path| *path != left_out).cloned().collect();
             if !fewer.is_empty()
                 && let Some(stored) = accepted(api, live, &without(merged, &fewer)).await?
             {

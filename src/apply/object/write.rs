@@ -24,7 +24,7 @@ use crate::ownership::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 
-/// What the run has settled about one object before its write begins.
+/// What the run has decided about one object before its write begins.
 #[derive(Clone, Copy, Default)]
 pub(in crate::apply) struct Settings {
     pub dry_run: DryRun,

@@ -157,7 +157,7 @@ impl Printer {
                 if self.style.json {
                     self.json(event);
                 }
-                self.narration(event).into_iter().for_each(|text| self.send(Message::Err(text)));
+                self.progress_text(event).into_iter().for_each(|text| self.send(Message::Err(text)));
             }
         }
     }
@@ -168,7 +168,7 @@ impl Printer {
         self.style.tally == Tally::Compared || result.outcome == Outcome::Skipped && !self.style.json
     }
 
-    fn narration(&self, event: &Event) -> Option<String> {
+    fn progress_text(&self, event: &Event) -> Option<String> {
         Some(match event {
             Event::Server { url, origin, .. } => self.err.line(QUIET, &format!("using {url} ({origin})")),
             Event::StageStarted { name, .. } if self.style.tally != Tally::Compared => {

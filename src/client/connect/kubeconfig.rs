@@ -152,7 +152,7 @@ fn in_cluster() -> Result<Chosen, Problem> {
     })
 }
 
-/// The parser's own message quotes the lines around the fault, which hold credentials.
+/// The parser's own message quotes the lines around the error, which hold credentials.
 fn unreadable(path: &Path, error: &KubeconfigError) -> Problem {
     let file = Source::file(path.display());
     match error {

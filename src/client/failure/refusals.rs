@@ -4,7 +4,7 @@ use kube::core::response::StatusCause;
 
 use super::{ConflictingManager, Failure, Reason, Refusal, RefusedField, wording};
 
-/// How built-in kinds word a field that cannot change. A trial creation finds the refusals that are worded otherwise.
+/// How built-in kinds word a field that cannot change. A dry-run create finds the refusals that are worded otherwise.
 const IMMUTABLE: [&str; 12] = [
     "is immutable",
     "may not change once set",
@@ -124,13 +124,13 @@ mod tests {
     fn a_conflict_names_each_manager_and_its_subresource() {
         let cause =
             |message: &str| StatusCause { message: message.into(), reason: String::new(), field: String::new() };
-        let rivals = conflict(&[
+        let managers = conflict(&[
             cause("conflict with \"helm\""),
             cause("conflict with \"kubectl\" with subresource \"scale\" using apps/v1"),
         ]);
-        let rivals: Vec<_> =
-            rivals.details.managers.iter().map(|rival| (&*rival.manager, &*rival.subresource)).collect();
-        assert_eq!(rivals, [("helm", ""), ("kubectl", "scale")]);
+        let managers: Vec<_> =
+            managers.details.managers.iter().map(|entry| (&*entry.manager, &*entry.subresource)).collect();
+        assert_eq!(managers, [("helm", ""), ("kubectl", "scale")]);
     }
 
     #[test]

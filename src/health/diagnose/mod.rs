@@ -158,7 +158,7 @@ fn of_pod(pod: &Value, events: &[Arc<Value>], quoter: &Quoter) -> Vec<Cause> {
 
 fn of_container(container: &Value, pod: &Value, events: &[Arc<Value>], quoter: &Quoter) -> Option<Cause> {
     let (name, state) = (container["name"].text(), &container["state"]);
-    let broken = |fault: &str| Cause::new(Severity::Broken, format!("container {name} {fault}"));
+    let broken = |what: &str| Cause::new(Severity::Broken, format!("container {name} {what}"));
     let cannot_start = |why: &str| broken(&format!("cannot start: {}", quote_runtime(why, pod, quoter)));
     let exited = |verb: &str, ended: &Value| {
         // For any other reason, `message` is the container's own termination message.

@@ -38,7 +38,7 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Sta
     }
 }
 
-/// For a status that settles nothing. While the object `is_young`, its controller may still write a better one.
+/// For a status that decides nothing. While the object `is_young`, its controller may still write a better one.
 fn by_schema(object: &Value, reporting: Reporting, is_young: bool) -> Status {
     let status = &object["status"];
     let conditions = latest(status);

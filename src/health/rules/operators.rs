@@ -104,7 +104,7 @@ pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Opt
     })
 }
 
-/// The named conditions must be true, and the conventions must find no fault.
+/// The named conditions must be true, and the conventions must find no failure.
 fn needs_conditions(kind: &str, object: &Value, names: &[&str]) -> Status {
     let by_name = names.iter().map(|name| by_condition(object, &Condition::is_true(name)));
     let mut verdicts = conventions::assess(kind, object).into_iter().chain(by_name);
@@ -158,10 +158,10 @@ fn subscription(subscription: &Value, facts: &dyn Facts) -> Status {
         let complaint = latest(status).into_iter().find(|condition| holds(condition)).map(describe).unwrap_or_default();
         return Health::Progressing.because(join(&["it is not installed yet", status["state"].text(), &complaint]));
     }
-    // An unhealthy catalog that the subscription does not use is reported here too, and is no fault.
-    let is_fault = |condition: &&Value| holds(condition) && condition["type"].text().ends_with("Failed");
-    if !awaits_approval && let Some(fault) = latest(status).into_iter().find(is_fault) {
-        return Health::Progressing.because(describe(fault));
+    // An unhealthy catalog that the subscription does not use is reported here too, and is no failure.
+    let is_failure = |condition: &&Value| holds(condition) && condition["type"].text().ends_with("Failed");
+    if !awaits_approval && let Some(failure) = latest(status).into_iter().find(is_failure) {
+        return Health::Progressing.because(describe(failure));
     }
     // The CSV is named as soon as it exists, in any phase.
     match facts.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {

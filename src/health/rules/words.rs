@@ -73,7 +73,7 @@ pub(super) fn of_condition(name: &str) -> Option<Meaning> {
     if words[0] == "no" {
         None
     } else if words.iter().any(|word| is_among(BAD, word) && word != "down") {
-        // Scaling down is no fault.
+        // Scaling down is no failure.
         Some(Meaning::Bad)
     } else if is_among(UNDER_WAY, last) {
         Some(Meaning::Busy)

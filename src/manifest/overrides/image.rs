@@ -14,7 +14,7 @@ pub(super) struct ImageRule {
 impl ImageRule {
     pub(super) fn new(old: &str, new: &str) -> Result<Self, Problem> {
         let is_prefix = old.ends_with('/');
-        let fault = if old.trim_matches('/').is_empty() || new.trim_matches('/').is_empty() {
+        let remedy = if old.trim_matches('/').is_empty() || new.trim_matches('/').is_empty() {
             Some("write it as OLD=NEW, such as nginx=registry.example/nginx")
         } else if !is_prefix && new.ends_with('/') {
             Some("end both sides with '/' to rewrite a prefix, or neither to rewrite one repository")
@@ -23,7 +23,7 @@ impl ImageRule {
         } else {
             None
         };
-        if let Some(remedy) = fault {
+        if let Some(remedy) = remedy {
             return Err(Problem::new(format!("the image rule {old}={new} is not valid")).remedy(remedy));
         }
         let new = if is_prefix && !new.ends_with('/') { format!("{new}/") } else { new.to_owned() };

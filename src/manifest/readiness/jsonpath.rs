@@ -26,7 +26,7 @@ pub struct JsonPathTest {
 impl JsonPathTest {
     /// Parses what follows `jsonpath=`. The error is the remedy.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let remedy = |fault: &str| format!("{fault}; write it as jsonpath={{.status.phase}}=Running");
+        let remedy = |cause: &str| format!("{cause}; write it as jsonpath={{.status.phase}}=Running");
         let (path, value) = split_at_value(text.trim()).map_err(remedy)?;
         let as_written = unquote(path.trim());
         let value = value.map(|value| unquote(value.trim()).to_owned());
