@@ -1,4 +1,7 @@
 //! What can go wrong, in words for the person who must mend it.
+//!
+//! A `Problem` is a cause, and where they are known a place, an object and a remedy. Warnings are problems too. An
+//! `Error` ends a whole command; the failure of one object is a result in the report instead.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! All that the library tells its caller while it works.
+//!
+//! The library never prints. It passes each `Event` to the run's listener as it happens, and the command turns that
+//! into a line of text or of JSON. The names of variants and fields are therefore part of `-o json`.
 
 use serde::Serialize;
 

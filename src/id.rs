@@ -1,4 +1,7 @@
 //! How kinds and objects are named.
+//!
+//! An `ObjectId` is a group, a kind, a namespace and a name. It has no API version, since all versions show one object.
+//! Every layer uses it as its key, so an object of the input and one that the server lists compare equal.
 
 use std::fmt;
 

@@ -1,4 +1,7 @@
 //! All that the library tells its caller when it is done.
+//!
+//! A `Report` has two views of an object: its `Outcome`, which is what the run did to it, and its `Health`, which is
+//! whether it works. Success needs both: nothing failed or was skipped, and nothing that was awaited is unready.
 
 use std::collections::HashMap;
 use std::fmt;

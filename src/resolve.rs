@@ -1,4 +1,8 @@
 //! Resolves the input against a server: the scope of each kind, and the resource of each step.
+//!
+//! The planner has no I/O, and cannot know whether a kind that the input does not define is namespaced. This module
+//! asks discovery and plans with the answers. Each question has a short time limit, so that an API that is down does
+//! not delay the first write.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -1,4 +1,9 @@
 //! A connection to an API server: credentials, requests and typed failures. It has no deadline and never retries.
+//!
+//! A `request` is plain data, so that it can be sent again. The `transport` sends it once, through the service that
+//! `connect` builds from a kubeconfig. What comes back is a `reply` or a `failure`, which has a `Reason` and the retry
+//! policy for that reason. Secret values are removed from the server's words here (`redact`), so no higher layer sees
+//! them.
 
 pub(crate) mod connect;
 pub(crate) mod failure;

@@ -1,4 +1,8 @@
 //! Resolves kinds to plurals and scopes from cached discovery. Only the groups in use are fetched.
+//!
+//! The cache holds the discovery document of each group and version, and outlives the run. Callers that ask for one
+//! document at the same time share one fetch. A kind that is not found refreshes the document, since its CRD may be
+//! new. A document that cannot be read is a failure, and never an empty list of kinds.
 
 #[cfg(test)]
 mod tests;

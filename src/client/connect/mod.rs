@@ -1,4 +1,8 @@
 //! From options and a kubeconfig to a tower service that reaches the server.
+//!
+//! `kubeconfig` picks a cluster and a user, and `settings` lays the options over them. A connection is then opened by
+//! `proxy` and secured by `tls`. The `service` adds the `credentials` to each request; they may come from an `exec`
+//! plugin, and are renewed when they expire.
 
 mod credentials;
 mod exec;

@@ -1,4 +1,8 @@
 //! The annotations by which a manifest says when its object is ready, or has failed.
+//!
+//! `bootapply/ready-when` and `bootapply/failed-when` each hold a `Criterion`, and `bootapply/wait` can exempt the
+//! object. They are parsed when the manifest is loaded, so that a mistake is an input error with a file and a line. The
+//! `health` module evaluates them.
 
 mod jsonpath;
 

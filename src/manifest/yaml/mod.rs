@@ -1,4 +1,7 @@
 //! Builds documents from YAML events, with kubectl's rules for tags, keys, anchors and merges.
+//!
+//! libyaml's parser gives events, and the `Reader` passes them to the same `Builder` that JSON input uses. `guard`
+//! first refuses the input on which that parser would panic, and `syntax` words its errors.
 
 use std::collections::HashMap;
 use std::io::BufReader;
