@@ -69,7 +69,7 @@ pub use crate::event::Event;
 pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait, wait_with};
 pub use crate::id::{GroupKind, ObjectId};
 pub use crate::installed::{applyset_status, status, status_with};
-pub use crate::load::{freeze, freeze_within, load, load_sources, load_texts};
+pub use crate::load::{freeze, freeze_within, load, load_sources, load_sources_for, load_texts};
 pub use crate::manifest::directives::OnConflict;
 pub use crate::manifest::{Input, LoadOptions, Manifest, Stage};
 pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};

@@ -8,8 +8,9 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crate::chart;
+use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
-use crate::manifest::{Input, LoadOptions};
+use crate::manifest::{Batch, Input, LoadOptions, large_crd_names};
 use crate::run::{Deadlines, Run};
 use crate::source::{self, Sources};
 
@@ -45,8 +46,22 @@ pub fn load_texts(
 /// # Errors
 /// [`Error::Input`] with every problem that was found, a passed deadline included, or [`Error::Interrupted`].
 pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) -> Result<Input, Error> {
-    let input = source::read(sources, options, run).await?;
+    let input = source::read(sources, options, run, |_| ()).await?;
     if options.defer_charts { Ok(input) } else { chart::render_offline(input, run).await }
+}
+
+/// Like [`load_sources`], for an [`apply`](crate::apply) or a [`diff`](crate::diff) on `cluster` that follows at once and
+/// names no set. While the input is parsed, the large CRDs of its first stage are already read from the server.
+///
+/// # Errors
+/// As for [`load_sources`].
+pub async fn load_sources_for(cluster: &Cluster, sources: Sources, options: &LoadOptions) -> Result<Input, Error> {
+    let read_crds = |batches: &[Batch]| {
+        let texts = batches.iter().filter(|batch| batch.stage == 0).flat_map(|batch| &batch.texts);
+        cluster.start_early_reads(&texts.flat_map(|text| large_crd_names(&text.content)).collect::<Vec<_>>());
+    };
+    let input = source::read(sources, options, cluster.run(), read_crds).await?;
+    if options.defer_charts { Ok(input) } else { chart::render_offline(input, cluster.run()).await }
 }
 
 /// Writes the input into `directory`, which must be empty or absent. Loading that directory gives the same

@@ -70,7 +70,7 @@ impl<'a> Context<'a> {
             options,
             writer: Writer::new(cluster, plan, options, set, with_diffs),
             cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_final_wait(options.wait),
-            prefetched: Prefetched::default(),
+            prefetched: Prefetched::new(cluster.take_early_reads(), set.is_some()),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),
             crds: CrdWaits::new(plan),

@@ -11,10 +11,13 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use crate::client::{Pager, Resource, Selection};
+use crate::cluster::EarlyReads;
 use crate::id::ObjectId;
 use crate::kinds::CRD;
+use crate::plan::Step;
 use crate::report::Outcome;
 use crate::resolve;
+use crate::ssa::Live;
 use crate::sync::lock;
 
 /// Below this, GETs go side by side and cost no more than a LIST that may be all other people's objects.
@@ -24,26 +27,45 @@ const LARGEST_PAGE: usize = 500;
 const LONGEST_PREFETCH: Duration = Duration::from_secs(5);
 /// An object that waited longer than this for its turn is read again.
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
+/// The same for a read that began during parsing.
+const EARLY_READ_TRUSTED_FOR: Duration = Duration::from_secs(10);
 
-/// What a list showed of one object.
+/// What a list or an early read showed of one object.
 pub(super) enum Listed {
     /// The object stays unparsed, so that a whole tier takes little memory.
     Present(Box<str>),
+    Parsed(Box<Live>),
     Absent,
 }
 
 /// The objects that were read ahead of their steps.
-#[derive(Default)]
-pub(super) struct Prefetched(Mutex<HashMap<usize, (Instant, Listed)>>);
+pub(super) struct Prefetched {
+    listed: Mutex<HashMap<usize, (Instant, Listed)>>,
+    early_reads: EarlyReads,
+}
 
 impl Prefetched {
-    pub(super) fn take(&self, index: usize) -> Option<Listed> {
-        let (at, listed) = lock(&self.0).remove(&index)?;
+    /// A member of a set is read under the set's lease, which was not held during the early reads.
+    pub(super) fn new(early_reads: EarlyReads, is_in_set: bool) -> Self {
+        Self { listed: Mutex::default(), early_reads: if is_in_set { EarlyReads::default() } else { early_reads } }
+    }
+
+    pub(super) async fn take(&self, index: usize, step: &Step) -> Option<Listed> {
+        // What a step has waited for may have changed its object since the early read.
+        if let Some(read) = self.early_reads.take(&step.id).await
+            && step.phase == 0
+            && step.needs.is_empty()
+            && step.depends_on.is_empty()
+            && read.sent_at.elapsed() < EARLY_READ_TRUSTED_FOR
+        {
+            return Some(read.live.map_or(Listed::Absent, |live| Listed::Parsed(live.into())));
+        }
+        let (at, listed) = lock(&self.listed).remove(&index)?;
         (at.elapsed() < TRUSTED_FOR).then_some(listed)
     }
 
     fn put(&self, index: usize, listed: Listed) {
-        lock(&self.0).insert(index, (Instant::now(), listed));
+        lock(&self.listed).insert(index, (Instant::now(), listed));
     }
 }
 

@@ -69,7 +69,8 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
             Box::pin(hooks::before_write(context, step)).await.map_err(failed)?;
         }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;
-        let applied = context.writer.write(step, context.prefetched.take(index), before_retry).await?;
+        let listed = Box::pin(context.prefetched.take(index, step)).await;
+        let applied = context.writer.write(step, listed, before_retry).await?;
         if let Some(crd) = crd {
             hold(Hold::LaterTiers);
             Box::pin(crd.await_served(&applied.written, applied.outcome)).await.map_err(failed)?;

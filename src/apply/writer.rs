@@ -146,6 +146,7 @@ impl<'a> Writer<'a> {
         let observed = match listed {
             _ if self.cannot_exist(step) && !attempts.is_attempted => Observed::Absent,
             Some(Listed::Present(json)) => Observed::Present(client::live(resource.item(json.as_bytes())?)?.into()),
+            Some(Listed::Parsed(live)) => Observed::Present(live.into()),
             Some(Listed::Absent) if !attempts.is_attempted => Observed::Absent,
             _ => Observed::Unread,
         };

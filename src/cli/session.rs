@@ -52,12 +52,25 @@ impl<'a> Session<'a> {
         Cluster::connect(&self.connection.options(), &self.run).await
     }
 
-    pub async fn load(&self, manifests: &Manifests, mut options: LoadOptions) -> Result<Input, Error> {
+    pub async fn load(&self, manifests: &Manifests, options: LoadOptions) -> Result<Input, Error> {
+        self.load_for(None, manifests, options).await
+    }
+
+    /// With a `cluster`, the first reads of an apply start during parsing.
+    async fn load_for(
+        &self,
+        cluster: Option<&Cluster>,
+        manifests: &Manifests,
+        mut options: LoadOptions,
+    ) -> Result<Input, Error> {
         if manifests.paths().is_empty() {
             return Err(usage("no PATH was given", "name a directory, a file, or - for standard input"));
         }
         options.namespace = options.namespace.or(self.connection.options().namespace);
-        let input = bootapply::load_sources(manifests.sources(), &options, &self.run).await?;
+        let input = match cluster {
+            Some(cluster) => bootapply::load_sources_for(cluster, manifests.sources(), &options).await?,
+            None => bootapply::load_sources(manifests.sources(), &options, &self.run).await?,
+        };
         self.printer.warnings(input.warnings());
         match input.skipped_files() {
             [] => {}
@@ -75,17 +88,29 @@ impl<'a> Session<'a> {
     pub async fn load_and_connect(
         &self,
         manifests: &Manifests,
+        options: LoadOptions,
+    ) -> Result<(Input, Cluster), Error> {
+        self.load_while_connecting(manifests, options, false).await
+    }
+
+    async fn load_while_connecting(
+        &self,
+        manifests: &Manifests,
         mut options: LoadOptions,
+        reads_early: bool,
     ) -> Result<(Input, Cluster), Error> {
         options.defer_charts = true;
-        let load = self.load(manifests, options);
         if self.connection.wait_for_kubeconfig {
-            return tokio::try_join!(load, self.connect());
+            return tokio::try_join!(self.load(manifests, options), self.connect());
         }
         let cluster = match self.connect().await {
             Ok(cluster) => cluster,
             Err(Error::Input(problems)) if !self.time_left().is_zero() => {
-                let of_input = if let Err(Error::Input(problems)) = load.await { problems } else { Vec::new() };
+                let of_input = if let Err(Error::Input(problems)) = self.load(manifests, options).await {
+                    problems
+                } else {
+                    Vec::new()
+                };
                 return Err(Error::Input([of_input, problems].concat()));
             }
             Err(error) => return Err(error),
@@ -96,7 +121,7 @@ impl<'a> Session<'a> {
             let early = cluster.clone();
             tokio::spawn(async move { early.ready().await });
         }
-        Ok((load.await?, cluster))
+        Ok((self.load_for(reads_early.then_some(&cluster), manifests, options).await?, cluster))
     }
 
     /// Loads and connects, with `--owner` resolved. The field manager and the set decide which objects get the owner.
@@ -106,7 +131,9 @@ impl<'a> Session<'a> {
         options: LoadOptions,
         apply: &ApplyOptions,
     ) -> Result<(Input, Cluster), Error> {
-        let (mut input, cluster) = self.load_and_connect(manifests, options).await?;
+        // A set's members are read under its lease, and `--owner` also serves commands that read no CRD.
+        let reads_early = apply.applyset.is_none() && manifests.owner.is_none();
+        let (mut input, cluster) = self.load_while_connecting(manifests, options, reads_early).await?;
         if let Some(owner) = &manifests.owner {
             bootapply::set_owner_for(&cluster, &mut input, owner, apply).await?;
         }

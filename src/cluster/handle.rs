@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::connection::{Connection, Shared};
+use super::early_reads::EarlyReads;
 use super::ready::ServerReadiness;
 use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
@@ -29,6 +30,7 @@ pub struct Cluster {
     connection: Connection,
     run: Run,
     pub(super) readiness: Arc<ServerReadiness>,
+    pub(super) early_reads: Arc<EarlyReads>,
 }
 
 impl Cluster {
@@ -71,7 +73,12 @@ impl Cluster {
             let problem = Problem::new("the server's certificate is not checked, as insecure-skip-tls-verify asks");
             run.warn(problem.remedy("give the cluster's certificate-authority instead"));
         }
-        Self { connection: connection.clone(), run: run.clone(), readiness: Arc::new(ServerReadiness::new(false)) }
+        Self {
+            connection: connection.clone(),
+            run: run.clone(),
+            readiness: Arc::new(ServerReadiness::new(false)),
+            early_reads: Arc::default(),
+        }
     }
 
     /// The connection, which outlives the run.

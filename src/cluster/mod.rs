@@ -5,6 +5,7 @@
 //! caller that wants more goes through `retry`, where the failure's own policy says for how long.
 
 mod connection;
+mod early_reads;
 mod handle;
 mod probe;
 mod ready;
@@ -12,6 +13,7 @@ mod retry;
 mod watch;
 
 pub use self::connection::Connection;
+pub(crate) use self::early_reads::EarlyReads;
 pub use self::handle::Cluster;
 pub use self::probe::Endpoint;
 pub(crate) use self::retry::Retry;

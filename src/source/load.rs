@@ -28,8 +28,13 @@ const SOURCES_AT_ONCE: usize = 8;
 /// After the deadline, how long parsing may take to find the Secrets that a program's last words may quote.
 const LATE_PARSING: Duration = Duration::from_secs(2);
 
-/// Reads all sources side by side. Charts are read, and not rendered.
-pub(crate) async fn read(sources: Sources, options: &LoadOptions, run: &Run) -> Result<Input, Error> {
+/// Reads all sources side by side. Charts are read, and not rendered. `before_parsing` sees the texts as they were read.
+pub(crate) async fn read(
+    sources: Sources,
+    options: &LoadOptions,
+    run: &Run,
+    before_parsing: impl FnOnce(&[Batch]),
+) -> Result<Input, Error> {
     let count = ByteCount::default();
     let (layout, variables) = lay_out(sources, options, run, &count).await?;
     let overrides = Overrides::new(options, layout.overrides).map_err(Error::input)?;
@@ -52,6 +57,9 @@ pub(crate) async fn read(sources: Sources, options: &LoadOptions, run: &Run) -> 
         read.errors.extend(read.missing.into_iter().map(SourceError::from));
     }
 
+    if read.errors.is_empty() {
+        before_parsing(&read.batches);
+    }
     let names: Vec<_> = read.batches.iter().map(|batch| batch.name.clone()).collect();
     let own_options = options.clone();
     let parse = move || parse(loader, &read.batches, read.charts, own_options);

@@ -1,5 +1,7 @@
 //! Runs that only read, and the proof that skipping a write is safe.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use fastrand::Rng;
 use testbed::{Relay, Seen};
 
@@ -258,4 +260,56 @@ fn a_shared_value_in_another_spelling_is_no_conflict_and_is_taken_over_only_by_f
     assert_eq!(owners(), 2);
     case.run("apply in.yaml --force-conflicts").exits(0);
     assert_eq!(owners(), 1);
+}
+
+/// It is large enough, and so laid out, that it is read during parsing.
+fn large_crd(letter: &str) -> String {
+    crd(&format!("description: {}, {FREE_FORM}", letter.repeat(140_000))).replace("\nspec: ", "\nspec:\n  ")
+}
+
+fn is_crd_read(seen: &Seen) -> bool {
+    !seen.is_write() && seen.path.contains("customresourcedefinitions/widgets")
+}
+
+#[test]
+fn a_large_crd_is_read_once_and_before_the_plan_is_made() {
+    let case = Case::shared();
+    case.apply(&[large_crd("a")], "-o json").exits(0).counts("1 created");
+    // The plan needs this discovery document, which is held back until the CRD is asked for.
+    let was_read = AtomicBool::new(false);
+    let relay = case.relay(move |seen| {
+        was_read.fetch_or(is_crd_read(seen), Ordering::SeqCst);
+        if seen.path == "/apis/apiextensions.k8s.io/v1" {
+            eventually("the read of the CRD", || was_read.load(Ordering::SeqCst).then_some(()));
+        }
+        Action::Pass
+    });
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
+    assert_eq!(relay.seen().into_iter().filter(is_crd_read).count(), 1);
+
+    case.apply(&[large_crd("b"), "---\nkind: [".to_owned()], "").exits(2);
+    assert_eq!(counter(&relay)().1, 0);
+    case.apply(&[large_crd("b")], "-o json").exits(0).counts("1 configured");
+}
+
+#[test]
+fn an_early_read_that_fails_is_sent_again() {
+    let case = Case::shared();
+    case.apply(&[large_crd("a")], "").exits(0);
+    let has_failed = AtomicBool::new(false);
+    let relay = case.relay(move |seen| {
+        let fails = is_crd_read(seen) && !has_failed.swap(true, Ordering::SeqCst);
+        if fails { Action::Answer(200, "<html>".to_owned()) } else { Action::Pass }
+    });
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
+    assert_eq!(relay.seen().into_iter().filter(is_crd_read).count(), 2);
+}
+
+#[test]
+fn a_large_crd_in_a_set_is_read_only_after_the_sets_parent() {
+    let case = Case::shared();
+    let relay = case.relay(|_| Action::Pass);
+    case.apply(&[large_crd("a")], "--applyset set").exits(0);
+    let seen = relay.seen();
+    assert!(seen.iter().position(Seen::is_write).unwrap() < seen.iter().position(is_crd_read).unwrap(), "{seen:?}");
 }
