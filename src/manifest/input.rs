@@ -77,7 +77,8 @@ impl Input {
         if !self.is_selection {
             return Ok(());
         }
-        let problem = Problem::new("--prune needs every stage, so it does not go with --only or --skip").remedy(
+        let cause = "--prune needs every stage, so it does not go with --only, --skip or a copy frozen with them";
+        let problem = Problem::new(cause).remedy(
             "drop --prune; to remove a stage's objects, give the stage 'enabled: false' and prune with all stages",
         );
         Err(Error::input(problem))

@@ -112,15 +112,17 @@ fn files(input: &Input, frozen_charts: &[FrozenChart]) -> Vec<File> {
 
     // A blank file stops pruning, which a copy of an incomplete input must not do either.
     let FrozenCopy { mut files, mut sources, .. } = copy;
-    if input.path_without_objects.is_some() || input.unfinished_source.is_some() || input.is_selection {
-        let name = if input.is_selection { "stages-left-out.yaml" } else { "source-without-objects.yaml" }.to_owned();
+    if input.path_without_objects.is_some() || input.unfinished_source.is_some() {
+        let name = "source-without-objects.yaml".to_owned();
         sources[0].push(json!({ "path": name }));
         files.push(File { name, content: String::new(), mode: ORDINARY });
     }
     let declared: Vec<_> = stages.iter().zip(sources).map(|(stage, own)| declaration(stage, stages, &own)).collect();
-    let content =
-        to_yaml(&json!({ "apiVersion": Bootstrap::API_VERSION, "kind": Bootstrap::KIND, "stages": declared }));
-    files.insert(0, File { name: Bootstrap::FILE_NAME.to_owned(), content, mode: ORDINARY });
+    let mut bootstrap = json!({ "apiVersion": Bootstrap::API_VERSION, "kind": Bootstrap::KIND, "stages": declared });
+    if input.is_selection {
+        bootstrap["selection"] = true.into();
+    }
+    files.insert(0, File { name: Bootstrap::FILE_NAME.to_owned(), content: to_yaml(&bootstrap), mode: ORDINARY });
     files
 }
 

@@ -38,6 +38,8 @@ pub(super) struct Layout {
     pub exclusions: Exclusions,
     pub skipped: Vec<PathBuf>,
     pub has_unread_stages: bool,
+    /// Stages were chosen by name, in this run or in the one that froze the input.
+    pub is_selection: bool,
     pub warnings: Vec<Problem>,
     /// The names of the stages with `enabled: false`.
     disabled: BTreeSet<String>,
@@ -55,6 +57,7 @@ impl Layout {
             exclusions: Exclusions::new(&options.exclude).map_err(Error::input)?,
             skipped: Vec::new(),
             has_unread_stages: false,
+            is_selection: options.has_selection(),
             warnings: Vec::new(),
             disabled: BTreeSet::new(),
             refused: Vec::new(),
@@ -224,6 +227,7 @@ impl Layout {
     fn add_bootstrap(&mut self, path: &Path, bootstrap: Bootstrap, options: &LoadOptions) {
         self.exclusions.note_use(path);
         self.overrides = bootstrap.overrides;
+        self.is_selection |= bootstrap.is_selection;
         // With `.` for an empty parent, `path: -` is a file and not standard input.
         let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         for DeclaredStage { stage, enabled, sources, .. } in bootstrap.stages {

@@ -93,7 +93,7 @@ pub(crate) async fn read(
     Ok(Input {
         skipped_files: skipped,
         unfinished_source: read.unfinished,
-        is_selection: options.has_selection(),
+        is_selection: layout.is_selection,
         ..input
     })
 }

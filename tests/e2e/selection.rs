@@ -38,7 +38,7 @@ fn chosen_stages_are_applied_alone_and_take_nothing_out_of_the_set() {
     case.run("diff p --skip a --skip c --applyset set").exits(0);
 
     case.run("render p --only b --output-dir frozen").exits(0);
-    case.run("apply frozen --applyset set --prune").exits(0).says("nothing is pruned");
+    case.run("apply frozen --applyset set --prune").exits(2).says("--prune needs every stage");
     case.run("delete p --only a --applyset set --yes").exits(0);
     assert!(!case.has("configmaps/a") && case.has("configmaps/b") && case.has("secrets/c"));
     case.run("apply p --applyset set --prune").exits(0);
@@ -88,6 +88,11 @@ fn a_chosen_stage_stays_in_its_set_when_the_set_is_not_named() {
     case.run("apply p --only b").exits(0).never_says("warning");
     assert_eq!(case.get("configmaps/b")["data"]["v"], "2");
     case.run("diff p --only b --applyset set").exits(0);
+
+    three_stages(&case, "3", "");
+    case.run("render p --only b --output-dir frozen").exits(0);
+    case.run("apply frozen").exits(0).never_says("warning");
+    case.run("diff p --only b --applyset set").exits(0);
 }
 
 #[test]
@@ -96,6 +101,9 @@ fn deleting_a_chosen_stage_keeps_the_namespaces_and_crds_that_other_stages_may_u
     case.write("d/1-base.yaml", &[namespace("$NS"), crd(FREE_FORM), config_map("base", "")].concat());
     case.write("d/2-apps.yaml", &widget("w", ""));
     case.run("apply --stages d").exits(0);
-    case.run("delete --stages d --only 1-base --yes").exits(0);
-    assert!(case.has("namespaces/$NS") && case.has("widgets/w") && !case.has("configmaps/base"));
+    case.run("render --stages d --only 1-base --output-dir frozen").exits(0);
+    for input in ["--stages d --only 1-base", "frozen"] {
+        case.run(&format!("delete {input} --yes")).exits(0);
+        assert!(case.has("namespaces/$NS") && case.has("widgets/w") && !case.has("configmaps/base"));
+    }
 }

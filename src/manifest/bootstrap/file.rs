@@ -18,6 +18,8 @@ pub(crate) struct Bootstrap {
     /// Each stage follows all that it needs.
     pub stages: Vec<DeclaredStage>,
     pub overrides: Vec<AnnotationRule>,
+    /// A frozen copy that was made with `--only` or `--skip` says so, since it holds only some of the stages.
+    pub is_selection: bool,
 }
 
 impl Bootstrap {
@@ -58,7 +60,7 @@ impl Bootstrap {
 }
 
 fn read(fields: &mut Fields<'_>, root: &Node) -> Bootstrap {
-    fields.mapping(root, "the bootstrap file", &["apiVersion", "kind", "stages", "overrides"]);
+    fields.mapping(root, "the bootstrap file", &["apiVersion", "kind", "stages", "overrides", "selection"]);
     for (key, expected) in [("apiVersion", Bootstrap::API_VERSION), ("kind", Bootstrap::KIND)] {
         if root.get(key).and_then(Node::text) != Some(expected) {
             let line = root.member(key).unwrap_or(root).line;
@@ -72,7 +74,8 @@ fn read(fields: &mut Fields<'_>, root: &Node) -> Bootstrap {
     fields.require(root, "the bootstrap file", "stages");
     let declared = fields.list(root, "stages").iter().filter_map(|node| stage(fields, node)).collect();
     let overrides = fields.list(root, "overrides").iter().filter_map(|node| annotation_rule(fields, node)).collect();
-    Bootstrap { stages: order::sort(fields, declared), overrides }
+    let is_selection = fields.flag(root, "selection").unwrap_or(false);
+    Bootstrap { stages: order::sort(fields, declared), overrides, is_selection }
 }
 
 fn stage(fields: &mut Fields<'_>, node: &Node) -> Option<DeclaredStage> {
