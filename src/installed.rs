@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 
 use crate::apply::FIELD_MANAGER;
 use crate::applyset::{ApplySet, member_ids};
-use crate::chart::{self, Command, ReleaseRecord, record};
+use crate::chart::{self, ReleaseRecord, RenderedFor, record};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -31,7 +31,7 @@ pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
 /// # Errors
 /// As for [`status`].
 pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
-    let (input, releases) = chart::render_for(cluster, input, FIELD_MANAGER, Command::Status).await?;
+    let (input, releases) = chart::render_for(cluster, input, FIELD_MANAGER, RenderedFor::Status).await?;
     let mut report = health_of(cluster, &input, options).await?;
     for release in releases {
         if let Some(stored) = &release.stored {
@@ -57,7 +57,7 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     };
     let mut resources = HashMap::new();
     let mut problems = Vec::new();
-    for kind in &record.extent.kinds {
+    for kind in &record.scope.kinds {
         let look_up = || async {
             let resource = cluster.mapper().preferred(kind).await.map_err(Failure::without_retry)?;
             let is_unseen = cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry)?;
@@ -88,7 +88,7 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
         entry.source = None;
     }
     report.problems.extend(problems);
-    for id in &record.extent.charts {
+    for id in &record.scope.charts {
         match record::read(cluster, id).await {
             Ok(Some(stored)) if !stored.is_of_another_set(&set.id) => {
                 add_chart(cluster, id, &stored, &mut report).await?

@@ -44,9 +44,9 @@ impl Default for Deadlines {
 
 /// The clock and the listener of one run. Clones share both.
 #[derive(Clone)]
-pub struct Run(Arc<Shared>);
+pub struct Run(Arc<RunInner>);
 
-struct Shared {
+struct RunInner {
     deadlines: Deadlines,
     deadline: Instant,
     started: Instant,
@@ -89,7 +89,7 @@ impl Run {
         listener: impl Fn(Event) + Send + Sync + 'static,
     ) -> Self {
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-        Self(Arc::new(Shared {
+        Self(Arc::new(RunInner {
             deadlines,
             deadline: Instant::now() + deadlines.timeout.min(YEAR),
             started: Instant::now(),

@@ -11,9 +11,9 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 
 use super::context::Context;
-use super::gate::{self, Passage};
+use super::gate::{self, GateResult};
 use super::options::Mode;
-use super::schedule::{Action, Blocker, Schedule};
+use super::schedule::{Blocker, Schedule, ScheduleAction};
 use super::step::{self, Signal};
 use super::timeline::Timeline;
 use super::{admission, crd, policy_probe, prefetch, warnings};
@@ -34,7 +34,7 @@ enum Answer {
     },
     Gate {
         phase: usize,
-        passage: Passage,
+        gate_result: GateResult,
     },
     /// The schedule need not know of it.
     Other,
@@ -138,19 +138,20 @@ impl<'a> Driver<'a> {
         let context = self.context;
         while let Some(action) = self.schedule.next_action() {
             match action {
-                Action::Begin { phase } => self.timeline.begin(phase),
-                Action::End { phase, end } => self.timeline.end(phase, end),
-                Action::Skip { step, blocker } => self.skip(step, blocker),
-                Action::Prefetch { phase, steps } => {
+                ScheduleAction::Begin { phase } => self.timeline.begin(phase),
+                ScheduleAction::End { phase, end } => self.timeline.end(phase, end),
+                ScheduleAction::Skip { step, blocker } => self.skip(step, blocker),
+                ScheduleAction::Prefetch { phase, steps } => {
                     self.work.push(prefetch::read(context, steps).map(move |()| Answer::Prefetched { phase }).boxed());
                 }
-                Action::Write { step } => {
+                ScheduleAction::Write { step } => {
                     let write = step::run(context, step, self.signals.clone());
                     self.work.push(write.map(move |result| Answer::Written { step, result: result.into() }).boxed());
                 }
-                Action::AwaitGate { phase } => {
-                    self.work
-                        .push(gate::pass(context, phase).map(move |passage| Answer::Gate { phase, passage }).boxed());
+                ScheduleAction::AwaitGate { phase } => {
+                    self.work.push(
+                        gate::pass(context, phase).map(move |gate_result| Answer::Gate { phase, gate_result }).boxed(),
+                    );
                 }
             }
         }
@@ -167,7 +168,7 @@ impl<'a> Driver<'a> {
         match answer {
             Answer::Prefetched { phase } => self.schedule.prefetched(phase),
             Answer::Written { step, result } => self.written(step, *result),
-            Answer::Gate { phase, passage } => self.left_gate(phase, passage),
+            Answer::Gate { phase, gate_result } => self.left_gate(phase, gate_result),
             Answer::Other => {}
         }
     }
@@ -197,15 +198,15 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn left_gate(&mut self, phase: usize, passage: Passage) {
-        match passage {
-            Passage::NotAwaited => self.schedule.gate_passed(phase),
-            Passage::Ready(health) => {
+    fn left_gate(&mut self, phase: usize, gate_result: GateResult) {
+        match gate_result {
+            GateResult::NotAwaited => self.schedule.gate_passed(phase),
+            GateResult::Ready(health) => {
                 self.health.insert(phase, health);
                 self.timeline.note_ready(phase);
                 self.schedule.gate_passed(phase);
             }
-            Passage::NotReady(health) => {
+            GateResult::NotReady(health) => {
                 self.health.insert(phase, health);
                 self.schedule.gate_failed(phase);
                 self.halt_if_strict();

@@ -13,18 +13,18 @@ use crate::kinds::CRD;
 use crate::plan::PhaseGate;
 use crate::report::{Health, ObjectHealth};
 
-pub(super) enum Passage {
+pub(super) enum GateResult {
     NotAwaited,
     Ready(Vec<ObjectHealth>),
     NotReady(Vec<ObjectHealth>),
 }
 
-pub(super) async fn pass(context: &Context<'_>, phase: usize) -> Passage {
+pub(super) async fn pass(context: &Context<'_>, phase: usize) -> GateResult {
     if context.options.dry_run {
-        return Passage::NotAwaited;
+        return GateResult::NotAwaited;
     }
     let of_hooks = Box::pin(hooks::end_phase(context, phase)).await;
-    if let Passage::NotReady(_) = of_hooks {
+    if let GateResult::NotReady(_) = of_hooks {
         return of_hooks;
     }
     let plan = context.plan;
@@ -34,25 +34,25 @@ pub(super) async fn pass(context: &Context<'_>, phase: usize) -> Passage {
         // The wait at the end of the run covers these objects too, but cannot tell each stage's time.
         PhaseGate::Last if context.options.wait && !plan.stages.is_empty() => await_ready(context, steps).await,
         PhaseGate::Hooks => of_hooks,
-        PhaseGate::Last | PhaseGate::Writes => Passage::NotAwaited,
+        PhaseGate::Last | PhaseGate::Writes => GateResult::NotAwaited,
     }
 }
 
 /// Waits until a stage's objects are ready, their CRDs are in discovery, and their webhooks and policies are in force.
-async fn await_usable(context: &Context<'_>, stage: usize) -> Passage {
+async fn await_usable(context: &Context<'_>, stage: usize) -> GateResult {
     let steps = &context.steps_by_stage[stage];
     let crds = steps.iter().copied().filter(|&index| context.plan.steps[index].provides(CRD));
     let listings = join_all(crds.map(|index| crd::await_listed(context, index)).collect::<Vec<_>>());
-    let (passage, listings, ()) =
+    let (gate_result, listings, ()) =
         tokio::join!(await_ready(context, steps), listings, admission::await_loaded(context, steps));
-    let Passage::Ready(mut health) = passage else { return passage };
+    let GateResult::Ready(mut health) = gate_result else { return gate_result };
     if listings.iter().any(|listing| matches!(listing, Milestone::Failed(_))) {
-        return Passage::NotReady(health);
+        return GateResult::NotReady(health);
     }
     let mut configurations: Vec<usize> = context.loaded.keys().copied().collect();
     configurations.sort_unstable();
     let Err((index, failure)) = admission::await_ca_bundles(context, &configurations, Some(stage)).await else {
-        return Passage::Ready(health);
+        return GateResult::Ready(health);
     };
     let step = &context.plan.steps[index];
     health.retain(|entry| entry.object != step.id);
@@ -64,18 +64,18 @@ async fn await_usable(context: &Context<'_>, stage: usize) -> Passage {
         findings: Vec::new(),
         is_stuck: false,
     });
-    Passage::NotReady(health)
+    GateResult::NotReady(health)
 }
 
-pub(super) async fn await_ready(context: &Context<'_>, steps: &[usize]) -> Passage {
+pub(super) async fn await_ready(context: &Context<'_>, steps: &[usize]) -> GateResult {
     let subjects = steps.iter().filter_map(|&index| context.subject(index)).collect();
     unless_halted(context, health::await_ready(&context.cache, subjects, &[], &context.options.waiting)).await
 }
 
-pub(super) async fn unless_halted(context: &Context<'_>, wait: impl Future<Output = Vec<ObjectHealth>>) -> Passage {
+pub(super) async fn unless_halted(context: &Context<'_>, wait: impl Future<Output = Vec<ObjectHealth>>) -> GateResult {
     match context.writer.halt.run_until_cancelled(wait).await {
-        None => Passage::NotAwaited,
-        Some(health) if health.iter().all(|entry| entry.health.passes()) => Passage::Ready(health),
-        Some(health) => Passage::NotReady(health),
+        None => GateResult::NotAwaited,
+        Some(health) if health.iter().all(|entry| entry.health.passes()) => GateResult::Ready(health),
+        Some(health) => GateResult::NotReady(health),
     }
 }

@@ -13,15 +13,15 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::context::Context;
-use super::gate::{self, Passage};
-use crate::chart::{Progress, Release, ReleaseRecord, RunningHook, StoredId, Work, record, resource_of_hook};
+use super::gate::{self, GateResult};
+use crate::chart::{Release, ReleaseRecord, ReleaseState, RunningHook, StoredId, Work, record, resource_of_hook};
 use crate::client::{Failure, Reason};
 use crate::deletion::HookRemover;
 use crate::error::Problem;
 use crate::health::{self, Cache, Subject, Written};
 use crate::id::ObjectId;
 use crate::kinds::runs_to_completion;
-use crate::manifest::{Hook, Manifest, TurnCause};
+use crate::manifest::{Hook, HookRunCause, Manifest};
 use crate::ownership::OurManager;
 use crate::plan::{PhaseGate, Step, Tier};
 use crate::report::{ObjectResult, Outcome};
@@ -63,7 +63,7 @@ fn remover<'a>(context: &'a Context<'_>) -> HookRemover<'a> {
 
 /// Whether the step is a hook of an install or an upgrade, to which delete policies apply.
 fn due_hook(step: &Step) -> Option<&Hook> {
-    let is_due = matches!(step.manifest.turn?.cause, TurnCause::Event(_));
+    let is_due = matches!(step.manifest.hook_run?.cause, HookRunCause::Event(_));
     if is_due { step.manifest.hook.as_ref() } else { None }
 }
 
@@ -101,7 +101,7 @@ async fn begin(context: &Context<'_>, release: &Release) -> Result<(), Failure> 
     {
         clean_up(context, left_by(stored)).await;
     }
-    let begun = ReleaseRecord { progress: Progress::Begun, ..new_record(context, release) };
+    let begun = ReleaseRecord { progress: ReleaseState::Begun, ..new_record(context, release) };
     match begun.write(context.cluster, &release.record_id, &context.options.field_manager, context.releases.owner).await
     {
         Err(failure) if failure.reason == Reason::Missing => return Err(failure),
@@ -129,27 +129,27 @@ fn report_unwritten(context: &Context<'_>, release: &Release, record: &ReleaseRe
     let problem = record::problem(&release.record_id, "written", "the next run may repeat or miss its hooks", failure);
     match cluster.run().stop() {
         None => cluster.run().warn(problem),
-        Some(_) if record.progress == Progress::Finished => lock(&context.releases.problems).push(problem),
+        Some(_) if record.progress == ReleaseState::Finished => lock(&context.releases.problems).push(problem),
         Some(_) => {}
     }
 }
 
 /// Awaits the hooks of a phase that is written, and carries out their delete policies. After a stage's last phase, it
 /// also finishes the stage's releases.
-pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> Passage {
+pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> GateResult {
     let plan = context.plan;
     let (stage, is_last) = (plan.phases[phase].stage, plan.last_phase_of_stage(phase) == phase);
     let is_awaited = !is_last || plan.phases[phase].gate == PhaseGate::Stage || context.options.wait;
     let hooks =
-        context.steps_by_stage[stage].iter().copied().filter(|&index| plan.steps[index].manifest.turn.is_some());
+        context.steps_by_stage[stage].iter().copied().filter(|&index| plan.steps[index].manifest.hook_run.is_some());
     let own: Vec<usize> = hooks.clone().filter(|&index| plan.steps[index].phase == phase).collect();
     let running: Vec<usize> = own.iter().copied().filter(|&index| runs_to_completion(&plan.steps[index].id)).collect();
-    let mut passage = Passage::NotAwaited;
+    let mut gate_result = GateResult::NotAwaited;
     if is_awaited && !running.is_empty() {
-        passage = gate::await_ready(context, &running).await;
+        gate_result = gate::await_ready(context, &running).await;
     }
     if context.writer.halt.is_cancelled() {
-        return passage;
+        return gate_result;
     }
 
     let mut left_running = None;
@@ -158,7 +158,7 @@ pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> Passage {
         let ended = &plan.steps[index].manifest;
         let is_of_event = |other: &Manifest| (other.batch, other.timing()) == (ended.batch, ended.timing());
         let event: Vec<usize> = hooks.clone().filter(|&other| is_of_event(&plan.steps[other].manifest)).collect();
-        if let Passage::NotReady(_) = passage {
+        if let GateResult::NotReady(_) = gate_result {
             clean_up(context, to_delete(context, &event, phase, Some(&running))).await;
         } else if event.last() == Some(&index) {
             let succeeded = to_delete(context, &event, phase, None);
@@ -172,15 +172,15 @@ pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> Passage {
             }
         }
     }
-    if is_last && !matches!(passage, Passage::NotReady(_)) {
+    if is_last && !matches!(gate_result, GateResult::NotReady(_)) {
         for run in context.releases.all.iter().filter(|run| run.release.stage == stage) {
             let own = left_running.take_if(|(batch, _)| *batch == run.release.batch).map(|(_, hook)| hook);
-            if let unready @ Passage::NotReady(_) = finish(context, run, own, is_awaited).await {
-                passage = unready;
+            if let unready @ GateResult::NotReady(_) = finish(context, run, own, is_awaited).await {
+                gate_result = unready;
             }
         }
     }
-    passage
+    gate_result
 }
 
 /// Those of an event's hooks up to this phase whose policy asks for it. `failed` are the hooks that have failed.
@@ -224,14 +224,14 @@ async fn finish(
     run: &ReleaseRun<'_>,
     left_running: Option<RunningHook>,
     is_awaited: bool,
-) -> Passage {
+) -> GateResult {
     let release = run.release;
     let mut record = new_record(context, release);
     if release.work == Work::Hooks {
         record.running_hook = left_running;
     } else if record.running_hook.is_some() {
         match await_earlier_hook(context, release, is_awaited).await {
-            Passage::Ready(_) => clean_up(context, left_by(&record)).await,
+            GateResult::Ready(_) => clean_up(context, left_by(&record)).await,
             not_over => return not_over,
         }
         record.running_hook = None;
@@ -240,19 +240,19 @@ async fn finish(
         write_record(context, release, &record).await;
     }
     run.has_finished.store(true, Ordering::Relaxed);
-    Passage::NotAwaited
+    GateResult::NotAwaited
 }
 
 /// For the hook that an earlier run left running. `Ready` means that it has succeeded.
-async fn await_earlier_hook(context: &Context<'_>, release: &Release, is_awaited: bool) -> Passage {
+async fn await_earlier_hook(context: &Context<'_>, release: &Release, is_awaited: bool) -> GateResult {
     let cluster = context.cluster;
     let live = match release.record.read_running_hook(cluster).await {
-        Ok(None) => return Passage::Ready(Vec::new()),
+        Ok(None) => return GateResult::Ready(Vec::new()),
         Ok(Some(live)) if is_awaited => live,
-        Ok(Some(_)) => return Passage::NotAwaited,
+        Ok(Some(_)) => return GateResult::NotAwaited,
         Err(failure) => {
             lock(&context.releases.problems).push(Problem::from(failure).about(&release.record_id));
-            return Passage::NotReady(Vec::new());
+            return GateResult::NotReady(Vec::new());
         }
     };
     let resource = Arc::new(resource_of_hook(live.kind()));
@@ -270,7 +270,7 @@ async fn await_earlier_hook(context: &Context<'_>, release: &Release, is_awaited
 pub(super) async fn conclude(context: &Context<'_>) -> Vec<Problem> {
     for run in &context.releases.all {
         if run.begun.initialized() && !run.has_finished.load(Ordering::Relaxed) {
-            let failed = ReleaseRecord { progress: Progress::Failed, ..new_record(context, run.release) };
+            let failed = ReleaseRecord { progress: ReleaseState::Failed, ..new_record(context, run.release) };
             write_record(context, run.release, &failed).await;
         }
     }

@@ -16,7 +16,7 @@ use super::options::ApplyOptions;
 use crate::applyset::ApplySet;
 use crate::client::{self, Failure, Reason, Resource, Selection};
 use crate::cluster::Cluster;
-use crate::deletion::guard::{Candidate, Facts, Purpose, reason_to_keep};
+use crate::deletion::guard::{Candidate, GuardFacts, Purpose, reason_to_keep};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{SCALED_OBJECT, SYSTEM_NAMESPACES, is_autoscaler, scale_target};
@@ -57,7 +57,7 @@ fn unless_denied<T>(result: Result<T, Failure>) -> Result<Known<T>, Failure> {
     }
 }
 
-pub(super) struct Lookups<'a> {
+pub(super) struct CachedReads<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
     options: &'a ApplyOptions,
@@ -70,7 +70,7 @@ pub(super) struct Lookups<'a> {
     autoscaled_by_input: OnceLock<HashSet<ObjectId>>,
 }
 
-impl<'a> Lookups<'a> {
+impl<'a> CachedReads<'a> {
     pub(super) fn new(
         cluster: &'a Cluster,
         plan: &'a Plan,
@@ -190,7 +190,7 @@ impl<'a> Lookups<'a> {
                     (Resource::of::<HorizontalPodAutoscaler>(), OurManager::new(&self.options.field_manager));
                 reason_to_keep(
                     &Candidate::new(resource.into(), autoscaler.clone(), &Value::Null, &us),
-                    &Facts::new(Purpose::Delete),
+                    &GuardFacts::new(Purpose::Delete),
                 )
                 .is_some()
             }

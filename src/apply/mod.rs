@@ -25,13 +25,13 @@ use self::drive::Driver;
 use self::hooks::Releases;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use crate::applyset::ApplySet;
-use crate::chart::{self, Command};
+use crate::chart::{self, RenderedFor};
 use crate::cluster::Cluster;
 use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
-use crate::manifest::{Input, TurnCause};
+use crate::manifest::{HookRunCause, Input};
 use crate::plan::{Plan, PlanOptions};
 use crate::report::Report;
 use crate::resolve;
@@ -59,7 +59,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     }
     let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
     let also_needs = set.as_ref().and_then(|set| set.parent.namespace.clone());
-    let command = Command::Apply { creates_only: options.create_only };
+    let command = RenderedFor::Apply { creates_only: options.create_only };
     let (input, releases) = chart::render_for(cluster, input, &options.field_manager, command).await?;
     let input = &*input;
     let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan.clone() }).await?;
@@ -119,7 +119,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
 fn generate_names(cluster: &Cluster, plan: &mut Plan) {
     for step in plan.steps.iter_mut().filter(|step| step.manifest.directives.generated) {
         // A chart's hook runs only for an install or an upgrade.
-        if step.manifest.turn.is_none_or(|turn| turn.cause == TurnCause::Unrecorded) {
+        if step.manifest.hook_run.is_none_or(|hook_run| hook_run.cause == HookRunCause::Unrecorded) {
             let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);
             cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
         }

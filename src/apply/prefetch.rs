@@ -114,7 +114,7 @@ async fn read_kind(context: &Context<'_>, indices: Vec<usize>) {
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct ListItem {
     metadata: Name,
 }
 
@@ -144,7 +144,7 @@ async fn list(
         let Ok(reply) = context.cluster.send(request.reading_at_most(most_bytes)).await else { return };
         let Ok(page) = pager.read(&reply) else { return };
         for json in page.items() {
-            let Ok(Item { metadata }) = serde_json::from_str(json.get()) else { return };
+            let Ok(ListItem { metadata }) = serde_json::from_str(json.get()) else { return };
             match wanted.remove(&resource.kind.named(metadata.namespace.as_deref(), &metadata.name)) {
                 Some(index) => context.prefetched.put(index, Listed::Present(json.get().into())),
                 None => others_allowed = others_allowed.saturating_sub(1),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::client::Resource;
 use crate::health::Written;
 use crate::kinds::API_SERVICE;
-use crate::plan::{Link, Plan, Step};
+use crate::plan::{DependencyKind, Plan, Step};
 use crate::report::Outcome;
 use crate::sync::lock;
 
@@ -54,7 +54,7 @@ impl<'a> Progress<'a> {
     /// Whether this run created the step's namespace or CRD, so that the step's object cannot exist yet.
     pub(super) fn is_in_new_namespace_or_crd(&self, step: &Step) -> bool {
         step.needs.iter().any(|&(need, link)| {
-            let holds_objects = link == Link::NamespaceOrCrd && !self.plan.steps[need].id.is(API_SERVICE);
+            let holds_objects = link == DependencyKind::NamespaceOrCrd && !self.plan.steps[need].id.is(API_SERVICE);
             holds_objects && self.ended_as(need, Outcome::Created)
         })
     }

@@ -23,7 +23,7 @@ use crate::error::Problem;
 use crate::health;
 use crate::id::ObjectId;
 use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB};
-use crate::plan::{Link, Step};
+use crate::plan::{DependencyKind, Step};
 use crate::report::{ObjectResult, Outcome};
 
 /// A step that has retried for this long lets later tiers pass. A shorter failure leaves the order as it is.
@@ -121,7 +121,7 @@ async fn await_turn(context: &Context<'_>, step: &Step, hold: impl Fn(Hold)) -> 
 
 async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Problem> {
     let steps = &context.plan.steps;
-    let declared = step.needs.iter().filter(|&&(_, link)| link == Link::Declared);
+    let declared = step.needs.iter().filter(|&&(_, link)| link == DependencyKind::Declared);
     let mut awaited: Vec<usize> = declared.map(|&(need, _)| need).collect();
     let inside: HashSet<&ObjectId> = awaited.iter().map(|&need| &steps[need].id).collect();
     let outside: Vec<&ObjectId> = step.depends_on.iter().filter(|id| !inside.contains(id)).collect();

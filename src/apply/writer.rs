@@ -11,7 +11,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::lookups::Lookups;
+use super::lookups::CachedReads;
 use super::object::{
     Answer, Applied, Autoscaler, Desired, Failed, Known, ObjectApi, Observed, Role, RunContext, RunFacts, Settings,
     Verb, WriteRequest, apply_object, retry_policy,
@@ -20,7 +20,7 @@ use super::options::{ApplyOptions, DryRun};
 use super::prefetch::Listed;
 use super::progress::{Done, Progress};
 use crate::applyset::ApplySet;
-use crate::client::failure::Blamed;
+use crate::client::failure::NamedObject;
 use crate::client::{self, Detail, Failure, Reason, Reply, Request, Resource, Secrets, Selection};
 use crate::cluster::{Cluster, Retry};
 use crate::deletion::release_one;
@@ -54,7 +54,7 @@ pub(super) struct Writer<'a> {
     options: &'a ApplyOptions,
     set: Option<&'a ApplySet>,
     with_diffs: bool,
-    lookups: Lookups<'a>,
+    lookups: CachedReads<'a>,
     pub progress: Progress<'a>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
     pub halt: CancellationToken,
@@ -83,7 +83,7 @@ impl<'a> Writer<'a> {
             options,
             set,
             with_diffs,
-            lookups: Lookups::new(cluster, plan, options, set),
+            lookups: CachedReads::new(cluster, plan, options, set),
             progress: Progress::new(plan),
             halt: CancellationToken::new(),
             turn: Default::default(),
@@ -268,10 +268,10 @@ impl<'a> Writer<'a> {
 
     /// What this run did to the object that a failure blames, such as a missing class or an exceeded quota.
     fn blamed_write(&self, step: &Step, failure: &Failure) -> Option<&Done> {
-        let blamed = failure.details.blamed.as_ref()?;
+        let named = failure.details.named_object.as_ref()?;
         let is_blamed = |id: &ObjectId| {
-            id.name == blamed.name
-                && id.kind.kind.ends_with(blamed.kind)
+            id.name == named.name
+                && id.kind.kind.ends_with(named.kind)
                 && (id.namespace.is_none() || id.namespace == step.id.namespace)
         };
         let done = self.progress.done(self.plan.steps.iter().position(|other| is_blamed(&other.id))?)?;
@@ -429,7 +429,7 @@ impl RunContext for StepApi<'_, '_> {
         }
         let cause = format!("its service account {name:?} does not exist, so it would be deleted at once");
         let mut failure = Failure::new(Reason::Missing, cause).remedy("add the ServiceAccount to the input");
-        failure.details.blamed = Some(Blamed { kind: "ServiceAccount", name: name.to_owned() });
+        failure.details.named_object = Some(NamedObject { kind: "ServiceAccount", name: name.to_owned() });
         Err(failure)
     }
 
@@ -460,7 +460,7 @@ impl RunContext for StepApi<'_, '_> {
         let Attempts { writer, step, .. } = *self.attempts;
         let (crd, blamed) = (writer.progress.definition_of(step), writer.blamed_write(step, failure));
         let mut is_quota_catching_up = false;
-        if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.blamed) {
+        if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.named_object) {
             let quota =
                 writer.lookups.get(&Resource::of::<ResourceQuota>(), self.id.namespace.as_deref(), &quota.name).await;
             is_quota_catching_up =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use super::{ApplySet, Record};
+use super::{ApplySet, ParentRecord};
 use crate::client::{self, Failure, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
@@ -28,15 +28,15 @@ pub(crate) struct Members<T> {
 pub(crate) async fn find<T>(
     cluster: &Cluster,
     set: &ApplySet,
-    record: &Record,
+    record: &ParentRecord,
     manager: &str,
     keep: impl Fn(&Arc<Resource>, Live, &str) -> T,
 ) -> Result<Members<T>, Failure> {
     let lister = Lister { cluster, set, record, manager, keep };
-    let lists: Vec<_> = record.extent.kinds.iter().map(|kind| lister.of_kind(kind)).collect();
+    let lists: Vec<_> = record.scope.kinds.iter().map(|kind| lister.of_kind(kind)).collect();
     let mut members = Members { found: Vec::new(), unseen: BTreeSet::new() };
     let mut unserved = BTreeSet::new();
-    for (kind, found) in record.extent.kinds.iter().zip(try_join_all(lists).await?) {
+    for (kind, found) in record.scope.kinds.iter().zip(try_join_all(lists).await?) {
         match found {
             Some(found) => members.found.extend(found),
             None if is_group_unseen(cluster, kind).await? => drop(members.unseen.insert(kind.clone())),
@@ -57,7 +57,7 @@ pub(crate) async fn find<T>(
 pub(crate) async fn member_ids(
     cluster: &Cluster,
     set: &ApplySet,
-    record: &Record,
+    record: &ParentRecord,
     manager: &str,
 ) -> Result<Vec<ObjectId>, Failure> {
     Ok(find(cluster, set, record, manager, |resource, live, _| resource.id_of(&live.body)).await?.found)
@@ -72,7 +72,7 @@ pub(crate) async fn is_group_unseen(cluster: &Cluster, kind: &GroupKind) -> Resu
 struct Lister<'a, F> {
     cluster: &'a Cluster,
     set: &'a ApplySet,
-    record: &'a Record,
+    record: &'a ParentRecord,
     manager: &'a str,
     keep: F,
 }
@@ -88,7 +88,7 @@ impl<T, F: Fn(&Arc<Resource>, Live, &str) -> T> Lister<'_, F> {
     }
 
     async fn everywhere(&self, resource: &Arc<Resource>) -> Result<Vec<T>, Failure> {
-        let namespaces = &self.record.extent.namespaces;
+        let namespaces = &self.record.scope.namespaces;
         if !resource.namespaced {
             return self.retrying(resource, None).await;
         }
@@ -119,7 +119,7 @@ impl<T, F: Fn(&Arc<Resource>, Live, &str) -> T> Lister<'_, F> {
     }
 
     fn member(&self, resource: &Arc<Resource>, live: Live) -> Option<T> {
-        if live.body.namespace().is_some_and(|namespace| !self.record.extent.namespaces.contains(namespace)) {
+        if live.body.namespace().is_some_and(|namespace| !self.record.scope.namespaces.contains(namespace)) {
             return None;
         }
         let mut managers = [self.manager].into_iter().chain(self.record.managers.iter().map(String::as_str));

@@ -9,5 +9,5 @@ mod parent;
 mod set;
 
 pub(crate) use self::members::member_ids;
-pub(crate) use self::parent::{Extent, Record, SetLease};
+pub(crate) use self::parent::{ParentRecord, SetLease, SetScope};
 pub(crate) use self::set::{ApplySet, Parents};

@@ -33,7 +33,7 @@ const LONGEST_MANAGER: usize = 100;
 
 /// The kinds and namespaces in which members may be, and the set's charts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub(crate) struct SetScope {
     pub kinds: BTreeSet<GroupKind>,
     pub namespaces: BTreeSet<String>,
     /// The Secrets that record the charts' releases. They are no members.
@@ -42,7 +42,7 @@ pub(crate) struct Extent {
     pub chart_crds: BTreeSet<String>,
 }
 
-impl Extent {
+impl SetScope {
     pub(super) fn union(&self, other: &Self) -> Self {
         Self {
             kinds: &self.kinds | &other.kinds,
@@ -53,7 +53,7 @@ impl Extent {
     }
 }
 
-impl<'a> Extend<&'a ObjectId> for Extent {
+impl<'a> Extend<&'a ObjectId> for SetScope {
     fn extend<I: IntoIterator<Item = &'a ObjectId>>(&mut self, ids: I) {
         for id in ids {
             self.kinds.insert(id.kind.clone());
@@ -64,8 +64,8 @@ impl<'a> Extend<&'a ObjectId> for Extent {
 
 /// A parent as it was read.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Record {
-    pub extent: Extent,
+pub(crate) struct ParentRecord {
+    pub scope: SetScope,
     pub uid: String,
     pub(super) version: String,
     /// The name of the run that is using the set, and a number that the run keeps changing.
@@ -75,7 +75,7 @@ pub(crate) struct Record {
     records_creators: bool,
 }
 
-impl Record {
+impl ParentRecord {
     fn of(parent: &Live) -> Self {
         let list =
             |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -84,7 +84,7 @@ impl Record {
         let charts = charts.map(|(namespace, name)| ObjectId::new(SECRET, Some(namespace), name));
         let managers = parent.managers.iter().filter_map(|entry| entry.manager.strip_suffix(MANAGER_SUFFIX));
         Self {
-            extent: Extent {
+            scope: SetScope {
                 kinds: list(KINDS).map(GroupKind::parse).collect(),
                 namespaces,
                 charts: charts.collect(),
@@ -129,13 +129,13 @@ fn new_parent(parent: &ObjectId, id: &str) -> Value {
 }
 
 /// A merge patch that succeeds only while the parent is at `version`.
-fn update(parent: &ObjectId, version: &str, extent: &Extent, holder: Option<&str>) -> Value {
-    let kinds: BTreeSet<_> = extent.kinds.iter().map(GroupKind::to_string).collect();
-    let namespaces = extent.namespaces.iter().filter(|&name| Some(name) != parent.namespace.as_ref()).cloned();
-    let charts = extent.charts.iter().map(|id| format!("{}/{}", id.namespace.as_deref().unwrap_or_default(), id.name));
+fn update(parent: &ObjectId, version: &str, scope: &SetScope, holder: Option<&str>) -> Value {
+    let kinds: BTreeSet<_> = scope.kinds.iter().map(GroupKind::to_string).collect();
+    let namespaces = scope.namespaces.iter().filter(|&name| Some(name) != parent.namespace.as_ref()).cloned();
+    let charts = scope.charts.iter().map(|id| format!("{}/{}", id.namespace.as_deref().unwrap_or_default(), id.name));
     let unless_empty = |items: Vec<String>| (!items.is_empty()).then(|| items.join(","));
     let annotations = json!({
-        CHARTS: unless_empty(charts.collect()), CHART_CRDS: unless_empty(extent.chart_crds.iter().cloned().collect()),
+        CHARTS: unless_empty(charts.collect()), CHART_CRDS: unless_empty(scope.chart_crds.iter().cloned().collect()),
         TOOLING: TOOL, KINDS: Vec::from_iter(kinds).join(","), NAMESPACES: Vec::from_iter(namespaces).join(","), HOLDER: holder,
     });
     json!({ "metadata": { "resourceVersion": version, "annotations": annotations } })
@@ -152,10 +152,10 @@ pub(crate) struct Parent {
 
 impl ApplySet {
     /// None when the set does not exist yet.
-    pub(crate) async fn read(&self, cluster: &Cluster) -> Result<Option<Record>, Error> {
+    pub(crate) async fn read(&self, cluster: &Cluster) -> Result<Option<ParentRecord>, Error> {
         let Some(parent) = self.fetch(cluster).await.map_err(|failure| self.blame(failure))? else { return Ok(None) };
         check(&parent, &self.id).map_err(|problem| Error::input(problem.about(&self.parent)))?;
-        Ok(Some(Record::of(&parent)))
+        Ok(Some(ParentRecord::of(&parent)))
     }
 
     async fn fetch(&self, cluster: &Cluster) -> Result<Option<Live>, Failure> {
@@ -168,27 +168,27 @@ impl ApplySet {
         cluster.retrying(&self.parent, attempt).await
     }
 
-    /// Takes the set, creating it if `record` is None, and records that members may also be in `extent`.
+    /// Takes the set, creating it if `record` is None, and records that members may also be in `scope`.
     pub(crate) async fn lease(
         &self,
         cluster: &Cluster,
-        record: Option<Record>,
-        extent: &Extent,
+        record: Option<ParentRecord>,
+        scope: &SetScope,
         manager: &str,
     ) -> Result<SetLease, Error> {
         let parent = Parent { cluster: cluster.clone(), set: self.clone(), manager: parent_manager(manager) };
-        Lease::acquire(parent, record, extent).await
+        Lease::acquire(parent, record, scope).await
     }
 
     /// Takes the set only if no other run has used it since `record` was read.
     pub(crate) async fn lease_unchanged(
         &self,
         cluster: &Cluster,
-        record: &Record,
+        record: &ParentRecord,
         manager: &str,
     ) -> Result<SetLease, Error> {
         if self.read(cluster).await?.is_some_and(|now| now.version == record.version) {
-            let lease = self.lease(cluster, Some(record.clone()), &Extent::default(), manager).await?;
+            let lease = self.lease(cluster, Some(record.clone()), &SetScope::default(), manager).await?;
             if !lease.was_contended {
                 return Ok(lease);
             }
@@ -214,9 +214,9 @@ impl ApplySet {
 }
 
 impl Parent {
-    async fn send(&self, request: Request) -> Result<Record, Failure> {
+    async fn send(&self, request: Request) -> Result<ParentRecord, Failure> {
         match self.cluster.send(request.metadata_only().urgent()).await {
-            Ok(reply) => Ok(Record::of(&reply.live()?)),
+            Ok(reply) => Ok(ParentRecord::of(&reply.live()?)),
             Err(failure) => Err(self.set.explain_webhook(&self.cluster, failure, |_| false).await),
         }
     }
@@ -236,7 +236,7 @@ impl Store for Parent {
     }
 
     /// The parent is created by apply, because RBAC can allow an apply by name.
-    async fn read_or_create(&self) -> Result<Record, Error> {
+    async fn read_or_create(&self) -> Result<ParentRecord, Error> {
         if let Some(record) = self.set.read(&self.cluster).await? {
             return Ok(record);
         }
@@ -245,12 +245,12 @@ impl Store for Parent {
         self.cluster.retrying(self.id(), create).await.map_err(|failure| self.blame(failure))
     }
 
-    async fn fetch(&self) -> Result<Option<Record>, Failure> {
-        Ok(self.set.fetch(&self.cluster).await?.as_ref().map(Record::of))
+    async fn fetch(&self) -> Result<Option<ParentRecord>, Failure> {
+        Ok(self.set.fetch(&self.cluster).await?.as_ref().map(ParentRecord::of))
     }
 
-    async fn write(&self, version: &str, extent: &Extent, holder: Option<&str>) -> Result<Record, Failure> {
-        let patch = update(self.id(), version, extent, holder);
+    async fn write(&self, version: &str, scope: &SetScope, holder: Option<&str>) -> Result<ParentRecord, Failure> {
+        let patch = update(self.id(), version, scope, holder);
         self.send(Request::merge_patch(&self.set.resource, self.id(), &patch, &self.manager)).await
     }
 }

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::generated;
-use super::live::{Found, read_all};
+use super::live::{LiveState, read_all};
 use super::release::{Release, Work};
 use crate::client::Failure;
 use crate::cluster::Cluster;
@@ -43,10 +43,10 @@ pub(super) async fn keep_generated_values(
         let (mut manifest, has_all) = generated::with_live_values(&release.manifests[*index], entry, live);
         let has_lost_a_key = !has_all && (manifest.id.is(SECRET) || manifest.id.is(CONFIG_MAP));
         match found {
-            Found::Unreadable => manifest.directives.create_only = true,
+            LiveState::Unreadable => manifest.directives.create_only = true,
             // A Job goes by itself when its time to live is over.
             _ if runs_to_completion(&manifest.id) => {}
-            Found::Present(_) if !has_lost_a_key => {}
+            LiveState::Present(_) if !has_lost_a_key => {}
             _ => missing = Some(release.place(&manifest.id)),
         }
         kept.push((*index, manifest));

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
-use super::record::{Progress, ReleaseRecord};
+use super::record::{ReleaseRecord, ReleaseState};
 use super::release::Release;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
@@ -17,13 +17,13 @@ use crate::kinds::JOB;
 use crate::manifest::Manifest;
 use crate::ssa::Live;
 
-pub(super) enum Found {
+pub(super) enum LiveState {
     Present(Box<Live>),
     Absent,
     Unreadable,
 }
 
-impl Found {
+impl LiveState {
     pub(super) fn live(&self) -> Option<&Live> {
         if let Self::Present(live) = self { Some(live) } else { None }
     }
@@ -33,33 +33,33 @@ pub(super) async fn read_all<'m>(
     cluster: &Cluster,
     release: &Release,
     manifests: impl Iterator<Item = &'m Manifest>,
-) -> Result<Vec<Found>, Failure> {
+) -> Result<Vec<LiveState>, Failure> {
     let ids: Vec<_> = manifests.map(|manifest| (release.place(&manifest.id), manifest.version.as_str())).collect();
     try_join_all(ids.iter().map(|(id, version)| read(cluster, id, version)).collect::<Vec<_>>()).await
 }
 
-async fn read(cluster: &Cluster, id: &ObjectId, version: &str) -> Result<Found, Failure> {
+async fn read(cluster: &Cluster, id: &ObjectId, version: &str) -> Result<LiveState, Failure> {
     let attempt = || async {
         let Some(resource) = cluster.mapper().lookup(&id.kind, version).await? else { return Ok(None) };
         cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await
     };
     match cluster.retrying(id, || async { attempt().await.map_err(Failure::without_retry) }).await {
-        Ok(Some(live)) if !live.body.is_terminating() => Ok(Found::Present(live.into())),
-        Ok(_) => Ok(Found::Absent),
-        Err(failure) if failure.reason == Reason::NotServed => Ok(Found::Absent),
+        Ok(Some(live)) if !live.body.is_terminating() => Ok(LiveState::Present(live.into())),
+        Ok(_) => Ok(LiveState::Absent),
+        Err(failure) if failure.reason == Reason::NotServed => Ok(LiveState::Absent),
         // This run may be what brings a conversion webhook or an aggregated API back.
-        Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Backend(_)) => Ok(Found::Unreadable),
+        Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Backend(_)) => Ok(LiveState::Unreadable),
         Err(failure) => Err(failure),
     }
 }
 
 impl ReleaseRecord {
     /// The recorded progress, with what has since become of a hook that was left running.
-    pub(crate) async fn progress_now(&self, cluster: &Cluster) -> Result<Progress, Failure> {
+    pub(crate) async fn progress_now(&self, cluster: &Cluster) -> Result<ReleaseState, Failure> {
         Ok(match self.read_running_hook(cluster).await? {
             None => self.progress,
-            Some(hook) if has_failed(&hook.body) => Progress::Failed,
-            Some(_) => Progress::Begun,
+            Some(hook) if has_failed(&hook.body) => ReleaseState::Failed,
+            Some(_) => ReleaseState::Begun,
         })
     }
 
@@ -67,7 +67,7 @@ impl ReleaseRecord {
     pub(crate) async fn read_running_hook(&self, cluster: &Cluster) -> Result<Option<Live>, Failure> {
         let Some(hook) = &self.running_hook else { return Ok(None) };
         match read(cluster, &hook.id.id(), "v1").await? {
-            Found::Present(live) if !has_succeeded(&live.body) => Ok(Some(*live)),
+            LiveState::Present(live) if !has_succeeded(&live.body) => Ok(Some(*live)),
             _ => Ok(None),
         }
     }

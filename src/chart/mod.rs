@@ -19,7 +19,7 @@ mod select;
 mod template;
 
 pub(crate) use self::live::{has_failed, resource_of_hook};
-pub(crate) use self::record::{Progress, ReleaseRecord, RunningHook, StoredId};
+pub(crate) use self::record::{ReleaseRecord, ReleaseState, RunningHook, StoredId};
 pub(crate) use self::release::{Release, Work};
 pub(crate) use self::render::{render_for_freezing, render_offline};
-pub(crate) use self::select::{Command, render_for};
+pub(crate) use self::select::{RenderedFor, render_for};

@@ -33,8 +33,8 @@ pub(crate) struct ReleaseRecord {
     pub digest: String,
     /// When the operation last made progress, in RFC 3339.
     pub time: String,
-    pub operation: Operation,
-    pub progress: Progress,
+    pub operation: ReleaseOperation,
+    pub progress: ReleaseState,
     /// The id of the set that last applied the chart. An earlier set may still name the record.
     pub set: Option<String>,
     /// The last hook, if the run that started it did not wait for it.
@@ -52,13 +52,13 @@ pub(crate) struct ReleaseRecord {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Operation {
+pub(crate) enum ReleaseOperation {
     #[default]
     Install,
     Upgrade,
 }
 
-impl Operation {
+impl ReleaseOperation {
     pub(crate) fn event(self) -> HookEvent {
         match self {
             Self::Install => HookEvent::Install,
@@ -69,7 +69,7 @@ impl Operation {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Progress {
+pub(crate) enum ReleaseState {
     /// It is under way, or its run was killed or timed out.
     #[default]
     Begun,
@@ -171,13 +171,13 @@ impl ReleaseRecord {
             version: self.version.clone(),
             time: self.time.clone(),
             outcome: match (self.operation, self.progress) {
-                (_, Progress::Deleting) => ChartOutcome::Deleting,
-                (Operation::Install, Progress::Finished) => ChartOutcome::Installed,
-                (Operation::Upgrade, Progress::Finished) => ChartOutcome::Upgraded,
-                (Operation::Install, Progress::Begun) => ChartOutcome::Installing,
-                (Operation::Upgrade, Progress::Begun) => ChartOutcome::Upgrading,
-                (Operation::Install, Progress::Failed) => ChartOutcome::InstallFailed,
-                (Operation::Upgrade, Progress::Failed) => ChartOutcome::UpgradeFailed,
+                (_, ReleaseState::Deleting) => ChartOutcome::Deleting,
+                (ReleaseOperation::Install, ReleaseState::Finished) => ChartOutcome::Installed,
+                (ReleaseOperation::Upgrade, ReleaseState::Finished) => ChartOutcome::Upgraded,
+                (ReleaseOperation::Install, ReleaseState::Begun) => ChartOutcome::Installing,
+                (ReleaseOperation::Upgrade, ReleaseState::Begun) => ChartOutcome::Upgrading,
+                (ReleaseOperation::Install, ReleaseState::Failed) => ChartOutcome::InstallFailed,
+                (ReleaseOperation::Upgrade, ReleaseState::Failed) => ChartOutcome::UpgradeFailed,
             },
         }
     }

@@ -9,9 +9,9 @@ use futures_util::future::{try_join, try_join_all};
 
 use super::generated;
 use super::keep::keep_generated_values;
-use super::live::{Found, has_failed, read_all};
+use super::live::{LiveState, has_failed, read_all};
 use super::proxy::Lookups;
-use super::record::{self, Operation, Progress, ReleaseRecord, StoredId};
+use super::record::{self, ReleaseOperation, ReleaseRecord, ReleaseState, StoredId};
 use super::render::{Rendered, Renderer};
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
@@ -78,7 +78,7 @@ impl Release {
 
 /// What the caller brings to the decision.
 #[derive(Clone, Copy)]
-pub(super) struct Survey<'a> {
+pub(super) struct ReleaseResolver<'a> {
     pub cluster: &'a Cluster,
     pub input: &'a Input,
     pub manager: &'a str,
@@ -89,24 +89,24 @@ pub(super) struct Survey<'a> {
 }
 
 /// What the record says, before anything is rendered.
-struct Verdict {
+struct RecordedState {
     stored: Option<ReleaseRecord>,
-    operation: Operation,
+    operation: ReleaseOperation,
     work: Work,
 }
 
 /// `is_changed` compares the input with the record. `has_hook_failed` is about a hook that was left running.
-fn decide(stored: &ReleaseRecord, is_changed: bool, has_hook_failed: bool) -> (Operation, Work) {
+fn decide(stored: &ReleaseRecord, is_changed: bool, has_hook_failed: bool) -> (ReleaseOperation, Work) {
     match stored.progress {
-        Progress::Deleting => (Operation::Install, Work::Hooks),
-        Progress::Begun | Progress::Failed => (stored.operation, Work::Hooks),
-        Progress::Finished if has_hook_failed => (stored.operation, Work::Hooks),
-        Progress::Finished if is_changed => (Operation::Upgrade, Work::Hooks),
-        Progress::Finished => (stored.operation, Work::Nothing),
+        ReleaseState::Deleting => (ReleaseOperation::Install, Work::Hooks),
+        ReleaseState::Begun | ReleaseState::Failed => (stored.operation, Work::Hooks),
+        ReleaseState::Finished if has_hook_failed => (stored.operation, Work::Hooks),
+        ReleaseState::Finished if is_changed => (ReleaseOperation::Upgrade, Work::Hooks),
+        ReleaseState::Finished => (stored.operation, Work::Nothing),
     }
 }
 
-impl Survey<'_> {
+impl ReleaseResolver<'_> {
     /// Waits for the server, and renders every chart for it.
     pub(super) async fn releases(&self, charts: &Arc<Charts>) -> Result<Vec<Release>, Error> {
         let mut ids: Vec<ObjectId> = Vec::new();
@@ -137,24 +137,30 @@ impl Survey<'_> {
         !self.upgrades_nothing && !self.input.stages.get(chart.stage).is_some_and(|stage| stage.create_only)
     }
 
-    async fn verdict(&self, chart: &Chart, id: &ObjectId) -> Result<Verdict, Failure> {
+    async fn verdict(&self, chart: &Chart, id: &ObjectId) -> Result<RecordedState, Failure> {
         let mut stored = match record::read(self.cluster, id).await {
             Ok(Some(stored)) => stored,
-            Ok(None) => return Ok(Verdict { stored: None, operation: Operation::Install, work: Work::Hooks }),
+            Ok(None) => {
+                return Ok(RecordedState { stored: None, operation: ReleaseOperation::Install, work: Work::Hooks });
+            }
             Err(failure) if failure.reason == Reason::Denied => {
                 let consequence = "its upgrade hooks do not run, and its install hooks are not deleted";
                 self.cluster.run().warn(record::problem(id, "read", consequence, failure));
-                return Ok(Verdict { stored: None, operation: Operation::Install, work: Work::Unrecorded });
+                return Ok(RecordedState {
+                    stored: None,
+                    operation: ReleaseOperation::Install,
+                    work: Work::Unrecorded,
+                });
             }
             Err(failure) => return Err(failure),
         };
-        let has_hook_failed = stored.progress_now(self.cluster).await? == Progress::Failed;
+        let has_hook_failed = stored.progress_now(self.cluster).await? == ReleaseState::Failed;
         let is_changed = stored.digest != chart.release.digest && self.may_upgrade(chart);
         let (operation, work) = decide(&stored, is_changed, has_hook_failed);
         if has_hook_failed {
-            stored.progress = Progress::Failed;
+            stored.progress = ReleaseState::Failed;
         }
-        Ok(Verdict { stored: Some(stored), operation, work })
+        Ok(RecordedState { stored: Some(stored), operation, work })
     }
 
     async fn release(
@@ -162,7 +168,7 @@ impl Survey<'_> {
         renderer: &Renderer<'_>,
         chart: &Chart,
         record_id: ObjectId,
-        Verdict { stored, work, .. }: Verdict,
+        RecordedState { stored, work, .. }: RecordedState,
         rendered: Rendered,
     ) -> Result<Release, Error> {
         let stage_namespace = self.input.stages.get(chart.stage).and_then(|stage| stage.namespace.as_deref());
@@ -194,7 +200,7 @@ impl Survey<'_> {
                 generated = renderer.generated_fields(chart, &rendered, true).await?;
                 release.take(chart, &rendered, &generated);
                 if self.may_upgrade(chart) && !self.is_live(&release, &generated).await.map_err(Failure::into_error)? {
-                    rendered = renderer.render_as(chart, Operation::Upgrade, &rendered).await?;
+                    rendered = renderer.render_as(chart, ReleaseOperation::Upgrade, &rendered).await?;
                     generated = renderer.generated_fields(chart, &rendered, false).await?;
                     release.take(chart, &rendered, &generated);
                 } else {
@@ -204,8 +210,9 @@ impl Survey<'_> {
         }
         keep_generated_values(self.cluster, chart, &mut release, &generated).await.map_err(Failure::into_error)?;
         if self.with_all_operations {
-            for operation in
-                [Operation::Install, Operation::Upgrade].into_iter().filter(|&other| other != rendered.operation)
+            for operation in [ReleaseOperation::Install, ReleaseOperation::Upgrade]
+                .into_iter()
+                .filter(|&other| other != rendered.operation)
             {
                 // A chart that is not installed yet may refuse to be rendered as an upgrade.
                 if let Ok(other) = renderer.render_as(chart, operation, &rendered).await {
@@ -228,7 +235,7 @@ impl Survey<'_> {
                 || live.annotation("meta.helm.sh/release-name") == Some(name)
         };
         let found = read_all(self.cluster, release, release.manifests.iter().filter(is_telling)).await?;
-        Ok(found.iter().filter_map(Found::live).any(|live| is_ours(live) && keep_mark(&live.body).is_none()))
+        Ok(found.iter().filter_map(LiveState::live).any(|live| is_ours(live) && keep_mark(&live.body).is_none()))
     }
 
     async fn has_failed_install_hook(&self, release: &Release) -> Result<bool, Failure> {
@@ -236,7 +243,7 @@ impl Survey<'_> {
         Ok(read_all(self.cluster, release, hooks)
             .await?
             .iter()
-            .filter_map(Found::live)
+            .filter_map(LiveState::live)
             .any(|live| has_failed(&live.body)))
     }
 
@@ -267,8 +274,8 @@ impl Release {
         }
         let hooks = self.hooks_of(rendered.operation.event()).map(|hook| StoredId::of(&self.place(&hook.id))).collect();
         let (install_hooks, upgrade_hooks) = match rendered.operation {
-            Operation::Install => (hooks, Vec::new()),
-            Operation::Upgrade => (self.record.install_hooks.clone(), hooks),
+            ReleaseOperation::Install => (hooks, Vec::new()),
+            ReleaseOperation::Upgrade => (self.record.install_hooks.clone(), hooks),
         };
         let has_delete_hooks = self.hooks_of(HookEvent::Delete).next().is_some();
         self.record = ReleaseRecord {
@@ -277,7 +284,7 @@ impl Release {
             version: chart.release.version.clone(),
             digest: chart.release.digest.clone(),
             operation: rendered.operation,
-            progress: Progress::Finished,
+            progress: ReleaseState::Finished,
             running_hook: None,
             generated: generated.to_vec(),
             render_digest: generated::digest_of_the_rest(&self.manifests, generated),
@@ -295,8 +302,8 @@ mod tests {
 
     #[test]
     fn an_unfinished_operation_is_resumed_as_what_it_was() {
-        use Operation::{Install, Upgrade};
-        use Progress::{Begun, Deleting, Failed, Finished};
+        use ReleaseOperation::{Install, Upgrade};
+        use ReleaseState::{Begun, Deleting, Failed, Finished};
         for (operation, progress, is_changed, has_hook_failed, expected) in [
             (Install, Finished, false, false, (Install, Work::Nothing)),
             (Upgrade, Finished, false, false, (Upgrade, Work::Nothing)),

@@ -13,9 +13,9 @@ use futures_util::future::{join_all, try_join, try_join_all};
 use super::apis::Apis;
 use super::generated;
 use super::proxy::Lookups;
-use super::record::Operation;
+use super::record::ReleaseOperation;
 use super::select;
-use super::template::{Helm, Render};
+use super::template::{Helm, HelmOutput};
 use crate::client::{Failure, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem, listed};
@@ -31,8 +31,8 @@ const MOST_PASSES: usize = 6;
 /// A chart's objects, with what it takes to render them once more.
 #[derive(Clone)]
 pub(super) struct Rendered {
-    pub render: Render,
-    pub operation: Operation,
+    pub render: HelmOutput,
+    pub operation: ReleaseOperation,
     apis: Apis,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// `operations` has an entry for each chart.
-    pub(super) async fn render_all(&self, operations: &[Operation]) -> Result<Vec<Rendered>, Error> {
+    pub(super) async fn render_all(&self, operations: &[ReleaseOperation]) -> Result<Vec<Rendered>, Error> {
         let charts = self.input.charts();
         let mut defined = DefinedKinds::default();
         defined.add(self.input.plain_manifests().map(AsRef::as_ref));
@@ -135,18 +135,18 @@ impl<'a> Renderer<'a> {
     pub(super) async fn render_as(
         &self,
         chart: &Chart,
-        operation: Operation,
+        operation: ReleaseOperation,
         earlier: &Rendered,
     ) -> Result<Rendered, Error> {
         self.render(chart, operation, earlier.apis.clone()).await
     }
 
-    async fn render(&self, chart: &Chart, operation: Operation, apis: Apis) -> Result<Rendered, Error> {
+    async fn render(&self, chart: &Chart, operation: ReleaseOperation, apis: Apis) -> Result<Rendered, Error> {
         let render = match &chart.content {
             ChartContent::Templates(templates) => self.helm.render(chart, templates, operation, &apis).await?,
             ChartContent::Frozen { install, upgrade } => {
                 let failure = chart.release.may_look_up.then(|| "this is a frozen copy".to_owned());
-                Render {
+                HelmOutput {
                     manifests: frozen_for(operation, install, upgrade).manifests.clone(),
                     warnings: Vec::new(),
                     lookups: Lookups { failure, ..Lookups::default() },
@@ -194,9 +194,13 @@ impl<'a> Renderer<'a> {
     }
 }
 
-fn frozen_for<'a>(operation: Operation, install: &'a Rendering, upgrade: &'a Option<Rendering>) -> &'a Rendering {
+fn frozen_for<'a>(
+    operation: ReleaseOperation,
+    install: &'a Rendering,
+    upgrade: &'a Option<Rendering>,
+) -> &'a Rendering {
     match (operation, upgrade) {
-        (Operation::Upgrade, Some(upgrade)) => upgrade,
+        (ReleaseOperation::Upgrade, Some(upgrade)) => upgrade,
         _ => install,
     }
 }
@@ -259,9 +263,9 @@ pub(crate) async fn render_offline(input: Input, run: &Run) -> Result<Input, Err
     let renderer = Renderer::new(&input, charts, run, None).await?;
     let mut warnings = Vec::from_iter(renderer.assumptions(charts));
     let mut objects = Vec::new();
-    for rendered in renderer.render_all(&vec![Operation::Install; charts.list.len()]).await? {
+    for rendered in renderer.render_all(&vec![ReleaseOperation::Install; charts.list.len()]).await? {
         warnings.extend(rendered.render.warnings);
-        objects.push(select::for_operation(&rendered.render.manifests, Operation::Install));
+        objects.push(select::for_operation(&rendered.render.manifests, ReleaseOperation::Install));
     }
     let mut whole = select::assemble(&input, objects)?;
     whole.warnings.extend(warnings.into_iter().chain(charts.loader.final_warnings()));
@@ -279,7 +283,7 @@ pub(crate) async fn render_for_freezing(input: &Input, run: &Run) -> Result<Vec<
         Ok::<_, Error>(Rendering { manifests, generated })
     };
     let freeze = async |chart: &Chart, installed: Rendered| {
-        let upgraded = renderer.render_as(chart, Operation::Upgrade, &installed).await;
+        let upgraded = renderer.render_as(chart, ReleaseOperation::Upgrade, &installed).await;
         let install = with_generated(chart, installed).await?;
         let upgrade = match upgraded {
             Ok(upgraded) if generated::are_alike(&install, &upgraded.render.manifests) => None,
@@ -294,7 +298,7 @@ pub(crate) async fn render_for_freezing(input: &Input, run: &Run) -> Result<Vec<
         };
         Ok(FrozenChart { install, upgrade })
     };
-    let installs = renderer.render_all(&vec![Operation::Install; charts.list.len()]).await?;
+    let installs = renderer.render_all(&vec![ReleaseOperation::Install; charts.list.len()]).await?;
     let mut freezes = Vec::new();
     for (chart, installed) in charts.list.iter().zip(installs) {
         freezes.push(freeze(chart, installed));

@@ -9,20 +9,20 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::record::{Operation, Progress};
-use super::release::{Release, Survey, Work};
+use super::record::{ReleaseOperation, ReleaseState};
+use super::release::{Release, ReleaseResolver, Work};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::CRD;
-use crate::manifest::{HookEvent, HookTiming, Input, Manifest, Turn, TurnCause, limits, merge_duplicates};
+use crate::manifest::{HookEvent, HookRun, HookRunCause, HookTiming, Input, Manifest, limits, merge_duplicates};
 use crate::plan::{Plan, PlanOptions};
 use crate::source::nothing_found;
 
 /// What the charts are rendered for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Command {
+pub(crate) enum RenderedFor {
     Apply {
         creates_only: bool,
     },
@@ -38,16 +38,22 @@ pub(crate) async fn render_for<'a>(
     cluster: &Cluster,
     input: &'a Input,
     manager: &str,
-    command: Command,
+    command: RenderedFor,
 ) -> Result<(Cow<'a, Input>, Vec<Release>), Error> {
     let Some(charts) = &input.charts else { return Ok((Cow::Borrowed(input), Vec::new())) };
     // What is wrong with the other sources is told at once, whatever the state of the server.
     let plain = Input { manifests: input.plain_manifests().cloned().collect(), ..input.clone() };
     Plan::new(&plain, cluster.namespace(), &PlanOptions::default())?;
 
-    let upgrades_nothing = matches!(command, Command::Apply { creates_only: true });
-    let survey = Survey { cluster, input, manager, upgrades_nothing, with_all_operations: command == Command::Rbac };
-    let mut releases = Box::pin(survey.releases(charts)).await?;
+    let upgrades_nothing = matches!(command, RenderedFor::Apply { creates_only: true });
+    let resolver = ReleaseResolver {
+        cluster,
+        input,
+        manager,
+        upgrades_nothing,
+        with_all_operations: command == RenderedFor::Rbac,
+    };
+    let mut releases = Box::pin(resolver.releases(charts)).await?;
     let objects = releases.iter().map(|release| for_command(input, release, command)).collect();
     let whole = assemble(input, objects)?;
     for release in releases.iter_mut().filter(|release| release.work == Work::Hooks && !input.is_selection) {
@@ -62,24 +68,24 @@ pub(crate) async fn render_for<'a>(
     Ok((Cow::Owned(whole), releases))
 }
 
-fn for_command(input: &Input, release: &Release, command: Command) -> Vec<Manifest> {
+fn for_command(input: &Input, release: &Release, command: RenderedFor) -> Vec<Manifest> {
     let (all, operation) = (&release.manifests, release.record.operation);
-    let is_unfinished = release.stored.as_ref().is_some_and(|stored| stored.progress != Progress::Finished);
+    let is_unfinished = release.stored.as_ref().is_some_and(|stored| stored.progress != ReleaseState::Finished);
     let mut manifests = plain(all);
     match (command, release.work) {
-        (Command::Apply { .. }, Work::Hooks) | (Command::Owner, _) => manifests = for_operation(all, operation),
-        (Command::Apply { .. }, Work::Unrecorded) => {
-            manifests.extend(first_of_each(with_turns(all, HookEvent::Install, TurnCause::Unrecorded)));
+        (RenderedFor::Apply { .. }, Work::Hooks) | (RenderedFor::Owner, _) => manifests = for_operation(all, operation),
+        (RenderedFor::Apply { .. }, Work::Unrecorded) => {
+            manifests.extend(first_of_each(hooks_to_run(all, HookEvent::Install, HookRunCause::Unrecorded)));
         }
         // The hooks that stay show what holds the release up.
-        (Command::Status, _) if is_unfinished => {
+        (RenderedFor::Status, _) if is_unfinished => {
             let hooks = release
                 .hooks_of(operation.event())
                 .filter(|manifest| manifest.hook.as_ref().is_some_and(|hook| !hook.is_deleted_on_success));
             manifests = first_of_each(manifests.into_iter().chain(hooks.cloned()).collect());
         }
-        (Command::Apply { .. } | Command::Status, _) => {}
-        (Command::Remove, _) => {
+        (RenderedFor::Apply { .. } | RenderedFor::Status, _) => {}
+        (RenderedFor::Remove, _) => {
             manifests.extend(release.hooks_of(HookEvent::Install).chain(release.hooks_of(HookEvent::Upgrade)).cloned());
             let known: HashSet<_> = manifests.iter().map(|manifest| release.place(&manifest.id)).collect();
             let recorded = release.stored.iter().flat_map(|stored| stored.hooks());
@@ -87,9 +93,9 @@ fn for_command(input: &Input, release: &Release, command: Command) -> Vec<Manife
             manifests.extend(forgotten.map(|id| stand_in(id, release)));
             manifests = first_of_each(manifests);
         }
-        (Command::Rbac, _) => {
+        (RenderedFor::Rbac, _) => {
             for event in [HookEvent::Install, HookEvent::Upgrade] {
-                manifests.extend(with_turns(all, event, TurnCause::Event(event)));
+                manifests.extend(hooks_to_run(all, event, HookRunCause::Event(event)));
             }
             let mut seen = HashSet::new();
             manifests.retain(|manifest| seen.insert((manifest.id.clone(), manifest.timing())));
@@ -103,9 +109,9 @@ fn for_command(input: &Input, release: &Release, command: Command) -> Vec<Manife
     manifests
 }
 
-/// The plain objects, and the operation's hooks with their turns.
-pub(super) fn for_operation(all: &[Manifest], operation: Operation) -> Vec<Manifest> {
-    [plain(all), with_turns(all, operation.event(), TurnCause::Event(operation.event()))].concat()
+/// The plain objects, and the operation's hooks, each marked to run.
+pub(super) fn for_operation(all: &[Manifest], operation: ReleaseOperation) -> Vec<Manifest> {
+    [plain(all), hooks_to_run(all, operation.event(), HookRunCause::Event(operation.event()))].concat()
 }
 
 fn plain(all: &[Manifest]) -> Vec<Manifest> {
@@ -113,13 +119,13 @@ fn plain(all: &[Manifest]) -> Vec<Manifest> {
 }
 
 /// A hook that runs both before and after the other objects comes twice.
-fn with_turns(all: &[Manifest], event: HookEvent, cause: TurnCause) -> Vec<Manifest> {
+fn hooks_to_run(all: &[Manifest], event: HookEvent, cause: HookRunCause) -> Vec<Manifest> {
     let mut hooks = Vec::new();
     for manifest in all {
         for timing in [HookTiming::Pre, HookTiming::Post] {
             if manifest.hook.as_ref().is_some_and(|hook| hook.runs_at(timing, event)) {
                 let mut hook = manifest.clone();
-                hook.turn = Some(Turn { timing, cause });
+                hook.hook_run = Some(HookRun { timing, cause });
                 hooks.push(hook);
             }
         }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::apis::Apis;
 use super::proxy::{Lookups, Proxy};
-use super::record::Operation;
+use super::record::ReleaseOperation;
 use crate::client::Resource;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem, Source};
@@ -35,7 +35,7 @@ const AFTER_RENDERING: [&str; 2] = ["unable to build kubernetes objects", "nable
 
 /// What one run of Helm gave.
 #[derive(Clone)]
-pub(super) struct Render {
+pub(super) struct HelmOutput {
     pub manifests: Vec<Manifest>,
     pub warnings: Vec<Problem>,
     pub lookups: Lookups,
@@ -77,9 +77,9 @@ impl<'a> Helm<'a> {
         &self,
         chart: &Chart,
         templates: &Templates,
-        operation: Operation,
+        operation: ReleaseOperation,
         apis: &Apis,
-    ) -> Result<Render, Error> {
+    ) -> Result<HelmOutput, Error> {
         let _slot = self.slots.acquire().await;
         let explain = || self.run.waiting(&chart.source.file, || format!("waiting for {}", chart.source));
         let rendered = Run::explaining(self.run_helm(chart, templates, operation, apis), explain).await;
@@ -101,7 +101,7 @@ impl<'a> Helm<'a> {
             for crd in manifests.iter_mut().filter(|manifest| manifest.id.is(CRD)) {
                 crd.is_from_crds_directory = is_in_crds_directory(&crd.source.file);
             }
-            Error::unless_empty(problems).map(|()| Render { manifests, warnings, lookups, ended })
+            Error::unless_empty(problems).map(|()| HelmOutput { manifests, warnings, lookups, ended })
         };
         self.run.blocking(parse).await.map_err(stopped)?
     }
@@ -110,7 +110,7 @@ impl<'a> Helm<'a> {
         &self,
         chart: &Chart,
         templates: &Templates,
-        operation: Operation,
+        operation: ReleaseOperation,
         apis: &Apis,
     ) -> Result<(Vec<u8>, Lookups), SourceError> {
         let directory = HelmDirectory::new()?;
@@ -149,7 +149,7 @@ struct Call<'a> {
     helm: &'a Helm<'a>,
     chart: &'a Chart,
     templates: &'a Templates,
-    operation: Operation,
+    operation: ReleaseOperation,
     directory: HelmDirectory,
     location: PathBuf,
 }
@@ -232,7 +232,7 @@ impl Call<'_> {
         if self.templates.with_crds {
             command.arg("--include-crds");
         }
-        if self.operation == Operation::Upgrade {
+        if self.operation == ReleaseOperation::Upgrade {
             command.arg("--is-upgrade");
         }
         command.args(["--", &release.name]).arg(&self.location);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
-use super::args::{Connection, Verbosity};
+use super::args::{ConnectionArgs, Verbosity};
 use super::commands::Command;
 
 const AFTER_HELP: &str = "\
@@ -34,7 +34,7 @@ pub struct Cli {
     #[command(flatten)]
     pub verbosity: Verbosity,
     #[command(flatten)]
-    pub connection: Connection,
+    pub connection: ConnectionArgs,
 }
 
 impl Cli {

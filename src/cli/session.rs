@@ -9,11 +9,11 @@ use std::time::Duration;
 use bootapply::{ApplyOptions, Cluster, Deadlines, Error, Input, LoadOptions, Run};
 use tokio::time::Instant;
 
-use super::args::{AssumedCluster, Connection, Manifests, Verbosity, usage};
+use super::args::{AssumedCluster, ConnectionArgs, ManifestArgs, Verbosity, usage};
 use super::output::Printer;
 
 pub struct Session<'a> {
-    pub connection: &'a Connection,
+    pub connection: &'a ConnectionArgs,
     pub verbosity: &'a Verbosity,
     /// Builds the definition of the command line, for completions and man pages.
     pub definition: fn() -> clap::Command,
@@ -24,7 +24,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(
-        connection: &'a Connection,
+        connection: &'a ConnectionArgs,
         verbosity: &'a Verbosity,
         definition: fn() -> clap::Command,
         printer: &'a Printer,
@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
         Cluster::connect(&self.connection.options(), &self.run).await
     }
 
-    pub async fn load(&self, manifests: &Manifests, options: LoadOptions) -> Result<Input, Error> {
+    pub async fn load(&self, manifests: &ManifestArgs, options: LoadOptions) -> Result<Input, Error> {
         self.load_for(None, manifests, options).await
     }
 
@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
     async fn load_for(
         &self,
         cluster: Option<&Cluster>,
-        manifests: &Manifests,
+        manifests: &ManifestArgs,
         mut options: LoadOptions,
     ) -> Result<Input, Error> {
         if manifests.paths().is_empty() {
@@ -87,7 +87,7 @@ impl<'a> Session<'a> {
     /// Loads while it connects. Charts are left for the command to render, once the server is up.
     pub async fn load_and_connect(
         &self,
-        manifests: &Manifests,
+        manifests: &ManifestArgs,
         options: LoadOptions,
     ) -> Result<(Input, Cluster), Error> {
         self.load_while_connecting(manifests, options, false).await
@@ -95,7 +95,7 @@ impl<'a> Session<'a> {
 
     async fn load_while_connecting(
         &self,
-        manifests: &Manifests,
+        manifests: &ManifestArgs,
         mut options: LoadOptions,
         reads_early: bool,
     ) -> Result<(Input, Cluster), Error> {
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
     /// Loads and connects, with `--owner` resolved. The field manager and the set decide which objects get the owner.
     pub async fn prepare_for(
         &self,
-        manifests: &Manifests,
+        manifests: &ManifestArgs,
         options: LoadOptions,
         apply: &ApplyOptions,
     ) -> Result<(Input, Cluster), Error> {
@@ -141,7 +141,7 @@ impl<'a> Session<'a> {
     }
 
     /// Needs a cluster only for `--owner`.
-    pub async fn prepare_offline(&self, manifests: &Manifests, assumed: &AssumedCluster) -> Result<Input, Error> {
+    pub async fn prepare_offline(&self, manifests: &ManifestArgs, assumed: &AssumedCluster) -> Result<Input, Error> {
         let mut options = manifests.options()?;
         assumed.add_to(&mut options);
         match manifests.owner {

@@ -32,13 +32,13 @@ const SLOW_DOWNLOAD: Duration = Duration::from_secs(1);
 const LOCAL_REPLY: Duration = Duration::from_millis(25);
 
 pub(super) struct Link {
-    state: Mutex<State>,
+    state: Mutex<LinkState>,
     room: Notify,
     /// Uploads wait for room in the order of their arrival.
     queue: tokio::sync::Mutex<()>,
 }
 
-struct State {
+struct LinkState {
     /// Another upload may start while fewer bytes than this are in flight.
     window: usize,
     in_flight: usize,
@@ -58,7 +58,7 @@ pub(super) struct Upload<'a> {
 
 impl Link {
     pub(super) fn new() -> Self {
-        let state = State { window: FIRST_WINDOW, in_flight: 0, quickest_reply: None, last_trickle: None };
+        let state = LinkState { window: FIRST_WINDOW, in_flight: 0, quickest_reply: None, last_trickle: None };
         Self { state: Mutex::new(state), room: Notify::new(), queue: tokio::sync::Mutex::new(()) }
     }
 

@@ -22,9 +22,9 @@ const KUBECONFIG_POLL: Duration = Duration::from_millis(100);
 /// The way to one API server. It has no deadline, and serves any number of runs through
 /// [`Cluster::on`](crate::Cluster::on). Clones share sockets, credentials and the discovery cache.
 #[derive(Clone)]
-pub struct Connection(pub(super) Arc<Shared>);
+pub struct Connection(pub(super) Arc<ConnectionInner>);
 
-pub(super) struct Shared {
+pub(super) struct ConnectionInner {
     pub url: String,
     pub origin: String,
     pub namespace: String,
@@ -36,7 +36,7 @@ pub(super) struct Shared {
     pub discovery: mapper::DiscoveryCache,
 }
 
-impl Shared {
+impl ConnectionInner {
     fn new(transport: Transport, url: String, origin: String, namespace: String, concurrency: usize) -> Self {
         let concurrency = concurrency.clamp(1, 1024);
         Self {
@@ -80,7 +80,7 @@ impl Connection {
         let namespace = client.default_namespace().to_owned();
         let (url, origin) = ("the client's address".to_owned(), "a supplied kube::Client".to_owned());
         let concurrency = ConnectOptions::default().concurrency;
-        Self(Arc::new(Shared::new(Transport::over(client), url, origin, namespace, concurrency)))
+        Self(Arc::new(ConnectionInner::new(Transport::over(client), url, origin, namespace, concurrency)))
     }
 
     fn read(options: &ConnectOptions) -> Result<Self, Problem> {
@@ -90,8 +90,8 @@ impl Connection {
     fn with(settings: Settings, options: &ConnectOptions) -> Result<Self, Problem> {
         let (transport, url) = (Transport::new(&settings)?, settings.url());
         let skips_verification = settings.cluster.insecure_skip_tls_verify == Some(true);
-        let shared = Shared::new(transport, url, settings.origin, settings.namespace, options.concurrency);
-        Ok(Self(Arc::new(Shared { skips_verification, ..shared })))
+        let shared = ConnectionInner::new(transport, url, settings.origin, settings.namespace, options.concurrency);
+        Ok(Self(Arc::new(ConnectionInner { skips_verification, ..shared })))
     }
 
     /// Reads the configuration within the run's deadline, and again until it is usable if the options ask for that.

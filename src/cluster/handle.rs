@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::connection::{Connection, Shared};
+use super::connection::{Connection, ConnectionInner};
 use super::early_reads::EarlyReads;
 use super::ready::ServerReadiness;
 use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
@@ -86,7 +86,7 @@ impl Cluster {
         &self.connection
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub(super) fn shared(&self) -> &ConnectionInner {
         &self.connection.0
     }
 

@@ -30,7 +30,7 @@ const MOST_NAMED: usize = 5;
 const HELM_RECORD_PREFIX: &str = "sh.helm.release.";
 
 /// An object in a Namespace or CRD that the run itself does not deal with.
-enum Held {
+enum ContainedObject {
     /// With a clause that says why it must stay.
     Protected(ObjectId, String),
     /// It is a member of the set with this id.
@@ -41,7 +41,7 @@ enum Held {
 }
 
 /// What goes with a Namespace or CRD.
-pub(super) struct Collateral {
+pub(super) struct CascadedObjects {
     /// A clause that names the objects.
     pub clause: String,
     /// Those that must go while their controller still runs.
@@ -55,7 +55,7 @@ pub(super) async fn search(
     us: OurManager<'_>,
     set_ids: &[String],
     classified: &mut Classified,
-) -> Result<HashMap<ObjectId, Collateral>, Failure> {
+) -> Result<HashMap<ObjectId, CascadedObjects>, Failure> {
     let exists = |candidate: &&Candidate| !candidate.live.uid().is_empty();
     let holders: Vec<_> = classified
         .to_delete
@@ -63,9 +63,9 @@ pub(super) async fn search(
         .filter(exists)
         .filter(|candidate| candidate.as_namespace_or_crd().is_some())
         .collect();
-    let mut collateral = HashMap::new();
+    let mut cascaded = HashMap::new();
     if holders.is_empty() {
-        return Ok(collateral);
+        return Ok(cascaded);
     }
     let staying = classified.to_keep.iter().chain(&classified.to_release).map(|(candidate, _)| candidate);
     let judged = classified.to_delete.iter().chain(staying).map(|candidate| &candidate.id).collect();
@@ -77,14 +77,17 @@ pub(super) async fn search(
         let reason = match contents {
             Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
             Err(failure) => format!("what it holds cannot be listed: {}", failure.message),
-            Ok(held) => match held.iter().find(|held| matches!(held, Held::Protected(..) | Held::Member(..))) {
-                Some(Held::Protected(id, reason)) => format!("it holds {id}, and {reason}"),
-                Some(Held::Member(id, set)) => {
+            Ok(held) => match held
+                .iter()
+                .find(|held| matches!(held, ContainedObject::Protected(..) | ContainedObject::Member(..)))
+            {
+                Some(ContainedObject::Protected(id, reason)) => format!("it holds {id}, and {reason}"),
+                Some(ContainedObject::Member(id, set)) => {
                     let set = Parents::default().find(cluster, set, id.namespace.as_deref()).await;
                     format!("it holds {id}, a member of a set, {set}")
                 }
                 _ => {
-                    collateral.extend(collateral_of(held).map(|collateral| (holder.id.clone(), collateral)));
+                    cascaded.extend(cascaded_of(held).map(|cascaded| (holder.id.clone(), cascaded)));
                     continue;
                 }
             },
@@ -92,13 +95,15 @@ pub(super) async fn search(
         classified.facts.found_by_reading.insert(holder.id.clone(), reason);
     }
     classified.ask_guards();
-    Ok(collateral)
+    Ok(cascaded)
 }
 
-fn collateral_of(held: Vec<Held>) -> Option<Collateral> {
-    let name = |held: &Held| match held {
-        Held::Protected(id, _) | Held::Member(id, _) | Held::Unaccounted(id) => id.to_string(),
-        Held::Finalized(candidate) => candidate.id.to_string(),
+fn cascaded_of(held: Vec<ContainedObject>) -> Option<CascadedObjects> {
+    let name = |held: &ContainedObject| match held {
+        ContainedObject::Protected(id, _) | ContainedObject::Member(id, _) | ContainedObject::Unaccounted(id) => {
+            id.to_string()
+        }
+        ContainedObject::Finalized(candidate) => candidate.id.to_string(),
     };
     let named: Vec<_> = held.iter().take(MOST_NAMED).map(name).collect();
     let clause = match held.len() - named.len() {
@@ -106,8 +111,8 @@ fn collateral_of(held: Vec<Held>) -> Option<Collateral> {
         0 => format!("along with {}", named.join(", ")),
         more => format!("along with {} and {more} more", named.join(", ")),
     };
-    let finalized = |held| if let Held::Finalized(candidate) = held { Some(*candidate) } else { None };
-    Some(Collateral { clause, finalized: held.into_iter().filter_map(finalized).collect() })
+    let finalized = |held| if let ContainedObject::Finalized(candidate) = held { Some(*candidate) } else { None };
+    Some(CascadedObjects { clause, finalized: held.into_iter().filter_map(finalized).collect() })
 }
 
 struct Search<'a> {
@@ -119,7 +124,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    async fn contents(&self, holder: &Candidate) -> Result<Vec<Held>, Failure> {
+    async fn contents(&self, holder: &Candidate) -> Result<Vec<ContainedObject>, Failure> {
         match holder.as_namespace_or_crd() {
             None => Ok(Vec::new()),
             Some(NamespaceOrCrd::Namespace(name)) => self.in_namespace(&name).await,
@@ -127,7 +132,7 @@ impl Search<'_> {
         }
     }
 
-    async fn in_namespace(&self, name: &str) -> Result<Vec<Held>, Failure> {
+    async fn in_namespace(&self, name: &str) -> Result<Vec<ContainedObject>, Failure> {
         // A CRD that was deleted a moment ago is still in the list of groups.
         let discover = || async { self.cluster.mapper().namespaced_resources().await.map_err(briefly_if_not_served) };
         let resources = self.cluster.retrying("the list of kinds", discover).await?;
@@ -136,7 +141,7 @@ impl Search<'_> {
         stream::iter(lists).buffered(LISTS_AT_ONCE).try_concat().await
     }
 
-    async fn of_kind(&self, resource: Arc<Resource>, namespace: &str) -> Result<Vec<Held>, Failure> {
+    async fn of_kind(&self, resource: Arc<Resource>, namespace: &str) -> Result<Vec<ContainedObject>, Failure> {
         let attempt = || async {
             match self.list(&resource, Some(namespace)).await {
                 // A kind has no objects only if discovery agrees that its CRD is gone.
@@ -150,7 +155,7 @@ impl Search<'_> {
         self.cluster.retrying(&resource.plural, attempt).await
     }
 
-    async fn of_crd(&self, kind: GroupKind, crd: &Value) -> Result<Vec<Held>, Failure> {
+    async fn of_crd(&self, kind: GroupKind, crd: &Value) -> Result<Vec<ContainedObject>, Failure> {
         // A CRD whose names were never accepted has no objects, and its plural may be another CRD's.
         if crd["status"]["acceptedNames"]["kind"] != kind.kind.as_str() {
             return Ok(Vec::new());
@@ -164,17 +169,17 @@ impl Search<'_> {
         self.list(&resource, None).await
     }
 
-    async fn list(&self, resource: &Resource, namespace: Option<&str>) -> Result<Vec<Held>, Failure> {
+    async fn list(&self, resource: &Resource, namespace: Option<&str>) -> Result<Vec<ContainedObject>, Failure> {
         self.cluster.pick_from_list(resource, namespace, |object| self.judge(resource, object)).await
     }
 
-    fn judge(&self, resource: &Resource, object: &Live) -> Option<Held> {
+    fn judge(&self, resource: &Resource, object: &Live) -> Option<ContainedObject> {
         let id = resource.id_of(&object.body);
         if self.judged.contains(&id) || object.is_terminating() || is_controllers_copy(object) {
             return None;
         }
         if let Some(mark) = keep_mark(&object.body) {
-            return Some(Held::Protected(id, format!("that is marked {mark}")));
+            return Some(ContainedObject::Protected(id, format!("that is marked {mark}")));
         }
         // Operators copy labels and annotations to what they make. The owner is judged instead.
         if object.body.controller().is_some() {
@@ -185,23 +190,25 @@ impl Search<'_> {
             return None;
         }
         if object.name().starts_with(HELM_RECORD_PREFIX) {
-            return Some(Held::Unaccounted(id));
+            return Some(ContainedObject::Unaccounted(id));
         }
         let is_own_set = |set: &str| self.set_ids.iter().any(|own| own == set);
         match (object.label(SET_ID), object.label(PART_OF)) {
             (Some(set), _) if is_own_set(set) => None,
-            (Some(_), _) => Some(Held::Protected(id, "that is the parent of another set".to_owned())),
-            (_, Some(set)) if !is_own_set(set) || self.us.has_written(object) => Some(Held::Member(id, set.to_owned())),
+            (Some(_), _) => Some(ContainedObject::Protected(id, "that is the parent of another set".to_owned())),
+            (_, Some(set)) if !is_own_set(set) || self.us.has_written(object) => {
+                Some(ContainedObject::Member(id, set.to_owned()))
+            }
             _ => match other_applier(object, &self.us) {
-                Some(tool) => Some(Held::Protected(id, tool.to_string())),
+                Some(tool) => Some(ContainedObject::Protected(id, tool.to_string())),
                 None if is_in_every_namespace(&id) => None,
                 None if has_controllers_finalizer(&id, object) => {
                     let mut candidate = Candidate::new(resource.clone().into(), object.clone(), &Value::Null, &self.us);
                     // It goes in any case, so no later change to it matters.
                     (candidate.claim, candidate.live.meta.resource_version) = (Claim::Contents, None);
-                    Some(Held::Finalized(candidate.into()))
+                    Some(ContainedObject::Finalized(candidate.into()))
                 }
-                None => Some(Held::Unaccounted(id)),
+                None => Some(ContainedObject::Unaccounted(id)),
             },
         }
     }

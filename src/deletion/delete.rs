@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, Claim, Facts, KeepReason, Purpose};
+use super::guard::{Candidate, Claim, GuardFacts, KeepReason, Purpose};
 use super::hooks::LeavingChart;
 use super::input::InputObjects;
 use super::options::{DeleteOptions, ReleaseOptions};
 use super::removal::{Removal, Scope, publish};
 use crate::applyset::members::{self, Members};
-use crate::applyset::{ApplySet, Extent, SetLease};
-use crate::chart::{self, Command, Release};
+use crate::applyset::{ApplySet, SetLease, SetScope};
+use crate::chart::{self, Release, RenderedFor};
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -41,10 +41,10 @@ impl Deletion {
     pub async fn of_input_with(cluster: &Cluster, input: &Input, options: &DeleteOptions) -> Result<Self, Error> {
         let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
         let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
-        let (input, releases) = chart::render_for(cluster, input, &options.field_manager, Command::Remove).await?;
+        let (input, releases) = chart::render_for(cluster, input, &options.field_manager, RenderedFor::Remove).await?;
         let input = &*input;
         let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
-        let mut facts = Facts::new(Purpose::Delete);
+        let mut facts = GuardFacts::new(Purpose::Delete);
         if set.is_none() {
             scope.sets = objects.whole_sets(cluster, &options.field_manager).await;
             if !scope.sets.is_empty() {
@@ -95,8 +95,9 @@ impl Deletion {
         let Some(members) = members_of(&scope).await? else {
             return Ok(Self(Removal::nothing(scope, vec![set.absence(cluster).await])));
         };
-        let chart_crds = scope.sets.iter().flat_map(|(_, record)| record.extent.chart_crds.clone()).collect();
-        let facts = Facts { unseen_kind: members.unseen.first().cloned(), chart_crds, ..Facts::new(Purpose::Delete) };
+        let chart_crds = scope.sets.iter().flat_map(|(_, record)| record.scope.chart_crds.clone()).collect();
+        let facts =
+            GuardFacts { unseen_kind: members.unseen.first().cloned(), chart_crds, ..GuardFacts::new(Purpose::Delete) };
         let mut removal = Removal::deleting(scope, members.found, facts, true).await.map_err(Failure::into_error)?;
         removal.charts = charts_of(&removal).await?;
         removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(cluster));
@@ -165,7 +166,7 @@ pub async fn release(cluster: &Cluster, input: Option<&Input>, options: &Release
     // The lease keeps a concurrent run from pruning what is being released. A dry run takes none.
     let mut leases = Vec::new();
     if let (Some((set, record)), false) = (scope.sets.first_mut(), options.dry_run) {
-        let lease = set.lease(cluster, Some(record.clone()), &Extent::default(), &options.field_manager).await?;
+        let lease = set.lease(cluster, Some(record.clone()), &SetScope::default(), &options.field_manager).await?;
         *record = lease.before.clone();
         leases.push(lease);
     }
@@ -201,7 +202,7 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
             None => Removal::nothing(scope, absence.into_iter().collect()),
         });
     };
-    let (input, releases) = chart::render_for(cluster, input, &scope.manager, Command::Remove).await?;
+    let (input, releases) = chart::render_for(cluster, input, &scope.manager, RenderedFor::Remove).await?;
     let mut objects = InputObjects::find(cluster, &input, scope.us()).await?;
     if let Some(set) = set {
         objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
@@ -216,7 +217,7 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
 async fn charts_of(removal: &Removal) -> Result<Vec<LeavingChart>, Error> {
     match removal.scope.sets.first() {
         Some((set, record)) if !removal.has_members_of_another_manager() => {
-            let ids = record.extent.charts.iter().cloned().collect();
+            let ids = record.scope.charts.iter().cloned().collect();
             LeavingChart::of_records(&removal.scope.cluster, set, ids).await.map_err(Failure::into_error)
         }
         _ => Ok(Vec::new()),

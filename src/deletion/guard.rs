@@ -21,7 +21,7 @@ use crate::plan::{Step, claims};
 use crate::report::{ObjectResult, Outcome};
 use crate::ssa::{ApplyConfig, Live};
 
-type Guard = fn(&Candidate, &Facts) -> Option<KeepReason>;
+type Guard = fn(&Candidate, &GuardFacts) -> Option<KeepReason>;
 
 /// The first guard that gives a reason decides.
 const GUARDS: [Guard; 11] = [
@@ -38,25 +38,25 @@ const GUARDS: [Guard; 11] = [
     holds_what_must_stay,
 ];
 
-pub(crate) fn reason_to_keep(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+pub(crate) fn reason_to_keep(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     GUARDS.iter().find_map(|guard| guard(candidate, facts))
 }
 
-fn applied_by_another_field_manager(candidate: &Candidate, _: &Facts) -> Option<KeepReason> {
+fn applied_by_another_field_manager(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason> {
     let Claim::OtherManager(manager) = &candidate.claim else { return None };
     Some(KeepReason::OtherFieldManager(manager.clone()))
 }
 
-fn system_namespace(candidate: &Candidate, _: &Facts) -> Option<KeepReason> {
+fn system_namespace(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason> {
     let is_namespace = matches!(candidate.id.kind.pair(), NAMESPACE | PROJECT);
     (is_namespace && SYSTEM_NAMESPACES.contains(&candidate.id.name.as_str())).then_some(KeepReason::SystemNamespace)
 }
 
-fn marked_to_be_kept(candidate: &Candidate, _: &Facts) -> Option<KeepReason> {
+fn marked_to_be_kept(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason> {
     candidate.keep_mark.clone().map(KeepReason::Marked)
 }
 
-fn owned_by_another(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn owned_by_another(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     match (candidate.other_owner.clone()?, &facts.purpose) {
         // Earlier releases left no trace on a Namespace that has only a name. What it holds is guarded on its own.
         (OtherOwner::Unknown, Purpose::Delete) if candidate.id.is(NAMESPACE) => None,
@@ -64,7 +64,7 @@ fn owned_by_another(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> 
     }
 }
 
-fn protected_kind(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn protected_kind(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     match &facts.purpose {
         Purpose::Prune(allowed) => {
             ProtectedKind::withholding(&candidate.id.kind, allowed).map(KeepReason::NotInPruneKinds)
@@ -75,34 +75,34 @@ fn protected_kind(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
 }
 
 /// Helm leaves these, since other people's resources would go with them. Pruning one takes `--prune-kinds`.
-fn from_a_charts_crds_directory(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn from_a_charts_crds_directory(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     let is_copy = candidate.manifest.as_ref().is_some_and(|manifest| manifest.is_from_crds_directory)
         || candidate.id.is(CRD) && facts.chart_crds.contains(&candidate.id.name);
     (is_copy && matches!(facts.purpose, Purpose::Delete | Purpose::Owner)).then_some(KeepReason::ChartCrd)
 }
 
 /// Whoever prunes or deletes such a StatefulSet has asked for that. Whoever changes a field of it has not.
-fn takes_its_claims_along(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn takes_its_claims_along(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     let policy = &candidate.live.body["spec"]["persistentVolumeClaimRetentionPolicy"];
     (facts.purpose == Purpose::Recreate && policy["whenDeleted"] == "Delete").then_some(KeepReason::TakesItsClaims)
 }
 
-fn needed_by_what_stays(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn needed_by_what_stays(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     facts.needed.by(candidate).cloned().map(KeepReason::NeededBy)
 }
 
-fn may_serve_unseen_members(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn may_serve_unseen_members(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     let kind = facts.unseen_kind.as_ref()?;
     holds_data(&candidate.id.kind).then(|| KeepReason::UnseenKind(kind.clone()))
 }
 
 /// In a set, the search of a Namespace or CRD finds the members of those stages. Nothing shows who mounts a claim.
-fn may_serve_other_stages(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn may_serve_other_stages(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     let is_searched = candidate.as_namespace_or_crd().is_some() && candidate.live.label(PART_OF).is_some();
     (facts.has_unread_stages && holds_data(&candidate.id.kind) && !is_searched).then_some(KeepReason::UnreadStages)
 }
 
-fn holds_what_must_stay(candidate: &Candidate, facts: &Facts) -> Option<KeepReason> {
+fn holds_what_must_stay(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     facts.found_by_reading.get(&candidate.id).cloned().map(KeepReason::FoundByReading)
 }
 
@@ -158,7 +158,7 @@ pub(crate) enum Purpose {
 }
 
 /// What the guards know beyond the candidate itself.
-pub(crate) struct Facts {
+pub(crate) struct GuardFacts {
     pub purpose: Purpose,
     pub needed: Needed,
     /// A kind of which members may exist that could not be listed.
@@ -171,7 +171,7 @@ pub(crate) struct Facts {
     pub found_by_reading: HashMap<ObjectId, String>,
 }
 
-impl Facts {
+impl GuardFacts {
     pub(crate) fn new(purpose: Purpose) -> Self {
         Self {
             purpose,
@@ -359,7 +359,7 @@ impl Needed {
 
 /// What is to become of each candidate.
 pub(super) struct Classified {
-    pub facts: Facts,
+    pub facts: GuardFacts,
     pub to_delete: Vec<Candidate>,
     /// These stay as they are, and stay in their set.
     pub to_keep: Vec<(Candidate, KeepReason)>,
@@ -368,7 +368,7 @@ pub(super) struct Classified {
 }
 
 impl Classified {
-    pub(super) fn new(candidates: Vec<Candidate>, facts: Facts) -> Self {
+    pub(super) fn new(candidates: Vec<Candidate>, facts: GuardFacts) -> Self {
         let mut classified = Self { facts, to_delete: candidates, to_keep: Vec::new(), to_release: Vec::new() };
         classified.release_what_is_foreign();
         classified.ask_guards();
@@ -397,7 +397,7 @@ impl Classified {
     /// What a released object needs is released too. Otherwise the next run, which no longer sees the released object
     /// as a member, would delete its Namespace, claim or owner.
     fn release_what_is_foreign(&mut self) {
-        let mut of_released = Facts::new(Purpose::Delete);
+        let mut of_released = GuardFacts::new(Purpose::Delete);
         loop {
             let before = self.to_release.len();
             for candidate in std::mem::take(&mut self.to_delete) {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, Facts, KeepReason, Purpose, reason_to_keep};
+use super::guard::{Candidate, GuardFacts, KeepReason, Purpose, reason_to_keep};
 use super::removal::{Scope, publish};
 use super::requests::{Deleted, Deleter};
 use crate::applyset::ApplySet;
-use crate::chart::{self, Progress, Release, ReleaseRecord, record};
+use crate::chart::{self, Release, ReleaseRecord, ReleaseState, record};
 use crate::client::{Failure, Reason, Request, Secrets};
 use crate::cluster::Cluster;
 use crate::error::Problem;
@@ -109,7 +109,7 @@ impl HookRemover<'_> {
                 Failure::new(Reason::OtherSet, "it belongs to another set").remedy("drop it from one of the inputs")
             );
         }
-        if let Some(reason) = reason_to_keep(&found, &Facts::new(Purpose::Recreate)) {
+        if let Some(reason) = reason_to_keep(&found, &GuardFacts::new(Purpose::Recreate)) {
             let remedy = match reason {
                 KeepReason::Foreign(_) => "delete it with kubectl, or name its field manager with --adopt-from",
                 _ => "delete it with kubectl, if it is to go",
@@ -198,7 +198,7 @@ impl LeavingChart {
 
     /// If the `pre-delete` hooks ran for a deletion that was cut short, what they need may be gone by now.
     fn hooks_at(&self, timing: HookTiming) -> impl Iterator<Item = &(ObjectId, Arc<Manifest>)> {
-        let has_begun = self.record.as_ref().is_some_and(|record| record.progress == Progress::Deleting);
+        let has_begun = self.record.as_ref().is_some_and(|record| record.progress == ReleaseState::Deleting);
         self.hooks.iter().filter(move |(_, manifest)| {
             let is_done = has_begun && timing == HookTiming::Pre;
             !is_done && manifest.hook.as_ref().is_some_and(|hook| hook.runs_at(timing, HookEvent::Delete))
@@ -213,7 +213,7 @@ impl LeavingChart {
     pub(super) async fn begin(&self, scope: &Scope, report: &mut Report) -> Result<(), ObjectId> {
         self.run_hooks(HookTiming::Pre, scope, report).await?;
         if let (Some(stored), Some(_)) = (&self.record, self.batch) {
-            let deleting = ReleaseRecord { progress: Progress::Deleting, running_hook: None, ..stored.clone() };
+            let deleting = ReleaseRecord { progress: ReleaseState::Deleting, running_hook: None, ..stored.clone() };
             if let Err(failure) = deleting.write(&scope.cluster, &self.record_id, &scope.manager, None).await {
                 let consequence = "a deletion that is cut short runs its hooks again";
                 scope.cluster.run().warn(record::problem(&self.record_id, "written", consequence, failure));

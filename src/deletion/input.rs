@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
 use super::guard::{Candidate, Claim};
-use crate::applyset::{ApplySet, Parents, Record, members};
+use crate::applyset::{ApplySet, ParentRecord, Parents, members};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -30,7 +30,7 @@ pub(super) struct InputObjects {
     pub settled: Vec<ObjectResult>,
 }
 
-enum Lookup {
+enum InputObject {
     Absent,
     Generated(Vec<ObjectId>),
     Present(Arc<Resource>, Box<Live>),
@@ -46,11 +46,11 @@ impl InputObjects {
         for (step, lookup) in steps.into_iter().zip(join_all(lookups).await) {
             let result = |outcome| ObjectResult::new(step.id.clone(), Some(&step.manifest.source), outcome);
             match lookup {
-                Ok(Lookup::Present(resource, live)) => {
+                Ok(InputObject::Present(resource, live)) => {
                     objects.found.push(Candidate::of_step(step, resource, *live, &us))
                 }
-                Ok(Lookup::Absent) => objects.settled.push(result(Outcome::Absent)),
-                Ok(Lookup::Generated(ids)) => {
+                Ok(InputObject::Absent) => objects.settled.push(result(Outcome::Absent)),
+                Ok(InputObject::Generated(ids)) => {
                     let reason = Problem::new("it has only a generateName, so what it made cannot be told");
                     objects.settled.push(result(Outcome::Kept).because(reason));
                     objects.generated.extend(ids);
@@ -62,7 +62,7 @@ impl InputObjects {
     }
 
     /// The sets of which the input holds every member. A set that cannot be read is not among them.
-    pub(super) async fn whole_sets(&self, cluster: &Cluster, manager: &str) -> Vec<(ApplySet, Record)> {
+    pub(super) async fn whole_sets(&self, cluster: &Cluster, manager: &str) -> Vec<(ApplySet, ParentRecord)> {
         let whole = self.found.iter().filter(|candidate| candidate.claim != Claim::Patch);
         let held: HashSet<_> = whole.clone().map(|candidate| &candidate.id).chain(&self.generated).collect();
         let (parents, mut seen, mut sets) = (Parents::default(), HashSet::new(), Vec::new());
@@ -113,17 +113,17 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    async fn find(&self, step: &Step) -> Result<Lookup, Failure> {
+    async fn find(&self, step: &Step) -> Result<InputObject, Failure> {
         let Some(resource) = resolve::served(self.cluster, step).await? else {
-            return self.check_kind_is_gone(step).await.map(|()| Lookup::Absent);
+            return self.check_kind_is_gone(step).await.map(|()| InputObject::Absent);
         };
         let id = resource.place(&step.id, self.cluster.namespace());
         if step.manifest.directives.generated {
-            return Ok(Lookup::Generated(self.generated_from(&resource, id).await));
+            return Ok(InputObject::Generated(self.generated_from(&resource, id).await));
         }
         let read = || async { self.cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) };
         let live = self.cluster.retrying(&id, read).await?;
-        Ok(live.map_or(Lookup::Absent, |live| Lookup::Present(resource, live.into())))
+        Ok(live.map_or(InputObject::Absent, |live| InputObject::Present(resource, live.into())))
     }
 
     /// The live objects whose names start with the prefix. If the kind cannot be listed, one is assumed.

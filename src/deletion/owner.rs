@@ -8,10 +8,10 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::contents;
-use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
+use super::guard::{Candidate, Claim, Classified, GuardFacts, KeepReason, Purpose};
 use crate::ApplyOptions;
 use crate::applyset::ApplySet;
-use crate::chart::{self, Command};
+use crate::chart::{self, RenderedFor};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -47,7 +47,8 @@ pub async fn set_owner_for(
 ) -> Result<(), Error> {
     let (kind, name) = split_reference(owner)?;
     let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
-    if let (Cow::Owned(rendered), _) = chart::render_for(cluster, input, &options.field_manager, Command::Owner).await?
+    if let (Cow::Owned(rendered), _) =
+        chart::render_for(cluster, input, &options.field_manager, RenderedFor::Owner).await?
     {
         *input = rendered;
     }
@@ -126,7 +127,7 @@ async fn kept_from_the_collector(
 ) -> Result<HashSet<ObjectId>, Failure> {
     let (patches, whole): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.manifest.directives.patch);
     let reads: Vec<_> = whole.iter().map(|step| candidate(cluster, step, us)).collect();
-    let (mut facts, mut candidates) = (Facts::new(Purpose::Owner), Vec::new());
+    let (mut facts, mut candidates) = (GuardFacts::new(Purpose::Owner), Vec::new());
     for (candidate, unreadable) in try_join_all(reads).await? {
         facts.found_by_reading.extend(unreadable.map(|clause| (candidate.id.clone(), clause)));
         candidates.push(candidate);

@@ -6,11 +6,11 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, Facts, Purpose};
+use super::guard::{Candidate, GuardFacts, Purpose};
 use super::hooks::LeavingChart;
 use super::options::ApplySetOptions;
 use super::removal::{Removal, Scope, publish};
-use crate::applyset::{ApplySet, Extent, Record, SetLease, members};
+use crate::applyset::{ApplySet, ParentRecord, SetLease, SetScope, members};
 use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
@@ -28,7 +28,7 @@ pub(crate) struct Membership<'a> {
     releases: &'a [Release],
     manager: &'a str,
     /// The parent as earlier runs left it.
-    before: Record,
+    before: ParentRecord,
     /// None in a dry run.
     lease: Option<SetLease>,
     /// The workloads whose autoscalers are pruned.
@@ -36,21 +36,21 @@ pub(crate) struct Membership<'a> {
 }
 
 /// Implied namespaces and patches are not members.
-fn extent_of(plan: &Plan, releases: &[Release]) -> Extent {
-    let mut extent = Extent::default();
-    extent
+fn scope_of(plan: &Plan, releases: &[Release]) -> SetScope {
+    let mut scope = SetScope::default();
+    scope
         .extend(plan.steps.iter().filter(|step| !step.implied && !step.manifest.directives.patch).map(|step| &step.id));
-    extent.charts.extend(releases.iter().map(|release| release.record_id.clone()));
+    scope.charts.extend(releases.iter().map(|release| release.record_id.clone()));
     let chart_crds = plan.steps.iter().filter(|step| step.manifest.is_from_crds_directory);
-    extent.chart_crds.extend(chart_crds.map(|step| step.id.name.clone()));
-    extent
+    scope.chart_crds.extend(chart_crds.map(|step| step.id.name.clone()));
+    scope
 }
 
 impl<'a> Membership<'a> {
     pub(crate) async fn begin(
         cluster: &'a Cluster,
         set: &'a ApplySet,
-        record: Option<Record>,
+        record: Option<ParentRecord>,
         plan: &'a Plan,
         releases: &'a [Release],
         manager: &'a str,
@@ -68,7 +68,7 @@ impl<'a> Membership<'a> {
                 unscaled: Vec::new(),
             });
         }
-        let lease = set.lease(cluster, record, &extent_of(plan, releases), manager).await?;
+        let lease = set.lease(cluster, record, &scope_of(plan, releases), manager).await?;
         Ok(Self {
             cluster,
             set,
@@ -100,13 +100,13 @@ impl<'a> Membership<'a> {
             _ if !options.prune => {}
             Some(objection) => self.cluster.run().warn(Problem::new(format!("nothing is pruned, since {objection}"))),
             None => match self.prune(applied, options, wait, with_diffs, report).await {
-                Ok(extent) => shrunk = extent,
+                Ok(scope) => shrunk = scope,
                 Err(failure) => report
                     .problems
                     .push(Failure { message: format!("nothing is pruned: {}", failure.message), ..failure }.into()),
             },
         }
-        // A failure here is harmless: the lease expires, and an extent that is too wide still covers every member.
+        // A failure here is harmless: the lease expires, and a scope that is too wide still covers every member.
         let Some(lease) = self.lease else { return Vec::new() };
         match lease.release(shrunk.as_ref()).await {
             Err(failure) if failure.reason == Reason::Conflict => {
@@ -124,7 +124,7 @@ impl<'a> Membership<'a> {
         self.unscaled
     }
 
-    /// Returns the extent of the remaining members, unless this is a dry run or a deletion failed.
+    /// Returns the scope of the remaining members, unless this is a dry run or a deletion failed.
     async fn prune(
         &mut self,
         applied: &[(ObjectId, &str)],
@@ -132,7 +132,7 @@ impl<'a> Membership<'a> {
         wait: bool,
         with_diffs: bool,
         report: &mut Report,
-    ) -> Result<Option<Extent>, Failure> {
+    ) -> Result<Option<SetScope>, Failure> {
         let scope = Scope {
             cluster: self.cluster.clone(),
             manager: self.manager.to_owned(),
@@ -144,9 +144,9 @@ impl<'a> Membership<'a> {
         })
         .await?;
         let (staying, leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(self.is_in_input(applied));
-        let mut facts = Facts {
+        let mut facts = GuardFacts {
             unseen_kind: members.unseen.first().cloned(),
-            ..Facts::new(Purpose::Prune(options.prune_kinds.clone()))
+            ..GuardFacts::new(Purpose::Prune(options.prune_kinds.clone()))
         };
         if !leaving.is_empty() {
             facts.needed.add(&self.set.parent, &Value::Null);
@@ -161,25 +161,25 @@ impl<'a> Membership<'a> {
             return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
 
-        let mut extent = extent_of(self.plan, self.releases);
-        extent.extend(staying.iter().chain(removal.to_keep.iter().map(|(member, _)| member)).map(|member| &member.id));
+        let mut scope = scope_of(self.plan, self.releases);
+        scope.extend(staying.iter().chain(removal.to_keep.iter().map(|(member, _)| member)).map(|member| &member.id));
         let kept = removal.to_keep.iter().map(|(member, _)| member).filter(|member| member.id.is(CRD));
-        extent
+        scope
             .chart_crds
-            .extend(kept.map(|crd| crd.id.name.clone()).filter(|name| self.before.extent.chart_crds.contains(name)));
-        let mut left: Vec<_> = self.before.extent.charts.difference(&extent.charts).cloned().collect();
+            .extend(kept.map(|crd| crd.id.name.clone()).filter(|name| self.before.scope.chart_crds.contains(name)));
+        let mut left: Vec<_> = self.before.scope.charts.difference(&scope.charts).cloned().collect();
         if !removal.has_members_of_another_manager() {
             removal.charts = LeavingChart::of_records(self.cluster, self.set, left.clone()).await?;
             removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(self.cluster));
             left.retain(|id| removal.charts.iter().all(|chart| chart.record_id != *id));
         }
-        extent.charts.extend(left);
+        scope.charts.extend(left);
         for kind in members.unseen {
             self.cluster
                 .run()
                 .warn(Problem::new(format!("the server does not serve {kind} now, so none of that kind is pruned")));
-            extent.kinds.insert(kind);
-            extent.namespaces.extend(self.before.extent.namespaces.iter().cloned());
+            scope.kinds.insert(kind);
+            scope.namespaces.extend(self.before.scope.namespaces.iter().cloned());
         }
         let Some(lease) = &self.lease else {
             removal.preview(with_diffs).into_iter().for_each(|result| publish(self.cluster, report, result));
@@ -188,8 +188,8 @@ impl<'a> Membership<'a> {
         let autoscalers = removal.waves.iter().flatten().filter(|member| is_autoscaler(&member.id));
         self.unscaled =
             autoscalers.map(|member| scale_target(&member.live.body, member.id.namespace.as_deref())).collect();
-        extent.extend(&removal.execute(std::slice::from_ref(lease), wait, false, report).await.members);
-        Ok(report.is_success().then_some(extent))
+        scope.extend(&removal.execute(std::slice::from_ref(lease), wait, false, report).await.members);
+        Ok(report.is_success().then_some(scope))
     }
 
     /// Members are also matched by UID, because one object can be served under two groups.

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::guard::{Candidate, Claim, Classified, Facts, KeepReason, Purpose};
+use super::guard::{Candidate, Claim, Classified, GuardFacts, KeepReason, Purpose};
 use super::hooks::LeavingChart;
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
-use crate::applyset::{ApplySet, Record, SetLease};
+use crate::applyset::{ApplySet, ParentRecord, SetLease};
 use crate::client::{Failure, Reason, Request, hide_live_values};
 use crate::cluster::Cluster;
 use crate::diff;
@@ -36,7 +36,7 @@ pub(super) struct Scope {
     pub cluster: Cluster,
     pub manager: String,
     /// The sets that the objects may be members of.
-    pub sets: Vec<(ApplySet, Record)>,
+    pub sets: Vec<(ApplySet, ParentRecord)>,
 }
 
 impl Scope {
@@ -61,7 +61,7 @@ pub(super) struct Removal {
     /// The charts that the objects belong to, in the order of their deletion.
     pub charts: Vec<LeavingChart>,
     /// For a Namespace or CRD, a clause that names what goes with it, and the reverse for its contents.
-    collateral: HashMap<ObjectId, String>,
+    cascaded: HashMap<ObjectId, String>,
     /// When a whole set is removed: its parent, and a kind of which it may have members that cannot be listed.
     parent: Option<(Candidate, Option<GroupKind>)>,
 }
@@ -75,15 +75,15 @@ pub(super) struct Remainder {
 
 impl Removal {
     pub(super) fn nothing(scope: Scope, settled: Vec<ObjectResult>) -> Self {
-        let (to_keep, to_release, waves, charts, collateral) = Default::default();
-        Self { scope, outcome: Outcome::Deleted, settled, to_keep, to_release, waves, charts, collateral, parent: None }
+        let (to_keep, to_release, waves, charts, cascaded) = Default::default();
+        Self { scope, outcome: Outcome::Deleted, settled, to_keep, to_release, waves, charts, cascaded, parent: None }
     }
 
     /// Asks the guards. With `is_whole_set`, the candidates are all the members of the scope's set.
     pub(super) async fn deleting(
         scope: Scope,
         candidates: Vec<Candidate>,
-        facts: Facts,
+        facts: GuardFacts,
         is_whole_set: bool,
     ) -> Result<Self, Failure> {
         let mut classified = Classified::new(candidates, facts);
@@ -97,12 +97,12 @@ impl Removal {
         }
         classified.delete_what_goes_with_its_namespace();
         let Classified { facts, mut to_delete, to_keep, to_release } = classified;
-        let (mut collateral, mut finalized) = (HashMap::new(), BTreeMap::new());
+        let (mut cascaded, mut finalized) = (HashMap::new(), BTreeMap::new());
         for holder in &to_delete {
             let Some(contents) = found.remove(&holder.id) else { continue };
-            collateral.insert(holder.id.clone(), contents.clause);
+            cascaded.insert(holder.id.clone(), contents.clause);
             for candidate in contents.finalized {
-                collateral.insert(candidate.id.clone(), format!("as a part of {}", holder.id));
+                cascaded.insert(candidate.id.clone(), format!("as a part of {}", holder.id));
                 finalized.insert(candidate.id.clone(), candidate);
             }
         }
@@ -114,7 +114,7 @@ impl Removal {
             to_keep,
             to_release: to_release.into_iter().map(|(candidate, reason)| (candidate, Some(reason))).collect(),
             waves: order::waves(to_delete, &parents),
-            collateral,
+            cascaded,
             ..Self::nothing(scope, Vec::new())
         };
         Ok(if is_whole_set { removal.with_parent(facts.unseen_kind) } else { removal })
@@ -155,7 +155,7 @@ impl Removal {
     }
 
     fn deleted(&self, candidate: &Candidate) -> ObjectResult {
-        ObjectResult { cause: self.collateral.get(&candidate.id).cloned(), ..candidate.result(self.outcome) }
+        ObjectResult { cause: self.cascaded.get(&candidate.id).cloned(), ..candidate.result(self.outcome) }
     }
 
     /// The parent's result if it must stay. `unreleased` is a member whose release has failed.
@@ -205,7 +205,7 @@ impl Removal {
         dry_run: bool,
         report: &mut Report,
     ) -> Remainder {
-        let mut run = Execution { removal: self, leases, wait, report };
+        let mut run = RunningRemoval { removal: self, leases, wait, report };
         self.settled_and_kept().into_iter().for_each(|result| run.publish(result));
         let members = run.release_all(dry_run).await;
         if !dry_run {
@@ -256,14 +256,14 @@ pub(super) fn publish(cluster: &Cluster, report: &mut Report, result: ObjectResu
 }
 
 /// A removal while it is carried out.
-struct Execution<'a> {
+struct RunningRemoval<'a> {
     removal: &'a Removal,
     leases: &'a [SetLease],
     wait: bool,
     report: &'a mut Report,
 }
 
-impl<'a> Execution<'a> {
+impl<'a> RunningRemoval<'a> {
     fn cluster(&self) -> &'a Cluster {
         &self.removal.scope.cluster
     }

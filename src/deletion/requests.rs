@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::guard::{Candidate, Claim, Facts, Purpose, reason_to_keep};
+use super::guard::{Candidate, Claim, GuardFacts, Purpose, reason_to_keep};
 use crate::applyset::SetLease;
 use crate::client::{Failure, Reason, Reply, Request, Resource, Secrets};
 use crate::cluster::{Cluster, Retry};
@@ -75,7 +75,7 @@ impl Deleter<'_> {
         let was_released = before.claim == Claim::Entry && now.claim != Claim::Entry;
         let cause = if was_released || now.live.label(PART_OF) != before.live.label(PART_OF) {
             "it was released, or changed sets, since it was read".to_owned()
-        } else if let Some(reason) = reason_to_keep(&now, &Facts::new(Purpose::Delete)) {
+        } else if let Some(reason) = reason_to_keep(&now, &GuardFacts::new(Purpose::Delete)) {
             format!("it changed since it was read, and now {reason}")
         } else {
             return Ok(());

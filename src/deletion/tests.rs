@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::guard::{Candidate, Classified, Facts, Purpose};
+use super::guard::{Candidate, Classified, GuardFacts, Purpose};
 use super::order;
 use crate::client::Resource;
 use crate::id::GroupKind;
@@ -54,20 +54,21 @@ fn pod_and_needs(key: &str, value: &str) -> Vec<Candidate> {
 
 #[test]
 fn a_kept_object_keeps_all_that_it_needs_in_turn() {
-    let classified = Classified::new(pod_and_needs("helm.sh/resource-policy", "keep"), Facts::new(Purpose::Delete));
+    let classified =
+        Classified::new(pod_and_needs("helm.sh/resource-policy", "keep"), GuardFacts::new(Purpose::Delete));
     assert_eq!(names(&classified), ["unneeded", "claim ns owner pod volume", ""]);
 }
 
 #[test]
 fn a_released_object_takes_all_that_it_needs_out_of_the_set() {
-    let classified = Classified::new(pod_and_needs(MADE_BY, "kubeadm"), Facts::new(Purpose::Prune(Vec::new())));
+    let classified = Classified::new(pod_and_needs(MADE_BY, "kubeadm"), GuardFacts::new(Purpose::Prune(Vec::new())));
     assert_eq!(names(&classified), ["unneeded", "", "claim ns owner pod volume"]);
 }
 
 #[test]
 fn the_default_account_does_not_hold_its_namespace() {
     let candidates = vec![plain(NAMESPACE, "ns"), plain(SERVICE_ACCOUNT, "ns/default")];
-    assert_eq!(names(&Classified::new(candidates, Facts::new(Purpose::Delete))), ["ns", "", "default"]);
+    assert_eq!(names(&Classified::new(candidates, GuardFacts::new(Purpose::Delete))), ["ns", "", "default"]);
 }
 
 #[test]
@@ -75,15 +76,16 @@ fn a_project_is_protected_as_a_namespace_is() {
     let candidates = || {
         vec![plain(PROJECT, "empty"), plain(PROJECT, "used"), plain(PROJECT, "kube-system"), plain(CLAIM, "a/claim")]
     };
-    assert_eq!(names(&Classified::new(candidates(), Facts::new(Purpose::Prune(Vec::new()))))[0], "");
-    let mut facts = Facts::new(Purpose::Prune(vec!["ns".parse().unwrap()]));
+    assert_eq!(names(&Classified::new(candidates(), GuardFacts::new(Purpose::Prune(Vec::new()))))[0], "");
+    let mut facts = GuardFacts::new(Purpose::Prune(vec!["ns".parse().unwrap()]));
     facts.needed.add(&plain(SECRET, "used/s").id, &Value::Null);
     assert_eq!(names(&Classified::new(candidates(), facts))[0], "empty");
 }
 
 #[test]
 fn a_kind_that_cannot_be_listed_keeps_all_that_holds_data() {
-    let facts = Facts { unseen_kind: Some(GroupKind::new("example.com", "Widget")), ..Facts::new(Purpose::Delete) };
+    let facts =
+        GuardFacts { unseen_kind: Some(GroupKind::new("example.com", "Widget")), ..GuardFacts::new(Purpose::Delete) };
     let candidates = vec![plain(NAMESPACE, "ns"), plain(CRD, "crd"), plain(CLAIM, "ns/claim"), plain(SECRET, "ns/s")];
     assert_eq!(names(&Classified::new(candidates, facts)), ["s", "claim crd ns", ""]);
 }

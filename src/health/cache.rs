@@ -62,12 +62,12 @@ struct Key {
     kind: GroupKind,
     version: String,
     query: Query,
-    manner: Manner,
+    options: ReflectorOptions,
     is_filtered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Manner {
+struct ReflectorOptions {
     index_by: IndexBy,
     projection: Projection,
     refresh: Refresh,
@@ -163,7 +163,7 @@ impl Cache {
         if let Some(running) = reflectors.get(key).and_then(Weak::upgrade) {
             return running;
         }
-        let Manner { index_by, projection, refresh, consistency } = key.manner;
+        let ReflectorOptions { index_by, projection, refresh, consistency } = key.options;
         let is_metadata = matches!(projection, Projection::Metadata | Projection::ManagedFields);
         let api = ServerQuery {
             cluster: self.cluster.clone(),
@@ -214,8 +214,8 @@ impl<'a> View<'a> {
         let mut briefly = Vec::new();
         for (key, reflector) in self.subscriptions.into_inner() {
             // The final wait reads the objects again, and their pods, whose restarts it must not miss.
-            let is_awaited = matches!(key.manner.index_by, IndexBy::Itself | IndexBy::Workload)
-                && key.manner.consistency == Consistency::MostRecent;
+            let is_awaited = matches!(key.options.index_by, IndexBy::Itself | IndexBy::Workload)
+                && key.options.consistency == Consistency::MostRecent;
             if reflector.is_denied() || is_awaited && self.cache.has_final_wait {
                 lock(&self.cache.retained).insert(key, reflector);
             } else {
@@ -231,25 +231,25 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn object(&self, resource: &Arc<Resource>, id: &ObjectId, projection: Projection) -> Snapshot {
-        let manner = self.manner(IndexBy::Itself, projection);
+        let options = self.options(IndexBy::Itself, projection);
         // One foreign CRD can outweigh all else that is read.
         let is_heavy = id.is(CRD) && projection != Projection::Metadata;
         let listed = match self.cache.kinds.get(&id.kind) {
             Some(interest) if interest.names.contains(&id.name) && !is_heavy => {
                 let is_worth_a_list = interest.names.len().max(interest.namespaces.len()) >= FEW_OBJECTS;
                 if !self.cache.follows() && !is_worth_a_list {
-                    return self.by_get(resource, id, manner);
+                    return self.by_get(resource, id, options);
                 }
                 let fields = if interest.names.len() == 1 { name_selector(id) } else { String::new() };
-                self.widest(resource, id, &fields, manner, interest)
+                self.widest(resource, id, &fields, options, interest)
             }
             _ if self.cache.follows() => {
                 let selection = Selection { fields: name_selector(id), ..Selection::of(id.namespace.as_deref()) };
-                self.subscribe(resource, Query::List(selection), manner, Some(&only_name(id)))
+                self.subscribe(resource, Query::List(selection), options, Some(&only_name(id)))
             }
-            _ => return self.by_get(resource, id, manner),
+            _ => return self.by_get(resource, id, options),
         };
-        if listed.is_denied() { self.by_get(resource, id, manner) } else { self.answer(&listed, Some(id), manner) }
+        if listed.is_denied() { self.by_get(resource, id, options) } else { self.answer(&listed, Some(id), options) }
     }
 
     /// A single read of an object that is not expected to change.
@@ -257,7 +257,7 @@ impl<'a> View<'a> {
         self.by_get(
             resource,
             id,
-            Manner { refresh: Refresh::Never, ..self.manner(IndexBy::Itself, Projection::Digest) },
+            ReflectorOptions { refresh: Refresh::Never, ..self.options(IndexBy::Itself, Projection::Digest) },
         )
     }
 
@@ -265,48 +265,54 @@ impl<'a> View<'a> {
     /// from the server's cache, since decoding every CRD of a cluster can take the server seconds.
     pub(crate) fn crd_metadata(&self, id: &ObjectId, names: &Names) -> Snapshot {
         let crds = Arc::new(Resource::of::<CustomResourceDefinition>());
-        let manner =
-            Manner { consistency: Consistency::Any, ..self.manner(IndexBy::Itself, Projection::ManagedFields) };
+        let options = ReflectorOptions {
+            consistency: Consistency::Any,
+            ..self.options(IndexBy::Itself, Projection::ManagedFields)
+        };
         let fields = if names.len() == 1 { name_selector(id) } else { String::new() };
         let listed =
-            self.subscribe(&crds, Query::List(Selection { fields, ..Selection::default() }), manner, Some(names));
-        if listed.is_denied() { self.by_get(&crds, id, manner) } else { self.answer(&listed, Some(id), manner) }
+            self.subscribe(&crds, Query::List(Selection { fields, ..Selection::default() }), options, Some(names));
+        if listed.is_denied() { self.by_get(&crds, id, options) } else { self.answer(&listed, Some(id), options) }
     }
 
     pub(super) fn selection(&self, resource: &Arc<Resource>, selection: Selection, projection: Projection) -> Snapshot {
-        let manner = self.manner(IndexBy::Itself, projection);
-        self.answer(&self.subscribe(resource, Query::List(selection), manner, None), None, manner)
+        let options = self.options(IndexBy::Itself, projection);
+        self.answer(&self.subscribe(resource, Query::List(selection), options, None), None, options)
     }
 
     pub(super) fn pods_of(&self, workload: &ObjectId) -> Vec<Arc<Value>> {
-        let (pods, manner) = (Arc::new(Resource::of::<Pod>()), self.manner(IndexBy::Workload, Projection::Digest));
-        self.answer(&self.widest(&pods, workload, "", manner, &self.cache.overall), Some(workload), manner).items
+        let (pods, options) = (Arc::new(Resource::of::<Pod>()), self.options(IndexBy::Workload, Projection::Digest));
+        self.answer(&self.widest(&pods, workload, "", options, &self.cache.overall), Some(workload), options).items
     }
 
     /// `fields` selects among all events.
     pub(super) fn events_of(&self, id: &ObjectId, fields: &str) -> Vec<Arc<Value>> {
-        let (events, manner) =
-            (Arc::new(Resource::of::<Event>()), self.manner(IndexBy::InvolvedObject, Projection::Digest));
-        self.answer(&self.widest(&events, id, fields, manner, &self.cache.overall), Some(id), manner).items
+        let (events, options) =
+            (Arc::new(Resource::of::<Event>()), self.options(IndexBy::InvolvedObject, Projection::Digest));
+        self.answer(&self.widest(&events, id, fields, options, &self.cache.overall), Some(id), options).items
     }
 
     /// The objects of one kind whose owner has this kind and name. Unless it `follows`, the kind is read only once.
     pub(super) fn owned_by(&self, owner: &ObjectId, resource: &Arc<Resource>, follows: bool) -> Vec<Arc<Value>> {
         let refresh = if follows { self.cache.refresh } else { Refresh::Never };
-        let manner = Manner { refresh, ..self.manner(IndexBy::Owner, Projection::Digest) };
+        let options = ReflectorOptions { refresh, ..self.options(IndexBy::Owner, Projection::Digest) };
         let key = owner.kind.named(None, &owner.name);
-        self.answer(&self.widest(resource, owner, "", manner, &self.cache.overall), Some(&key), manner).items
+        self.answer(&self.widest(resource, owner, "", options, &self.cache.overall), Some(&key), options).items
     }
 
-    fn manner(&self, index_by: IndexBy, projection: Projection) -> Manner {
-        Manner { index_by, projection, refresh: self.cache.refresh, consistency: Consistency::MostRecent }
+    fn options(&self, index_by: IndexBy, projection: Projection) -> ReflectorOptions {
+        ReflectorOptions { index_by, projection, refresh: self.cache.refresh, consistency: Consistency::MostRecent }
     }
 
-    fn by_get(&self, resource: &Arc<Resource>, id: &ObjectId, manner: Manner) -> Snapshot {
-        let refresh = if manner.refresh == Refresh::Watch { Refresh::Poll } else { manner.refresh };
-        let reflector =
-            self.subscribe(resource, Query::One(id.clone()), Manner { refresh, ..manner }, Some(&only_name(id)));
-        self.answer(&reflector, Some(id), manner)
+    fn by_get(&self, resource: &Arc<Resource>, id: &ObjectId, options: ReflectorOptions) -> Snapshot {
+        let refresh = if options.refresh == Refresh::Watch { Refresh::Poll } else { options.refresh };
+        let reflector = self.subscribe(
+            resource,
+            Query::One(id.clone()),
+            ReflectorOptions { refresh, ..options },
+            Some(&only_name(id)),
+        );
+        self.answer(&reflector, Some(id), options)
     }
 
     /// A reflector of all namespaces if that is worth having and is allowed, and else of the namespace of `id`.
@@ -315,15 +321,15 @@ impl<'a> View<'a> {
         resource: &Arc<Resource>,
         id: &ObjectId,
         fields: &str,
-        manner: Manner,
+        options: ReflectorOptions,
         interest: &Interest,
     ) -> Arc<Reflector> {
         // Events and owned objects are also asked for under keys that nobody could name in advance.
         let is_filtered =
-            matches!(manner.index_by, IndexBy::Itself | IndexBy::Workload) && interest.names.contains(&id.name);
+            matches!(options.index_by, IndexBy::Itself | IndexBy::Workload) && interest.names.contains(&id.name);
         let subscribe = |namespace: Option<&str>| {
             let selection = Selection { fields: fields.to_owned(), ..Selection::of(namespace) };
-            self.subscribe(resource, Query::List(selection), manner, is_filtered.then_some(&interest.names))
+            self.subscribe(resource, Query::List(selection), options, is_filtered.then_some(&interest.names))
         };
         if interest.namespaces.len() > Selection::FEW_NAMESPACES {
             let wide = subscribe(None);
@@ -338,20 +344,20 @@ impl<'a> View<'a> {
         &self,
         resource: &Arc<Resource>,
         query: Query,
-        manner: Manner,
+        options: ReflectorOptions,
         names: Option<&Names>,
     ) -> Arc<Reflector> {
         let (kind, version) = (resource.kind.clone(), resource.version.clone());
-        let key = Key { kind, version, query, manner, is_filtered: names.is_some() };
+        let key = Key { kind, version, query, options, is_filtered: names.is_some() };
         let mut subscriptions = self.subscriptions.borrow_mut();
         subscriptions.entry(key).or_insert_with_key(|key| self.cache.find_or_start(key, resource, names)).clone()
     }
 
-    fn answer(&self, reflector: &Reflector, key: Option<&ObjectId>, manner: Manner) -> Snapshot {
+    fn answer(&self, reflector: &Reflector, key: Option<&ObjectId>, options: ReflectorOptions) -> Snapshot {
         let snapshot = reflector.snapshot(key);
         // What is not indexed by itself only explains, so a wait goes on without permission to read it.
         let is_denied = snapshot.error.as_ref().is_some_and(WatchError::is_denial);
-        let is_excused = snapshot.has_given_up() || is_denied && manner.index_by != IndexBy::Itself;
+        let is_excused = snapshot.has_given_up() || is_denied && options.index_by != IndexBy::Itself;
         if !snapshot.is_synced && !is_excused {
             self.is_incomplete.set(true);
         }

@@ -17,7 +17,7 @@ use super::reflector::workload_of;
 use super::rules::has_ended;
 use super::status::{ObjectStatus, Status};
 use super::subject::{Subject, unread};
-use super::wait::{Purpose, wait_until};
+use super::wait::{WaitPurpose, wait_until};
 use crate::client::{Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -42,7 +42,7 @@ pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOp
     };
     let subjects = join_all(plan.steps.iter().map(subject)).await;
     let cache = Cache::new(cluster, Some(&plan), plan.steps.iter().map(|step| &step.id)).looking_once();
-    let health = wait_until(&cache, Purpose::Readiness, options, |view| {
+    let health = wait_until(&cache, WaitPurpose::Readiness, options, |view| {
         let (mut statuses, mut untraced) = (Vec::new(), Vec::new());
         for (step, subject) in plan.steps.iter().zip(&subjects) {
             let found = match subject {
@@ -75,11 +75,11 @@ fn presume_expired_jobs(statuses: &mut [ObjectStatus], untraced: &[usize]) {
 #[derive(Clone, Debug)]
 pub struct Target {
     kind: String,
-    which: Which,
+    which: TargetSelection,
 }
 
 #[derive(Clone, Debug)]
-enum Which {
+enum TargetSelection {
     Named(String),
     Selected { labels: String, all_namespaces: bool },
 }
@@ -87,7 +87,7 @@ enum Which {
 impl Target {
     /// All objects of a kind that match a label selector. Unless their deletion is awaited, there must be at least one.
     pub fn selected(kind: &str, labels: &str, all_namespaces: bool) -> Self {
-        Self { kind: kind.to_owned(), which: Which::Selected { labels: labels.to_owned(), all_namespaces } }
+        Self { kind: kind.to_owned(), which: TargetSelection::Selected { labels: labels.to_owned(), all_namespaces } }
     }
 }
 
@@ -96,7 +96,7 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let (kind, name) = split_reference(text)?;
-        Ok(Self { kind: kind.to_owned(), which: Which::Named(name.to_owned()) })
+        Ok(Self { kind: kind.to_owned(), which: TargetSelection::Named(name.to_owned()) })
     }
 }
 
@@ -127,8 +127,8 @@ pub async fn wait_with(
     for (target, resource) in targets.iter().zip(resources) {
         let place = |name: &str| resource.place(&resource.kind.named(None, name), cluster.namespace());
         match &target.which {
-            Which::Named(name) => named.push(subject(place(name), &resource)),
-            Which::Selected { labels, all_namespaces } => {
+            TargetSelection::Named(name) => named.push(subject(place(name), &resource)),
+            TargetSelection::Selected { labels, all_namespaces } => {
                 let id = place(if labels.is_empty() { "*" } else { labels });
                 let id = if *all_namespaces { ObjectId { namespace: None, ..id } } else { id };
                 selected.push((subject(id, &resource), labels));
@@ -140,7 +140,7 @@ pub async fn wait_with(
         let groups = selected.iter().flat_map(|(group, labels)| check_selected(view, group, labels, until));
         named.iter().map(|subject| subject.check(view)).chain(groups).collect()
     };
-    let health = wait_until(&cache, Purpose::Readiness, options, check).await;
+    let health = wait_until(&cache, WaitPurpose::Readiness, options, check).await;
     Ok(cluster.run().close(Report { health, ..Report::default() }))
 }
 

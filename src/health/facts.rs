@@ -1,6 +1,6 @@
 //! What a verdict must know besides the object itself.
 //!
-//! The rules do no I/O. They ask [`Facts`], and [`ClusterFacts`] answers from the cache, so that nodes, classes and
+//! The rules do no I/O. They ask [`RelatedObjects`], and [`ClusterFacts`] answers from the cache, so that nodes, classes and
 //! CRDs are read only when a verdict depends on them. What cannot change during a run is kept in [`KnownFacts`].
 
 use std::collections::{HashMap, HashSet};
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::cache::View;
 use super::digest::Projection;
 use super::reflector::WatchError;
-use super::rules::{Facts, Lookup, Reporting};
+use super::rules::{RelatedObject, RelatedObjects, Reporting};
 use crate::client::{Reason, Resource, Selection};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -113,7 +113,7 @@ pub(super) struct ClusterFacts<'a> {
     pub age: Option<Duration>,
 }
 
-impl Facts for ClusterFacts<'_> {
+impl RelatedObjects for ClusterFacts<'_> {
     fn has_ready_node(&self) -> Option<bool> {
         let nodes = self.view.selection(&Arc::new(Resource::of::<Node>()), Selection::default(), Projection::Digest);
         let is_starting = |taint: &Value| {
@@ -176,15 +176,15 @@ impl Facts for ClusterFacts<'_> {
         self.view.cache.follows() && self.age.is_some_and(|age| age < FIRST_STATUS)
     }
 
-    fn sibling(&self, kind: &str, plural: &str, name: &str) -> Lookup {
+    fn sibling(&self, kind: &str, plural: &str, name: &str) -> RelatedObject {
         let resource = Resource::new(GroupKind::new(&self.id.kind.group, kind), &self.resource.version, plural);
         let id = resource.kind.named(self.id.namespace.as_deref(), name);
         let snapshot = self.view.object(&Arc::new(resource), &id, Projection::Digest);
         match (&snapshot.error, snapshot.items.first()) {
-            (Some(WatchError::GivenUp(_)), _) => Lookup::Unreadable,
-            (Some(error), _) if error.failure().reason == Reason::NotServed => Lookup::Unreadable,
-            (_, Some(found)) => Lookup::Found(found.clone()),
-            (_, None) => Lookup::NotFound,
+            (Some(WatchError::GivenUp(_)), _) => RelatedObject::Unreadable,
+            (Some(error), _) if error.failure().reason == Reason::NotServed => RelatedObject::Unreadable,
+            (_, Some(found)) => RelatedObject::Found(found.clone()),
+            (_, None) => RelatedObject::NotFound,
         }
     }
 }

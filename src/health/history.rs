@@ -23,7 +23,7 @@ const HOLD_AFTER_RESTART: Duration = Duration::from_secs(10);
 const KUBELET_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Record {
+enum ReadinessSoFar {
     #[default]
     AlwaysReady,
     WasUnready,
@@ -35,7 +35,7 @@ pub(super) struct History {
     /// When the cluster was last seen without a ready node.
     pub lacked_node: Option<Instant>,
     ready_since: Option<Instant>,
-    record: Record,
+    record: ReadinessSoFar,
     /// The restarts of each pod's containers, by the pod's UID.
     restarts: HashMap<String, i64>,
     template: Option<u64>,
@@ -45,7 +45,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) fn has_restarted(&self) -> bool {
-        self.record == Record::Restarted
+        self.record == ReadinessSoFar::Restarted
     }
 
     pub(super) fn is_template_replaced(&mut self, written: &Written, live: &Value) -> bool {
@@ -78,9 +78,9 @@ impl History {
         pods: impl FnOnce() -> Vec<Arc<Value>>,
     ) -> Status {
         if !status.health.passes() {
-            self.record = self.record.max(Record::WasUnready);
+            self.record = self.record.max(ReadinessSoFar::WasUnready);
         }
-        if self.record != Record::AlwaysReady || !ready_for.is_zero() {
+        if self.record != ReadinessSoFar::AlwaysReady || !ready_for.is_zero() {
             pods().iter().filter(|pod| !pod.is_terminating()).for_each(|pod| self.note_restarts(pod));
         }
         if status.health != Health::Ready {
@@ -88,7 +88,7 @@ impl History {
             return status;
         }
         let (needed, why) = match self.record {
-            Record::Restarted => (ready_for.max(HOLD_AFTER_RESTART), " after a restart"),
+            ReadinessSoFar::Restarted => (ready_for.max(HOLD_AFTER_RESTART), " after a restart"),
             _ => (ready_for, ""),
         };
         if self.ready_since.get_or_insert_with(Instant::now).elapsed() >= needed {
@@ -103,10 +103,10 @@ impl History {
         let restarts =
             containers.iter().map(|container| container["restartCount"].count()).fold(0, i64::saturating_add);
         if self.restarts.insert(pod.uid().to_owned(), restarts).is_some_and(|before| restarts > before) {
-            (self.record, self.ready_since) = (Record::Restarted, None);
+            (self.record, self.ready_since) = (ReadinessSoFar::Restarted, None);
         }
         if containers.iter().any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff") {
-            self.record = Record::Restarted;
+            self.record = ReadinessSoFar::Restarted;
         }
     }
 }

@@ -64,7 +64,7 @@ impl Subject {
             until,
             since: Instant::now(),
         };
-        if manifest.is_some_and(|manifest| manifest.turn.is_some()) { subject.for_hook() } else { subject }
+        if manifest.is_some_and(|manifest| manifest.hook_run.is_some()) { subject.for_hook() } else { subject }
     }
 
     /// A Pod that is a hook has not finished while it is merely ready.

@@ -36,7 +36,7 @@ const EXPLANATION: Duration = Duration::from_secs(1);
 
 /// What a wait is for. Only the run's own wait counts as its progress.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum WaitPurpose {
     Readiness,
     Dependency,
     Deletion,
@@ -46,7 +46,7 @@ pub(super) enum Purpose {
 
 pub(super) async fn wait_until(
     cache: &Cache,
-    purpose: Purpose,
+    purpose: WaitPurpose,
     options: &WaitOptions,
     check: impl Fn(&View<'_>) -> Vec<ObjectStatus>,
 ) -> Vec<ObjectHealth> {
@@ -88,7 +88,7 @@ pub(super) async fn wait_until(
 /// Turns the rounds of one wait into events.
 struct ProgressReporter<'a> {
     cache: &'a Cache,
-    purpose: Purpose,
+    purpose: WaitPurpose,
     started: Instant,
     /// The detail that was last reported for each object.
     last: HashMap<ObjectId, String>,
@@ -105,7 +105,7 @@ impl ProgressReporter<'_> {
         for found @ ObjectStatus { object, status, .. } in statuses {
             // An object that is ready when first seen is not reported.
             let is_news = self.last.get(object).map_or(status.health != Health::Ready, |last| *last != status.detail);
-            if is_news && self.purpose == Purpose::Readiness {
+            if is_news && self.purpose == WaitPurpose::Readiness {
                 self.last.insert(object.clone(), status.detail.clone());
                 run.emit(Event::Health(found.to_report()));
             }
@@ -117,15 +117,15 @@ impl ProgressReporter<'_> {
         }
         let unready: Vec<_> = statuses.iter().filter(|found| !found.status.passes()).collect();
         let ready = statuses.len() - unready.len();
-        if self.ready.replace(ready) != Some(ready) && self.purpose == Purpose::Readiness {
+        if self.ready.replace(ready) != Some(ready) && self.purpose == WaitPurpose::Readiness {
             run.emit(Event::Readiness { ready, total: statuses.len() });
         }
         if is_slow && let Some(ObjectStatus { object, status, .. }) = unready.first() {
             let (what, topic) = match self.purpose {
-                Purpose::Readiness => ("", "readiness".to_owned()),
-                Purpose::Dependency => ("the dependency ", object.to_string()),
-                Purpose::Deletion => ("the deletion of ", status.detail.clone()),
-                Purpose::Diagnosis => return,
+                WaitPurpose::Readiness => ("", "readiness".to_owned()),
+                WaitPurpose::Dependency => ("the dependency ", object.to_string()),
+                WaitPurpose::Deletion => ("the deletion of ", status.detail.clone()),
+                WaitPurpose::Diagnosis => return,
             };
             let more = if unready.len() > 1 { format!("; and for {} more", unready.len() - 1) } else { String::new() };
             run.waiting(&topic, || format!("waiting for {what}{object}: {}{more}", status.detail));
@@ -156,7 +156,7 @@ pub(crate) async fn await_ready(
     options: &WaitOptions,
 ) -> Vec<ObjectHealth> {
     let (mut unwatched, watched): (Vec<_>, Vec<_>) = subjects.into_iter().partition(Subject::is_done_when_applied);
-    let mut health = wait_until(cache, Purpose::Readiness, options, |view| {
+    let mut health = wait_until(cache, WaitPurpose::Readiness, options, |view| {
         watched.iter().map(|subject| subject.check(view)).chain(pods.iter().map(|pod| pod.check(view))).collect()
     })
     .await;
@@ -170,7 +170,7 @@ pub(crate) async fn await_ready(
 /// One read of metadata at the end costs less than a watch on every kind, and needs no permission but `get`.
 async fn find_deleted(cluster: &Cluster, subjects: &[Subject]) -> Vec<ObjectHealth> {
     let cache = Cache::new(cluster, None, subjects.iter().map(|subject| &subject.id)).looking_once();
-    wait_until(&cache, Purpose::Readiness, &WaitOptions::default(), |view| {
+    wait_until(&cache, WaitPurpose::Readiness, &WaitOptions::default(), |view| {
         subjects.iter().filter_map(|subject| subject.check_deletion(view)).collect()
     })
     .await
@@ -202,7 +202,7 @@ pub(crate) async fn await_dependencies(
     };
     subjects.retain(|subject| !subject.is_done_when_applied());
     subjects.extend(try_join_all(outside.iter().map(|id| find(id))).await?);
-    let health = wait_until(cache, Purpose::Dependency, options, |view| {
+    let health = wait_until(cache, WaitPurpose::Dependency, options, |view| {
         subjects.iter().map(|subject| subject.check(view)).collect()
     })
     .await;
@@ -220,7 +220,7 @@ pub(crate) async fn diagnose_until_ready(
     note: impl Fn(Option<(String, bool)>),
 ) {
     let options = WaitOptions { ready_for: Duration::ZERO, ..options.clone() };
-    wait_until(cache, Purpose::Diagnosis, &options, |view| {
+    wait_until(cache, WaitPurpose::Diagnosis, &options, |view| {
         let statuses: Vec<_> = subjects.iter().map(|subject| subject.check(view)).collect();
         let health: Vec<_> = statuses.iter().map(ObjectStatus::to_report).collect();
         note(worst(&health).map(|unready| (in_one_line(unready, &options), unready.is_stuck)));
@@ -249,7 +249,7 @@ pub(crate) async fn await_gone(
     let cache = Cache::new(cluster, None, deleted.iter().map(|(id, ..)| id));
     let subject = |(id, resource, last)| Subject::of(id, resource, None).until(Until::Deleted).written_as(last);
     let subjects: Vec<_> = deleted.into_iter().map(subject).collect();
-    let health = wait_until(&cache, Purpose::Deletion, &WaitOptions::default(), |view| {
+    let health = wait_until(&cache, WaitPurpose::Deletion, &WaitOptions::default(), |view| {
         subjects.iter().map(|subject| subject.check(view)).collect()
     })
     .await;

@@ -28,7 +28,7 @@ pub(crate) fn large_crd_names(text: &str) -> impl Iterator<Item = &str> {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Definition {
     group: String,
-    pub names: Names,
+    pub names: CrdNames,
     scope: String,
     preserve_unknown_fields: Option<bool>,
     #[serde(default)]
@@ -37,7 +37,7 @@ pub(crate) struct Definition {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Names {
+pub(crate) struct CrdNames {
     pub kind: String,
     pub plural: String,
     pub short_names: Option<Vec<String>>,

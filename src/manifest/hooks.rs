@@ -1,7 +1,7 @@
 //! Helm's hook annotations, and which documents are meant for the cluster.
 //!
-//! A [`Hook`] is what the annotations say. A [`Turn`] is the decision to run a hook in this run, before or after the
-//! other objects of its stage. A hook in a plain file gets its turn here. A chart's hooks get theirs in `chart/`, once
+//! A [`Hook`] is what the annotations say. A [`HookRun`] is the decision to run a hook in this run, before or after the
+//! other objects of its stage. For a plain file it is made here. For a chart it is made in `chart/`, once
 //! it is known whether the run is an install or an upgrade.
 
 use super::tree::{Data, Node};
@@ -58,14 +58,14 @@ impl Hook {
 
 /// A hook's place in this run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Turn {
+pub(crate) struct HookRun {
     pub timing: HookTiming,
-    pub cause: TurnCause,
+    pub cause: HookRunCause,
 }
 
 /// Why a hook is in this run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TurnCause {
+pub(crate) enum HookRunCause {
     /// Its chart is installed or upgraded, so it runs afresh, and its delete policies apply.
     Event(HookEvent),
     /// No record says whether it has run, so its object does. That stays, and is replaced only if it has failed.
@@ -77,32 +77,32 @@ pub(crate) enum TurnCause {
 pub(crate) enum HookHandling {
     /// Without stages, hooks are plain objects.
     Unordered,
-    /// In a stage's plain files, the install hooks take their turns in every run.
+    /// In a stage's plain files, the install hooks are applied in order in every run.
     InstallOnly,
     /// A chart keeps the hooks of all events.
     ByRelease,
 }
 
 /// Whether an object is meant for the cluster.
-pub(super) enum Verdict {
+pub(super) enum HookVerdict {
     Apply,
-    ApplyAsHook(Hook, Option<Turn>),
+    ApplyAsHook(Hook, Option<HookRun>),
     ApplyWithNotice(Hook, Problem),
     LeaveOut(Option<Problem>),
 }
 
-pub(super) fn verdict(annotations: Option<&Node>, handling: HookHandling) -> Verdict {
-    let Some(annotations) = annotations else { return Verdict::Apply };
+pub(super) fn verdict(annotations: Option<&Node>, handling: HookHandling) -> HookVerdict {
+    let Some(annotations) = annotations else { return HookVerdict::Apply };
     let is_false = |node: &Node| node.text() == Some("false") || matches!(node.data, Data::Bool { value: false, .. });
     if annotations.get("config.kubernetes.io/local-config").is_some_and(|node| !is_false(node)) {
-        return Verdict::LeaveOut(None);
+        return HookVerdict::LeaveOut(None);
     }
-    let Some(listed) = annotations.get("helm.sh/hook").and_then(Node::text) else { return Verdict::Apply };
+    let Some(listed) = annotations.get("helm.sh/hook").and_then(Node::text) else { return HookVerdict::Apply };
     let events = words(listed);
     let hook = Hook::read(annotations, &events);
     let left_out = || {
         let notice = Problem::new(format!("this Helm hook ({listed}) is no part of an install, and is left out"));
-        Verdict::LeaveOut(Some(notice))
+        HookVerdict::LeaveOut(Some(notice))
     };
     // A delete hook would start taking the chart apart just as it is installed.
     let is_never_applied =
@@ -110,16 +110,16 @@ pub(super) fn verdict(annotations: Option<&Node>, handling: HookHandling) -> Ver
     let install_timing =
         [HookTiming::Pre, HookTiming::Post].into_iter().find(|&timing| hook.runs_at(timing, HookEvent::Install));
     match (handling, install_timing) {
-        (HookHandling::ByRelease, _) if !hook.events.is_empty() => Verdict::ApplyAsHook(hook, None),
+        (HookHandling::ByRelease, _) if !hook.events.is_empty() => HookVerdict::ApplyAsHook(hook, None),
         _ if events.iter().all(is_never_applied) => left_out(),
         (HookHandling::Unordered, _) => {
             let cause =
                 format!("this Helm hook ({listed}) is applied as a plain object, without Helm's timing or clean-up");
             let remedy = "name the chart as a 'chart:' source in a bootstrap file, which orders its hooks";
-            Verdict::ApplyWithNotice(hook, Problem::new(cause).remedy(remedy))
+            HookVerdict::ApplyWithNotice(hook, Problem::new(cause).remedy(remedy))
         }
-        (_, Some(timing)) => Verdict::ApplyAsHook(hook, Some(Turn { timing, cause: TurnCause::Unrecorded })),
-        _ if events.iter().any(|event| event == "crd-install") => Verdict::Apply,
+        (_, Some(timing)) => HookVerdict::ApplyAsHook(hook, Some(HookRun { timing, cause: HookRunCause::Unrecorded })),
+        _ if events.iter().any(|event| event == "crd-install") => HookVerdict::Apply,
         _ => left_out(),
     }
 }

@@ -35,7 +35,7 @@ pub(crate) use self::crd::{Definition, large_crd_names};
 pub(crate) use self::directives::dependencies_of;
 pub(crate) use self::duplicates::merge_duplicates;
 pub(crate) use self::emit::to_yaml;
-pub(crate) use self::hooks::{Hook, HookEvent, HookHandling, HookTiming, Turn, TurnCause};
+pub(crate) use self::hooks::{Hook, HookEvent, HookHandling, HookRun, HookRunCause, HookTiming};
 pub use self::input::{Input, Stage};
 pub(crate) use self::load::{Batch, Loader};
 pub use self::model::Manifest;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::directives::Directives;
 use super::emit::to_yaml;
-use super::hooks::{Hook, HookTiming, Turn};
+use super::hooks::{Hook, HookRun, HookTiming};
 use super::readiness::Readiness;
 use crate::error::Source;
 use crate::id::ObjectId;
@@ -29,7 +29,7 @@ pub struct Manifest {
     pub(crate) has_variables: bool,
     pub(crate) hook: Option<Hook>,
     /// Set for a hook that has a place in the order of this run.
-    pub(crate) turn: Option<Turn>,
+    pub(crate) hook_run: Option<HookRun>,
     /// It is a CRD from a chart's `crds/` directory.
     pub(crate) is_from_crds_directory: bool,
     /// Kept as text: a parsed tree takes about ten times the memory.
@@ -64,7 +64,7 @@ impl Manifest {
 
     /// None for an object that is applied with the plain ones.
     pub(crate) fn timing(&self) -> Option<HookTiming> {
-        self.turn.map(|turn| turn.timing)
+        self.hook_run.map(|hook_run| hook_run.timing)
     }
 
     pub(crate) fn set_body(&mut self, body: &Value) {
@@ -82,7 +82,7 @@ impl Manifest {
             batch: 0,
             has_variables: true,
             hook: None,
-            turn: None,
+            hook_run: None,
             is_from_crds_directory: false,
             json: crate::json::encode(body).into(),
         }

@@ -1,7 +1,7 @@
 //! From documents to manifests: expands Lists and checks each object's identity.
 
 use super::directives::Directives;
-use super::hooks::{self, HookHandling, Verdict};
+use super::hooks::{self, HookHandling, HookVerdict};
 use super::input::Stage;
 use super::limits::{self, Budget};
 use super::load::Batch;
@@ -97,14 +97,14 @@ impl ObjectCollector<'_> {
         let annotated = self.overrides.annotate(node, inherited, stage_namespace, self.budget).map_err(locate)?;
         let node = annotated.as_ref().unwrap_or(node);
         let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));
-        let (hook, turn) = match hooks::verdict(annotations, self.batch.hooks) {
-            Verdict::Apply => (None, None),
-            Verdict::ApplyAsHook(hook, turn) => (Some(hook), turn),
-            Verdict::ApplyWithNotice(hook, notice) => {
+        let (hook, hook_run) = match hooks::verdict(annotations, self.batch.hooks) {
+            HookVerdict::Apply => (None, None),
+            HookVerdict::ApplyAsHook(hook, hook_run) => (Some(hook), hook_run),
+            HookVerdict::ApplyWithNotice(hook, notice) => {
                 self.found.warnings.push(notice.at(&source));
                 (Some(hook), None)
             }
-            Verdict::LeaveOut(notice) => {
+            HookVerdict::LeaveOut(notice) => {
                 self.found.warnings.extend(notice.map(|notice| notice.at(&source)));
                 return Ok(());
             }
@@ -158,7 +158,7 @@ impl ObjectCollector<'_> {
             batch: self.batch.position,
             has_variables: self.batch.has_variables,
             hook,
-            turn,
+            hook_run,
             is_from_crds_directory: false,
             json: encode(&body).into(),
         });

@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::references;
-use super::step::{Link, Step};
+use super::step::{DependencyKind, Step};
 use super::tier::Tier;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -23,7 +23,7 @@ pub(super) fn add(steps: &mut [Step], crd_names: &HashMap<GroupKind, String>) {
     }
 }
 
-fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usize, Link)>> {
+fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usize, DependencyKind)>> {
     // An object that is a hook too has several steps, and is there from the first of them on.
     let mut positions = HashMap::<&ObjectId, usize>::with_capacity(steps.len());
     for timing in [Some(HookTiming::Post), None, Some(HookTiming::Pre)] {
@@ -35,18 +35,20 @@ fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usiz
     for step in steps {
         let mut needs = Vec::new();
         for &need in step.depends_on.iter().filter_map(|id| positions.get(id)) {
-            needs.push((need, Link::Declared));
+            needs.push((need, DependencyKind::Declared));
         }
         for &need in prerequisites(step, crd_names).iter().filter_map(|id| positions.get(id)) {
             if must_precede(&steps[need], step) {
-                needs.push((need, Link::NamespaceOrCrd));
+                needs.push((need, DependencyKind::NamespaceOrCrd));
             }
         }
         for &need in references::of(step).iter().filter_map(|id| positions.get(id)) {
-            needs.push((need, Link::Reference));
+            needs.push((need, DependencyKind::Reference));
             // A webhook that is registered without the workloads behind its Service locks the cluster.
             if steps[need].id.is(SERVICE) {
-                needs.extend(backends.behind(&steps[need]).into_iter().map(|workload| (workload, Link::Reference)));
+                needs.extend(
+                    backends.behind(&steps[need]).into_iter().map(|workload| (workload, DependencyKind::Reference)),
+                );
             }
         }
         keep_strongest(&mut needs);
@@ -74,7 +76,7 @@ fn must_precede(need: &Step, step: &Step) -> bool {
     !need.manifest.directives.patch && !is_only_labelled_later
 }
 
-fn keep_strongest(needs: &mut Vec<(usize, Link)>) {
+fn keep_strongest(needs: &mut Vec<(usize, DependencyKind)>) {
     needs.sort_unstable();
     needs.dedup_by_key(|&mut (need, _)| need);
 }
@@ -84,7 +86,7 @@ pub(super) fn drop_forward_references(steps: &mut [Step]) {
     let places: Vec<(usize, Tier, usize)> =
         steps.iter().zip(0..).map(|(step, index)| (step.phase, step.tier, index)).collect();
     for (step, place) in steps.iter_mut().zip(&places) {
-        step.needs.retain(|&(need, link)| link != Link::Reference || places[need] < *place);
+        step.needs.retain(|&(need, link)| link != DependencyKind::Reference || places[need] < *place);
     }
 }
 
@@ -99,7 +101,7 @@ pub(super) fn add_policy_bindings(steps: &mut [Step]) {
     for step in steps.iter_mut().filter(|step| step.id.kind.group != ADMISSION) {
         for &(binding, phase) in step.depends_on.iter().filter_map(|id| bindings.get(id)).flatten() {
             if phase <= step.phase {
-                step.needs.push((binding, Link::Reference));
+                step.needs.push((binding, DependencyKind::Reference));
             }
         }
         keep_strongest(&mut step.needs);

@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::step::{Link, Step};
+use super::step::{DependencyKind, Step};
 use super::tier::Tier;
-use crate::manifest::{HookEvent, HookTiming, Stage, TurnCause};
+use crate::manifest::{HookEvent, HookRunCause, HookTiming, Stage};
 
 /// What must hold, besides the writes of a phase, before the phases after it start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ fn parts_of(steps: &[Step]) -> Vec<Part> {
 
 /// Helm runs hooks one at a time, by weight, then by name, and then in the order in which it prints them.
 fn parts_of_hooks(steps: &[Step]) -> Vec<Part> {
-    let mut hooks: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].manifest.turn.is_some()).collect();
+    let mut hooks: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].manifest.hook_run.is_some()).collect();
     hooks.sort_by_key(|&index| (steps[index].manifest.hook.as_ref().map(|hook| hook.weight), &steps[index].id.name));
     let mut parts = vec![Part::Main; steps.len()];
     for (rank, index) in hooks.into_iter().enumerate() {
@@ -106,8 +106,9 @@ fn parts_of_hooks(steps: &[Step]) -> Vec<Part> {
 
 /// An upgrade's hook runs against the chart's objects as they were, which a failed migration must leave so.
 fn is_held_back_by(need: &Step, hook: &Step) -> bool {
-    let is_upgrade = hook.manifest.turn.is_some_and(|turn| turn.cause == TurnCause::Event(HookEvent::Upgrade));
-    is_upgrade && need.manifest.batch == hook.manifest.batch && need.manifest.turn.is_none()
+    let is_upgrade =
+        hook.manifest.hook_run.is_some_and(|hook_run| hook_run.cause == HookRunCause::Event(HookEvent::Upgrade));
+    is_upgrade && need.manifest.batch == hook.manifest.batch && need.manifest.hook_run.is_none()
 }
 
 /// A hook would wait for ever for an account or a Secret that its stage applies only after the hook has finished.
@@ -119,7 +120,7 @@ fn pull_needs_forward(steps: &[Step], parts: &mut [Part]) {
         for &(need, link) in &steps[index].needs {
             let is_configuration = Tier::of_kind(steps[need].id.kind.pair()) < Tier::Workloads;
             let is_required =
-                link != Link::Reference || is_configuration && !is_held_back_by(&steps[need], &steps[index]);
+                link != DependencyKind::Reference || is_configuration && !is_held_back_by(&steps[need], &steps[index]);
             if is_required && steps[need].stage == steps[index].stage && parts[need] > parts[index] {
                 parts[need] = parts[index];
                 pending.push(need);

@@ -1,7 +1,7 @@
 //! Sorts steps by phase, tier and load order, as far as their needs allow, and finds cycles.
 
 use super::phase::{self, Phase};
-use super::step::{Link, Step};
+use super::step::{DependencyKind, Step};
 use super::tier::Tier;
 use crate::error::Problem;
 use crate::manifest::Stage;
@@ -9,7 +9,7 @@ use crate::topological::TopologicalSort;
 
 /// A node's place within its phase.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum OrderInPhase {
     Start,
     Step(Tier),
     End,
@@ -20,12 +20,12 @@ struct Edge {
     from: usize,
     to: usize,
     /// None for an edge to or from the start or the end of a phase.
-    link: Option<Link>,
+    link: Option<DependencyKind>,
 }
 
 /// The steps are the first nodes. A start and an end for each phase follow.
 struct Graph {
-    ranks: Vec<(usize, Place)>,
+    ranks: Vec<(usize, OrderInPhase)>,
     needs: Vec<Vec<Edge>>,
 }
 
@@ -33,8 +33,8 @@ impl Graph {
     fn of(steps: &[Step], phases: &[Phase]) -> Self {
         let start = |phase: usize| steps.len() + 2 * phase;
         let end = |phase: usize| start(phase) + 1;
-        let mut ranks: Vec<_> = steps.iter().map(|step| (step.phase, Place::Step(step.tier))).collect();
-        ranks.extend((0..phases.len()).flat_map(|phase| [(phase, Place::Start), (phase, Place::End)]));
+        let mut ranks: Vec<_> = steps.iter().map(|step| (step.phase, OrderInPhase::Step(step.tier))).collect();
+        ranks.extend((0..phases.len()).flat_map(|phase| [(phase, OrderInPhase::Start), (phase, OrderInPhase::End)]));
         let mut needs = vec![Vec::new(); ranks.len()];
         let mut add = |from: usize, to, link| needs[from].push(Edge { from, to, link });
         for (index, step) in steps.iter().enumerate() {
@@ -89,7 +89,7 @@ fn rearrange(mut steps: Vec<Step>, order: &[usize]) -> Vec<Step> {
 /// A reference in a cycle gives way. Any other cycle is an error in the input, and is reported.
 fn edge_to_cut(cycle: &[Edge], steps: &[Step], stages: &[Stage], problems: &mut Vec<Problem>) -> Edge {
     let with = |link| cycle.iter().copied().find(|edge| edge.link == Some(link));
-    if let Some(reference) = with(Link::Reference) {
+    if let Some(reference) = with(DependencyKind::Reference) {
         return reference;
     }
     let crosses_a_boundary = cycle.iter().any(|edge| edge.link.is_none());
@@ -102,7 +102,7 @@ fn edge_to_cut(cycle: &[Edge], steps: &[Step], stages: &[Stage], problems: &mut 
         problems.push(step.locate(Problem::new(cause).remedy(remedy)));
         return edge;
     }
-    let edge = with(Link::Declared).or(with(Link::NamespaceOrCrd)).unwrap_or(cycle[0]);
+    let edge = with(DependencyKind::Declared).or(with(DependencyKind::NamespaceOrCrd)).unwrap_or(cycle[0]);
     let mut names: Vec<_> = cycle.iter().filter_map(|edge| Some(steps.get(edge.from)?.id.to_string())).collect();
     names.extend(names.first().cloned());
     let problem = Problem::new(format!("dependency cycle: {}", names.join(" -> ")))

@@ -1,7 +1,7 @@
 //! One object's place in a plan.
 //!
 //! A [`Step`] is a manifest with all that its surroundings decide: its namespace, its tier and its stage. The
-//! [`Placer`] fills those in. Later passes add the step's phase, and its [`Link`]s to the steps that it needs.
+//! [`Placer`] fills those in. Later passes add the step's phase, and its [`DependencyKind`]s to the steps that it needs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::manifest::{Manifest, Stage};
 
 /// Why one step follows another, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Link {
+pub(crate) enum DependencyKind {
     /// `depends-on`: the other step's object must be ready.
     Declared,
     /// The step's Namespace, CRD or APIService, without which its object cannot exist.
@@ -37,7 +37,7 @@ pub struct Step {
     /// The position in the plan's phases.
     pub(crate) phase: usize,
     /// Always earlier steps.
-    pub(crate) needs: Vec<(usize, Link)>,
+    pub(crate) needs: Vec<(usize, DependencyKind)>,
     pub(crate) depends_on: Vec<ObjectId>,
     /// A Namespace that is not in the input.
     pub(crate) implied: bool,

@@ -6,7 +6,7 @@ use super::{Order, PhaseGate, Plan, PlanOptions, Tier};
 use crate::error::Error;
 use crate::id::{ObjectId, split_api_version};
 use crate::kinds::{ADMISSION, CONFIG_MAP};
-use crate::manifest::{HookEvent, HookTiming, Input, Manifest, Stage, Turn, TurnCause};
+use crate::manifest::{HookEvent, HookRun, HookRunCause, HookTiming, Input, Manifest, Stage};
 
 pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut body: Value) -> Manifest {
     let (group, version) = split_api_version(api_version);
@@ -64,7 +64,7 @@ fn inside(mut manifest: Manifest, namespace: &str) -> Manifest {
 
 fn hook(mut manifest: Manifest, timing: HookTiming, weight: i64) -> Manifest {
     manifest.hook.get_or_insert_default().weight = weight;
-    manifest.turn = Some(Turn { timing, cause: TurnCause::Unrecorded });
+    manifest.hook_run = Some(HookRun { timing, cause: HookRunCause::Unrecorded });
     manifest
 }
 
@@ -250,7 +250,7 @@ fn a_boundary_costs_one_edge_however_many_objects_it_parts() {
 fn an_upgrades_hooks_go_one_at_a_time_by_name_and_take_no_plain_object_along() {
     let upgrading = |manifest| {
         let mut hook = hook(manifest, HookTiming::Pre, 0);
-        hook.turn = Some(Turn { timing: HookTiming::Pre, cause: TurnCause::Event(HookEvent::Upgrade) });
+        hook.hook_run = Some(HookRun { timing: HookTiming::Pre, cause: HookRunCause::Event(HookEvent::Upgrade) });
         hook
     };
     let manifests = vec![config_map("b-settings"), upgrading(workload("b")), upgrading(workload("a"))];

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use self::grants::Grants;
 use self::rights::Rights;
 use crate::apply::ApplyOptions;
-use crate::chart::{self, Command};
+use crate::chart::{self, RenderedFor};
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -46,7 +46,7 @@ pub async fn rbac(
             .remedy("write it as kube-system/installer")
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
-    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, Command::Rbac).await?;
+    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, RenderedFor::Rbac).await?;
     let plan = resolve::plan_writes(cluster, &input, &options.plan).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();

@@ -14,7 +14,7 @@ use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
-use crate::manifest::TurnCause;
+use crate::manifest::HookRunCause;
 use crate::plan::{Plan, Step};
 use crate::ssa::normalize::split_repeated_ports;
 
@@ -59,7 +59,7 @@ impl Rights<'_> {
             allow(Some(&id.name), &["delete"]);
         }
         if step.manifest.hook.is_some() && !directives.patch && !kinds::holds_data(&id.kind) {
-            let is_charts = step.manifest.turn.is_some_and(|turn| turn.cause != TurnCause::Unrecorded);
+            let is_charts = step.manifest.hook_run.is_some_and(|hook_run| hook_run.cause != HookRunCause::Unrecorded);
             if is_charts || kinds::runs_to_completion(&id) {
                 allow(if directives.generated { None } else { Some(&id.name) }, &["delete", "get"]);
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rights::{APPLY, Rights, plural};
-use crate::applyset::{ApplySet, Extent, member_ids};
+use crate::applyset::{ApplySet, SetScope, member_ids};
 use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::deletion::guard::NamespaceOrCrd;
@@ -17,7 +17,7 @@ use crate::resolve;
 impl Rights<'_> {
     pub(super) async fn set(&mut self, options: &ApplySetOptions, releases: &[Release]) -> Result<(), Error> {
         let home = self.cluster.namespace();
-        let mut extent = Extent::default();
+        let mut scope = SetScope::default();
         let mut members = BTreeSet::new();
         match options.set_name() {
             SetName::Any => {
@@ -36,23 +36,23 @@ impl Rights<'_> {
                     members.extend(
                         member_ids(self.cluster, &set, &record, &self.options.field_manager).await.unwrap_or_default(),
                     );
-                    extent = record.extent;
+                    scope = record.scope;
                 }
             }
         }
         if !options.prune {
             return Ok(());
         }
-        for id in extent.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
+        for id in scope.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
             self.record(id, &["delete", "get"]);
         }
         let applied = self.plan.steps.iter().filter(|step| is_applied_whole(step));
-        extent.extend(applied.clone().map(|step| &step.id));
-        extent.namespaces.insert(home.to_owned());
+        scope.extend(applied.clone().map(|step| &step.id));
+        scope.namespaces.insert(home.to_owned());
         members.extend(applied.filter(|step| !step.manifest.directives.generated).map(|step| step.id.clone()));
-        for kind in &extent.kinds {
+        for kind in &scope.kinds {
             let members: Vec<_> = members.iter().filter(|id| id.kind == *kind).collect();
-            self.prune(kind, &extent.namespaces, &members, &options.prune_kinds).await.map_err(Failure::into_error)?;
+            self.prune(kind, &scope.namespaces, &members, &options.prune_kinds).await.map_err(Failure::into_error)?;
         }
         Ok(())
     }

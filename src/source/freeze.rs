@@ -139,7 +139,7 @@ impl FrozenCopy<'_> {
             let Manifest { stage, has_variables, .. } = *group[0];
             let names = self.add_objects(stage, "", group);
             // In a stage, a `path` would order the hooks that an input without stages applies as plain objects.
-            if group.iter().any(|manifest| manifest.hook.is_some() && manifest.turn.is_none()) {
+            if group.iter().any(|manifest| manifest.hook.is_some() && manifest.hook_run.is_none()) {
                 self.add_source(stage, json!({ "frozen": names }), has_variables);
             } else {
                 names.iter().for_each(|name| self.add_source(stage, json!({ "path": name }), has_variables));

@@ -90,12 +90,7 @@ pub(crate) async fn read(
     }
     Error::unless_empty(problems)?;
     input.warnings.splice(..0, layout.warnings.into_iter().chain(read.warnings));
-    Ok(Input {
-        skipped_files: skipped,
-        unfinished_source: read.unfinished,
-        is_selection: layout.is_selection,
-        ..input
-    })
+    Ok(Input { skipped_files: skipped, unfinished_source: read.unfinished, is_selection: layout.is_selection, ..input })
 }
 
 /// The input is usable only if there are no problems.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::adoption::{Adoption, Predecessor};
 use super::path::counterpart;
-use super::storage::Place;
+use super::storage::FieldPosition;
 use super::{ApplyConfig, FieldPath, FieldSet, Live, ManagedFields, PathElement};
 use crate::json::Json;
 
@@ -17,7 +17,7 @@ pub(crate) fn merged(config: ApplyConfig<'_>, live: &Live, ownership: &Adoption,
     let everyone = FieldSet::union(entries.map(|entry| &entry.fields));
     let mut object = live.body.clone();
     remove_dropped(&mut object, config.body, &ownership.ours, Some(&ownership.others));
-    overlay(&object, config.body, Some(&everyone).filter(|set| !set.is_leaf()), Place::root(config))
+    overlay(&object, config.body, Some(&everyone).filter(|set| !set.is_leaf()), FieldPosition::root(config))
 }
 
 /// Removes the fields that are ours alone and that the manifest no longer names.
@@ -34,7 +34,7 @@ fn remove_dropped(value: &mut Value, wanted: &Value, ours: &FieldSet, others: Op
     }
 }
 
-fn overlay(live: &Value, wanted: &Value, owned: Option<&FieldSet>, place: Place<'_>) -> Value {
+fn overlay(live: &Value, wanted: &Value, owned: Option<&FieldSet>, place: FieldPosition<'_>) -> Value {
     // A map is owned as a whole because it is atomic, or because a manifest has it empty.
     let is_replaced = owned.is_some_and(FieldSet::is_leaf) && (place.is_atomic_map() || !is_empty_map(wanted));
     match (live, wanted, owned) {
@@ -62,7 +62,7 @@ fn is_empty_map(value: &Value) -> bool {
 }
 
 /// The manifest's items in its order, with other managers' items where they were.
-fn overlay_items(live: &[Value], wanted: &[Value], owned: &FieldSet, place: Place<'_>) -> Value {
+fn overlay_items(live: &[Value], wanted: &[Value], owned: &FieldSet, place: FieldPosition<'_>) -> Value {
     let key_of = |item: &Value| owned.children().iter().find(|(key, _)| key.selects(item));
     let merge = |item: &Value| {
         let Some((key, owned)) = key_of(item) else { return item.clone() };
@@ -90,11 +90,11 @@ fn overlay_items(live: &[Value], wanted: &[Value], owned: &FieldSet, place: Plac
 /// The innermost fields that an apply would change.
 pub(crate) fn changed_fields(config: ApplyConfig<'_>, live: &Live, ownership: &Adoption) -> Vec<FieldPath> {
     let (after, mut found) = (merged(config, live, ownership, None), Vec::new());
-    find_differences(&after, &live.body, Place::root(config), &FieldPath::default(), &mut found);
+    find_differences(&after, &live.body, FieldPosition::root(config), &FieldPath::default(), &mut found);
     found
 }
 
-fn find_differences(after: &Value, live: &Value, place: Place<'_>, at: &FieldPath, found: &mut Vec<FieldPath>) {
+fn find_differences(after: &Value, live: &Value, place: FieldPosition<'_>, at: &FieldPath, found: &mut Vec<FieldPath>) {
     match (after, live) {
         _ if place.stores_as(after, live) => {}
         (Value::Object(after), Value::Object(live)) => {
@@ -136,7 +136,14 @@ pub(crate) fn conflicts<'a>(
             continue;
         }
         let mut paths = Vec::new();
-        find_changed(&owner.fields, &live.body, config.body, Place::root(config), &FieldPath::default(), &mut paths);
+        find_changed(
+            &owner.fields,
+            &live.body,
+            config.body,
+            FieldPosition::root(config),
+            &FieldPath::default(),
+            &mut paths,
+        );
         for path in paths {
             // Where anyone owns a part of a value, the value is merged, and owning it is no claim on its content.
             let owns_parts =
@@ -158,7 +165,7 @@ fn find_changed(
     owned: &FieldSet,
     live: &Value,
     wanted: &Value,
-    place: Place<'_>,
+    place: FieldPosition<'_>,
     at: &FieldPath,
     found: &mut Vec<FieldPath>,
 ) {

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::normalize::split_repeated_ports;
-use super::storage::Place;
+use super::storage::FieldPosition;
 use super::{ApplyConfig, FieldSet, Live, PathElement};
 use crate::json::Json;
 
@@ -20,7 +20,7 @@ pub(crate) fn is_no_op(config: ApplyConfig<'_>, live: &Live, force: bool) -> boo
     let others = live.managers.iter().filter(|entry| !entry.is_applied_by(config.manager));
     let owners =
         Owners { ours: ours.map(|entry| &entry.fields), others: others.map(|entry| &entry.fields).collect(), force };
-    let root = Place::root(config);
+    let root = FieldPosition::root(config);
     let Some((body, wanted_repeats)) = split_repeated_ports(&config.id.kind, config.body) else {
         return object_holds(config.body, &live.body, &owners, root);
     };
@@ -29,7 +29,7 @@ pub(crate) fn is_no_op(config: ApplyConfig<'_>, live: &Live, force: bool) -> boo
 }
 
 /// The identity is never recorded as owned, and `metadata` only when something else is in it.
-fn object_holds(body: &Value, live: &Value, owners: &Owners<'_>, root: Place<'_>) -> bool {
+fn object_holds(body: &Value, live: &Value, owners: &Owners<'_>, root: FieldPosition<'_>) -> bool {
     let of_metadata = owners.below(|set| set.field("metadata"));
     let fields = owners.count() - usize::from(of_metadata.ours.is_some());
     let (metadata, place) = (&body["metadata"], root.member("metadata"));
@@ -59,7 +59,7 @@ impl<'a> Owners<'a> {
         self.force && !self.others.is_empty()
     }
 
-    fn keep(&self, wanted: &Value, live: &Value, place: Place<'_>) -> bool {
+    fn keep(&self, wanted: &Value, live: &Value, place: FieldPosition<'_>) -> bool {
         if self.are_at_stake() { wanted == live } else { place.stores_as(wanted, live) }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Owners<'a> {
     }
 }
 
-fn holds(wanted: &Value, live: Option<&Value>, owners: &Owners<'_>, place: Place<'_>) -> bool {
+fn holds(wanted: &Value, live: Option<&Value>, owners: &Owners<'_>, place: FieldPosition<'_>) -> bool {
     match (wanted, live) {
         _ if owners.ours.is_none() => place.is_empty_keyed_list(wanted, live),
         (Value::Object(_), Some(live)) if owners.count() > 0 => {
@@ -101,7 +101,7 @@ fn members_hold(
     wanted: &Value,
     live: &Value,
     owners: &Owners<'_>,
-    place: Place<'_>,
+    place: FieldPosition<'_>,
     owned: usize,
     ignored: &[&str],
 ) -> bool {
@@ -115,7 +115,7 @@ fn members_hold(
 }
 
 /// A list that is merged by key or by value. Other managers' items may stand between ours.
-fn items_hold(wanted: &[Value], live: &[Value], owners: &Owners<'_>, place: Place<'_>) -> bool {
+fn items_hold(wanted: &[Value], live: &[Value], owners: &Owners<'_>, place: FieldPosition<'_>) -> bool {
     if wanted.len() != owners.count() {
         return false;
     }

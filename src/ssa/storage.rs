@@ -21,13 +21,13 @@ enum Types<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct FieldPosition<'a> {
     parent: &'a str,
     name: &'a str,
     types: Types<'a>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> FieldPosition<'a> {
     pub(super) fn root(config: ApplyConfig<'a>) -> Self {
         let types = match config.schema {
             _ if is_built_in(&config.id.kind.group) => Types::BuiltIn,

@@ -19,7 +19,7 @@ use super::patch;
 use super::write::{Change, Effect, ObjectWrite, Observed, Sent};
 use crate::apply::options::DryRun;
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
-use crate::deletion::guard::{Candidate, Facts, KeepReason, Purpose, reason_to_keep};
+use crate::deletion::guard::{Candidate, GuardFacts, KeepReason, Purpose, reason_to_keep};
 use crate::error::{Problem, listed};
 use crate::json::Json;
 use crate::kinds::{CONFIG_MAP, DATA_MAPS, JOB, POD, SECRET, SERVICE, holds_data, is_built_in};
@@ -267,7 +267,7 @@ fn obstacle(desired: &Desired, live: &Live) -> Option<String> {
         return Some("undo the change; a patch never recreates its object".to_owned());
     }
     let candidate = Candidate::new(desired.resource.clone(), live.clone(), &desired.body, &desired.our_manager());
-    Some(match reason_to_keep(&candidate, &Facts::new(Purpose::Recreate)) {
+    Some(match reason_to_keep(&candidate, &GuardFacts::new(Purpose::Recreate)) {
         Some(reason @ KeepReason::HoldsData) => format!("undo the change; {reason}"),
         _ if !desired.may_recreate && !holds_data(&desired.id.kind) => {
             "undo the change, or annotate it bootapply/recreate: \"true\" to have it deleted and created again"

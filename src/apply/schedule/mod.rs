@@ -15,7 +15,7 @@ use self::tiers::Tiers;
 use crate::plan::{Plan, webhook_names};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum ScheduleAction {
     /// The phase has begun. No answer is due.
     Begin { phase: usize },
     /// Read the objects of a tier that has just opened, then call [`Schedule::prefetched`].
@@ -85,7 +85,7 @@ pub(super) struct Schedule<'a> {
     slots_taken: usize,
     /// The steps that declare a webhook of each name. It is built when a webhook first blocks a step.
     webhooks: Option<HashMap<String, Vec<usize>>>,
-    due: VecDeque<Action>,
+    due: VecDeque<ScheduleAction>,
     is_stopped: bool,
 }
 
@@ -131,7 +131,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// What to do now. None means that nothing can happen until an earlier action is answered.
-    pub(super) fn next_action(&mut self) -> Option<Action> {
+    pub(super) fn next_action(&mut self) -> Option<ScheduleAction> {
         loop {
             if let Some(action) = self.due.pop_front() {
                 return Some(action);
@@ -153,12 +153,12 @@ impl<'a> Schedule<'a> {
             PhaseState::Writing if is_written && phase.has_lost_a_step => self.fail_phase(index),
             PhaseState::Writing if is_written => {
                 phase.state = PhaseState::AtGate;
-                self.due.push_back(Action::AwaitGate { phase: index });
+                self.due.push_back(ScheduleAction::AwaitGate { phase: index });
             }
             _ if self.is_stopped => {}
             PhaseState::Waiting { unmet_needs: 0 } => {
                 phase.state = PhaseState::Writing;
-                self.due.push_back(Action::Begin { phase: index });
+                self.due.push_back(ScheduleAction::Begin { phase: index });
                 self.changed.insert(index);
             }
             PhaseState::Writing => self.start_step_or_tier(index),
@@ -171,14 +171,14 @@ impl<'a> Schedule<'a> {
         if let Some(step) = phase.tiers.next() {
             if self.slots_taken < self.concurrency {
                 self.start(step);
-                self.due.push_back(Action::Write { step });
+                self.due.push_back(ScheduleAction::Write { step });
             } else {
                 self.short_of_slots.insert(index);
             }
         } else if let Some(mut steps) = phase.tiers.open_next() {
             phase.state = PhaseState::Prefetching;
             steps.retain(|&step| matches!(self.steps[step], StepState::Waiting { .. }));
-            self.due.push_back(Action::Prefetch { phase: index, steps });
+            self.due.push_back(ScheduleAction::Prefetch { phase: index, steps });
         }
     }
 
@@ -208,7 +208,7 @@ impl<'a> Schedule<'a> {
         for step in webhooks.remove(webhook).unwrap_or_default() {
             if matches!(self.steps[step], StepState::Waiting { .. }) && !self.is_stopped {
                 self.start(step);
-                self.due.push_back(Action::Write { step });
+                self.due.push_back(ScheduleAction::Write { step });
             }
         }
     }
@@ -270,7 +270,7 @@ impl<'a> Schedule<'a> {
     /// Returns the phases that follow.
     fn end_phase(&mut self, phase: usize, end: PhaseEnd) -> Vec<usize> {
         self.phases[phase].state = PhaseState::Ended;
-        self.due.push_back(Action::End { phase, end });
+        self.due.push_back(ScheduleAction::End { phase, end });
         std::mem::take(&mut self.phases[phase].followers)
     }
 
@@ -279,7 +279,7 @@ impl<'a> Schedule<'a> {
         let mut pending = VecDeque::from(steps);
         while let Some(step) = pending.pop_front() {
             if matches!(self.steps[step], StepState::Waiting { .. }) {
-                self.due.push_back(Action::Skip { step, blocker });
+                self.due.push_back(ScheduleAction::Skip { step, blocker });
                 pending.extend(self.lose(step));
             }
         }

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use super::{Action, Blocker, Hold, PhaseEnd, Schedule};
+use super::{Blocker, Hold, PhaseEnd, Schedule, ScheduleAction};
 use crate::manifest::Input;
 use crate::plan::tests::{config_map, depending_on, plan, staged, webhook, workload};
 use crate::plan::{Order, Plan, PlanOptions};
@@ -46,14 +46,14 @@ impl<'a> Bench<'a> {
         let mut words = Vec::new();
         while let Some(action) = self.schedule.next_action() {
             match action {
-                Action::Prefetch { phase, .. } => self.schedule.prefetched(phase),
-                Action::Write { step } => words.push(name(step).clone()),
-                Action::AwaitGate { phase } => words.push(format!("gate {phase}")),
-                Action::Skip { step, blocker: Blocker::Step(need) } => {
+                ScheduleAction::Prefetch { phase, .. } => self.schedule.prefetched(phase),
+                ScheduleAction::Write { step } => words.push(name(step).clone()),
+                ScheduleAction::AwaitGate { phase } => words.push(format!("gate {phase}")),
+                ScheduleAction::Skip { step, blocker: Blocker::Step(need) } => {
                     words.push(format!("skip {} for {}", name(step), name(need)));
                 }
-                Action::Skip { step, blocker } => words.push(format!("skip {} for {blocker:?}", name(step))),
-                Action::Begin { .. } | Action::End { .. } => {}
+                ScheduleAction::Skip { step, blocker } => words.push(format!("skip {} for {blocker:?}", name(step))),
+                ScheduleAction::Begin { .. } | ScheduleAction::End { .. } => {}
             }
         }
         words.join(", ")
@@ -200,10 +200,10 @@ fn in_any_order_of_answers_each_step_and_phase_ends_once_and_none_starts_early()
         loop {
             while let Some(action) = schedule.next_action() {
                 match action {
-                    Action::Skip { step, .. } => step_ends[step].push(false),
-                    Action::End { phase, end } => phase_ends[phase].push(end),
-                    Action::Begin { .. } => {}
-                    Action::Write { step } => {
+                    ScheduleAction::Skip { step, .. } => step_ends[step].push(false),
+                    ScheduleAction::End { phase, end } => phase_ends[phase].push(end),
+                    ScheduleAction::Begin { .. } => {}
+                    ScheduleAction::Write { step } => {
                         let mut earlier = plan.phases[plan.steps[step].phase].after.iter();
                         assert!(earlier.all(|&phase| phase_ends[phase] == [PhaseEnd::Passed]), "seed {seed}");
                         assert!(plan.steps[step].needs().all(|need| step_ends[need] == [true]), "seed {seed}");
@@ -214,10 +214,10 @@ fn in_any_order_of_answers_each_step_and_phase_ends_once_and_none_starts_early()
             }
             let succeeds = rng.usize(..8) > 0;
             match outstanding.remove(rng.usize(..outstanding.len().max(1))) {
-                Some(Action::Prefetch { phase, .. }) => schedule.prefetched(phase),
-                Some(Action::AwaitGate { phase }) if succeeds => schedule.gate_passed(phase),
-                Some(Action::AwaitGate { phase }) => schedule.gate_failed(phase),
-                Some(Action::Write { step }) => {
+                Some(ScheduleAction::Prefetch { phase, .. }) => schedule.prefetched(phase),
+                Some(ScheduleAction::AwaitGate { phase }) if succeeds => schedule.gate_passed(phase),
+                Some(ScheduleAction::AwaitGate { phase }) => schedule.gate_failed(phase),
+                Some(ScheduleAction::Write { step }) => {
                     step_ends[step].push(succeeds);
                     if succeeds { schedule.succeeded(step) } else { schedule.failed(step) }
                 }

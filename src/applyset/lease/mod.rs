@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::parent::{Extent, Record};
+use super::parent::{ParentRecord, SetScope};
 use crate::client::{Failure, Reason};
 use crate::cluster::Retry;
 use crate::error::Error;
@@ -37,21 +37,21 @@ pub(crate) trait Store: Send + Sync + 'static {
     fn id(&self) -> &ObjectId;
     /// Turns a failed request into the error that ends the command.
     fn blame(&self, failure: Failure) -> Error;
-    fn read_or_create(&self) -> impl Future<Output = Result<Record, Error>> + Send;
-    fn fetch(&self) -> impl Future<Output = Result<Option<Record>, Failure>> + Send;
+    fn read_or_create(&self) -> impl Future<Output = Result<ParentRecord, Error>> + Send;
+    fn fetch(&self) -> impl Future<Output = Result<Option<ParentRecord>, Failure>> + Send;
     /// One attempt, which fails as outdated unless the record is still at `version`.
     fn write(
         &self,
         version: &str,
-        extent: &Extent,
+        scope: &SetScope,
         holder: Option<&str>,
-    ) -> impl Future<Output = Result<Record, Failure>> + Send;
+    ) -> impl Future<Output = Result<ParentRecord, Failure>> + Send;
 }
 
 pub(crate) struct Lease<S> {
     holder: Arc<Holder<S>>,
     /// What the parent recorded before this run added to it.
-    pub before: Record,
+    pub before: ParentRecord,
     /// Another run used the set after this run first read it.
     pub was_contended: bool,
     renewal: JoinSet<()>,
@@ -61,12 +61,12 @@ struct Holder<S> {
     store: Arc<S>,
     /// A random name for this run.
     name: String,
-    state: Mutex<State>,
+    state: Mutex<LeaseState>,
 }
 
-struct State {
+struct LeaseState {
     /// The parent as last seen.
-    record: Record,
+    record: ParentRecord,
     /// When our last successful write was sent.
     renewed: Option<Instant>,
 }
@@ -78,8 +78,8 @@ enum Intent {
 }
 
 impl<S: Store> Lease<S> {
-    /// Takes the set, and in the same write records that members may also be in `extent`.
-    pub(crate) async fn acquire(store: S, known: Option<Record>, extent: &Extent) -> Result<Self, Error> {
+    /// Takes the set, and in the same write records that members may also be in `scope`.
+    pub(crate) async fn acquire(store: S, known: Option<ParentRecord>, scope: &SetScope) -> Result<Self, Error> {
         let store = Arc::new(store);
         let name = format!("{:016x}", fastrand::u64(..));
         let mut record = match known {
@@ -89,9 +89,9 @@ impl<S: Store> Lease<S> {
         let (mut was_contended, mut silent_since, started) = (false, Instant::now(), Instant::now());
         loop {
             if record.holder.is_none() || silent_since.elapsed() >= EXPIRY {
-                let state = Mutex::new(State { record: record.clone(), renewed: None });
+                let state = Mutex::new(LeaseState { record: record.clone(), renewed: None });
                 let holder = Arc::new(Holder { store: store.clone(), name: name.clone(), state });
-                match holder.write(Some(&record.extent.union(extent)), Intent::Hold).await {
+                match holder.write(Some(&record.scope.union(scope)), Intent::Hold).await {
                     Err(failure) if failure.reason == Reason::Conflict => was_contended = true,
                     Err(failure) if !matches!(failure.reason, Reason::Backend(_)) => return Err(store.blame(failure)),
                     // The run goes on when a dead webhook blocks the write, because the input may repair that webhook.
@@ -124,11 +124,11 @@ impl<S: Store> Lease<S> {
         Err(Failure::new(Reason::Rejected, cause).remedy("check etcd, and any webhook that sees the parent"))
     }
 
-    /// Gives the set up. With an extent, it also records that no member is outside that extent.
-    pub(crate) async fn release(mut self, extent: Option<&Extent>) -> Result<(), Failure> {
+    /// Gives the set up. With a scope, it also records that no member is outside it.
+    pub(crate) async fn release(mut self, scope: Option<&SetScope>) -> Result<(), Failure> {
         self.renewal.shutdown().await;
         let was_never_held = self.holder.state.lock().await.renewed.is_none();
-        if was_never_held { Ok(()) } else { self.holder.write(extent, Intent::Release).await }
+        if was_never_held { Ok(()) } else { self.holder.write(scope, Intent::Release).await }
     }
 }
 
@@ -152,19 +152,19 @@ impl<S: Store> Holder<S> {
         }
     }
 
-    /// Fails with a conflict if another run has written the parent. Only a write that widens the extent waits for
+    /// Fails with a conflict if another run has written the parent. Only a write that widens the scope waits for
     /// a webhook that is down.
-    async fn write(&self, extent: Option<&Extent>, intent: Intent) -> Result<(), Failure> {
+    async fn write(&self, scope: Option<&SetScope>, intent: Intent) -> Result<(), Failure> {
         let mut state = self.state.lock().await;
-        let extent = extent.unwrap_or(&state.record.extent).clone();
-        let widens = intent == Intent::Hold && extent != state.record.extent;
+        let scope = scope.unwrap_or(&state.record.scope).clone();
+        let widens = intent == Intent::Hold && scope != state.record.scope;
         let mut retry = Retry::new(self.store.run(), self.store.id().to_string());
         loop {
             let sent = Instant::now();
             let holder = (intent == Intent::Hold).then(|| format!("{} {}", self.name, state.record.version));
-            let failure = match self.store.write(&state.record.version, &extent, holder.as_deref()).await {
+            let failure = match self.store.write(&state.record.version, &scope, holder.as_deref()).await {
                 Ok(record) => {
-                    *state = State { record, renewed: Some(sent) };
+                    *state = LeaseState { record, renewed: Some(sent) };
                     return Ok(());
                 }
                 Err(failure) => failure,
@@ -172,7 +172,7 @@ impl<S: Store> Holder<S> {
             if matches!(failure.reason, Reason::Outdated | Reason::NotFound) {
                 match self.store.fetch().await?.filter(|now| now.uid == state.record.uid) {
                     Some(now) if self.is_harmless_change(&state.record, &now) => state.record = now,
-                    Some(now) if intent == Intent::Release && now.holder.is_none() && now.extent == extent => {
+                    Some(now) if intent == Intent::Release && now.holder.is_none() && now.scope == scope => {
                         return Ok(());
                     }
                     _ => {
@@ -186,8 +186,8 @@ impl<S: Store> Holder<S> {
     }
 
     /// The change is a write of ours whose reply was lost, or an edit that has nothing to do with the set.
-    fn is_harmless_change(&self, before: &Record, now: &Record) -> bool {
+    fn is_harmless_change(&self, before: &ParentRecord, now: &ParentRecord) -> bool {
         now.holder.as_ref().is_some_and(|holder| holder.starts_with(&self.name))
-            || now.holder == before.holder && now.extent == before.extent
+            || now.holder == before.holder && now.scope == before.scope
     }
 }

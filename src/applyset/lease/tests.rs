@@ -6,7 +6,7 @@ use crate::run::Deadlines;
 
 #[derive(Default)]
 struct Server {
-    record: Record,
+    record: ParentRecord,
     loses_next_reply: bool,
     write_takes: Duration,
 }
@@ -24,19 +24,19 @@ impl Mock {
         Self { run: Run::new(Deadlines::default(), |_| ()), id, server: Arc::default() }
     }
 
-    fn record(&self) -> Record {
+    fn record(&self) -> ParentRecord {
         self.server.lock().unwrap().record.clone()
     }
 
     /// Writes as someone else.
-    fn edit(&self, change: impl FnOnce(&mut Record)) {
+    fn edit(&self, change: impl FnOnce(&mut ParentRecord)) {
         let record = &mut self.server.lock().unwrap().record;
         change(record);
         record.version.push('+');
     }
 
     async fn acquire(&self) -> Lease<Self> {
-        Lease::acquire(self.clone(), None, &extent()).await.unwrap()
+        Lease::acquire(self.clone(), None, &scope()).await.unwrap()
     }
 }
 
@@ -53,39 +53,39 @@ impl Store for Mock {
         failure.into_error()
     }
 
-    async fn read_or_create(&self) -> Result<Record, Error> {
+    async fn read_or_create(&self) -> Result<ParentRecord, Error> {
         Ok(self.record())
     }
 
-    async fn fetch(&self) -> Result<Option<Record>, Failure> {
+    async fn fetch(&self) -> Result<Option<ParentRecord>, Failure> {
         Ok(Some(self.record()))
     }
 
-    async fn write(&self, version: &str, extent: &Extent, holder: Option<&str>) -> Result<Record, Failure> {
+    async fn write(&self, version: &str, scope: &SetScope, holder: Option<&str>) -> Result<ParentRecord, Failure> {
         let delay = self.server.lock().unwrap().write_takes;
         sleep(delay).await;
         if self.record().version != version {
             return Err(Failure::new(Reason::Outdated, "outdated"));
         }
-        self.edit(|record| (record.extent, record.holder) = (extent.clone(), holder.map(str::to_owned)));
+        self.edit(|record| (record.scope, record.holder) = (scope.clone(), holder.map(str::to_owned)));
         let is_lost = std::mem::take(&mut self.server.lock().unwrap().loses_next_reply);
         if is_lost { Err(Failure::new(Reason::Transient, "reset")) } else { Ok(self.record()) }
     }
 }
 
-fn extent() -> Extent {
-    let mut extent = Extent::default();
-    extent.extend([&ObjectId::new(SECRET, Some("shop"), "s")]);
-    extent
+fn scope() -> SetScope {
+    let mut scope = SetScope::default();
+    scope.extend([&ObjectId::new(SECRET, Some("shop"), "s")]);
+    scope
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_extent_is_recorded_on_acquiring_and_shrinks_on_releasing() {
+async fn the_scope_is_recorded_on_acquiring_and_shrinks_on_releasing() {
     let store = Mock::new();
     let lease = store.acquire().await;
-    assert!(store.record().holder.is_some() && store.record().extent == extent() && !lease.was_contended);
-    lease.release(Some(&Extent::default())).await.unwrap();
-    assert!(store.record().holder.is_none() && store.record().extent == Extent::default());
+    assert!(store.record().holder.is_some() && store.record().scope == scope() && !lease.was_contended);
+    lease.release(Some(&SetScope::default())).await.unwrap();
+    assert!(store.record().holder.is_none() && store.record().scope == SetScope::default());
 }
 
 #[tokio::test(start_paused = true)]
@@ -114,8 +114,8 @@ async fn a_holder_that_was_replaced_can_neither_delete_nor_shrink() {
     store.edit(|record| record.holder = Some("another 1".to_owned()));
     sleep(FRESH_FOR).await;
     assert_eq!(lease.confirm().await.unwrap_err().reason, Reason::Conflict);
-    assert_eq!(lease.release(Some(&Extent::default())).await.unwrap_err().reason, Reason::Conflict);
-    assert_eq!(store.record().extent, extent());
+    assert_eq!(lease.release(Some(&SetScope::default())).await.unwrap_err().reason, Reason::Conflict);
+    assert_eq!(store.record().scope, scope());
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ use crate::cli::duration;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Connection {
+pub struct ConnectionArgs {
     /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, global = true, env = "BOOTAPPLY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -58,7 +58,7 @@ pub struct Connection {
     pub missing_timeout: Duration,
 }
 
-impl Connection {
+impl ConnectionArgs {
     pub fn options(&self) -> ConnectOptions {
         let mut options = ConnectOptions::default();
         options.kubeconfig = self.kubeconfig.clone();

@@ -10,7 +10,7 @@ use super::usage;
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
-pub struct Manifests {
+pub struct ManifestArgs {
     /// A directory, a file, a bootstrap file, a URL (optionally with #sha256=HEX), or - for standard input
     #[arg(value_name = "PATH", help_heading = "Arguments")]
     paths: Vec<PathBuf>,
@@ -90,7 +90,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("it has no '='")
 }
 
-impl Manifests {
+impl ManifestArgs {
     /// Every argument that names input. It is empty only when there is nothing to load.
     pub fn paths(&self) -> Vec<PathBuf> {
         self.paths.iter().chain(&self.filenames).chain(&self.kustomizations).chain(&self.stages).cloned().collect()

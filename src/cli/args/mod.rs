@@ -8,11 +8,11 @@ mod writing;
 
 use bootapply::{Error, Problem};
 
-pub use self::connection::Connection;
-pub use self::input::{AssumedCluster, Manifests};
+pub use self::connection::ConnectionArgs;
+pub use self::input::{AssumedCluster, ManifestArgs};
 pub use self::output::{TextOrJson, Verbosity, YamlOrJson};
-pub use self::waiting::{Logs, WaitManner, Waiting};
-pub use self::writing::{DryRun, Ordering, Writing};
+pub use self::waiting::{LogArgs, ReadinessArgs, WaitingArgs};
+pub use self::writing::{DryRunArgs, OrderingArgs, WritingArgs};
 
 /// An error in the arguments that clap cannot find by itself.
 pub fn usage(cause: impl Into<String>, remedy: &str) -> Error {

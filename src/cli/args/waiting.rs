@@ -8,7 +8,7 @@ use clap::Args;
 use crate::cli::duration;
 
 #[derive(Args)]
-pub struct Waiting {
+pub struct WaitingArgs {
     /// Wait until every object is ready
     #[arg(long, env = "BOOTAPPLY_WAIT")]
     wait: bool,
@@ -16,26 +16,26 @@ pub struct Waiting {
     #[arg(long, env = "BOOTAPPLY_REQUIRED_PODS", value_name = "NS/NAME,...", value_delimiter = ',')]
     required_pods: Vec<RequiredPod>,
     #[command(flatten)]
-    manner: WaitManner,
+    readiness: ReadinessArgs,
 }
 
-impl Waiting {
+impl WaitingArgs {
     pub fn add_to(&self, options: &mut ApplyOptions) {
         (options.wait, options.required_pods) = (self.wait, self.required_pods.clone());
-        options.waiting = self.manner.options();
+        options.waiting = self.readiness.options();
     }
 }
 
 #[derive(Args)]
-pub struct WaitManner {
+pub struct ReadinessArgs {
     /// Count a workload as ready only after it has stayed ready this long
     #[arg(long, env = "BOOTAPPLY_READY_FOR", value_name = "DURATION", value_parser = duration::parse)]
     ready_for: Option<Duration>,
     #[command(flatten)]
-    logs: Logs,
+    logs: LogArgs,
 }
 
-impl WaitManner {
+impl ReadinessArgs {
     pub fn options(&self) -> WaitOptions {
         let mut options = self.logs.options();
         options.ready_for = self.ready_for.unwrap_or_default();
@@ -44,14 +44,14 @@ impl WaitManner {
 }
 
 #[derive(Args)]
-pub struct Logs {
+pub struct LogArgs {
     /// Print the last lines (20) of failing containers, which may hold secrets
     #[arg(long, env = "BOOTAPPLY_LOGS", value_name = "LINES", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "20", value_parser = clap::value_parser!(u16).range(1..=1000))]
     logs: Option<u16>,
 }
 
-impl Logs {
+impl LogArgs {
     pub fn options(&self) -> WaitOptions {
         let mut options = WaitOptions::default();
         options.logs = self.logs.map(usize::from);

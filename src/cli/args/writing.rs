@@ -9,9 +9,9 @@ use super::usage;
 
 /// What decides an apply's writes, and so what `diff` shows and `rbac` must allow.
 #[derive(Args)]
-pub struct Writing {
+pub struct WritingArgs {
     #[command(flatten)]
-    ordering: Ordering,
+    ordering: OrderingArgs,
     /// Leave existing objects as they are
     #[arg(long, env = "BOOTAPPLY_CREATE_ONLY")]
     create_only: bool,
@@ -58,7 +58,7 @@ enum ValidationMode {
     Warn,
 }
 
-impl Writing {
+impl WritingArgs {
     pub fn options(&self) -> Result<ApplyOptions, Error> {
         if self.prune && self.applyset.is_none() {
             return Err(usage("--prune needs a set to prune", "add --applyset NAME"));
@@ -97,21 +97,21 @@ impl Writing {
 }
 
 #[derive(Args)]
-pub struct DryRun {
+pub struct DryRunArgs {
     /// Ask the server, and change nothing; kubectl's =server and =client both mean this
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     #[arg(value_parser = ["server", "client", "true", "none", "false"], hide_possible_values = true, env = "BOOTAPPLY_DRY_RUN")]
     dry_run: Option<String>,
 }
 
-impl DryRun {
+impl DryRunArgs {
     pub fn is_on(&self) -> bool {
         self.dry_run.as_deref().is_some_and(|mode| !matches!(mode, "none" | "false"))
     }
 }
 
 #[derive(Args)]
-pub struct Ordering {
+pub struct OrderingArgs {
     /// How to order what follows namespaces and CRDs
     #[arg(long, env = "BOOTAPPLY_ORDER", value_enum, default_value_t = OrderName::Tiers)]
     order: OrderName,
@@ -126,7 +126,7 @@ enum OrderName {
     Files,
 }
 
-impl Ordering {
+impl OrderingArgs {
     pub fn options(&self) -> PlanOptions {
         let mut options = PlanOptions::default();
         options.order = if self.order == OrderName::Files { Order::Files } else { Order::Tiers };

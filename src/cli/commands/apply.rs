@@ -1,7 +1,7 @@
 use bootapply::{Error, Mode};
 use clap::Args;
 
-use crate::cli::args::{DryRun, Manifests, TextOrJson, Waiting, Writing, usage};
+use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson, WaitingArgs, WritingArgs, usage};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -24,7 +24,7 @@ For charts, kustomizations and URLs, put a bootapply.yaml at the top of the dire
     - name: apps
       sources:
         - path: apps/")]
-pub struct Apply {
+pub struct ApplyArgs {
     /// Start no further write after a failure
     #[arg(long, env = "BOOTAPPLY_STRICT")]
     strict: bool,
@@ -32,18 +32,18 @@ pub struct Apply {
     #[arg(long, env = "BOOTAPPLY_BEST_EFFORT")]
     best_effort: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitingArgs,
     #[command(flatten)]
-    pub dry_run: DryRun,
+    pub dry_run: DryRunArgs,
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]
-    writing: Writing,
+    writing: WritingArgs,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Apply {
+impl ApplyArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let mut options = self.writing.options()?;
         self.waiting.add_to(&mut options);

@@ -3,7 +3,7 @@ use std::io::{IsTerminal, stderr, stdin};
 use bootapply::{DeleteOptions, Deletion, Error, FIELD_MANAGER, Outcome, Problem, Report};
 use clap::Args;
 
-use crate::cli::args::{DryRun, Manifests, TextOrJson, usage};
+use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson, usage};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -13,7 +13,7 @@ use crate::cli::session::Session;
 Examples:
   bootapply delete manifests/ --dry-run
   bootapply delete --applyset platform --yes --wait")]
-pub struct Delete {
+pub struct DeleteArgs {
     /// Without PATH, delete this set's members and then its parent; with PATH, the set that the objects are in
     #[arg(long, value_name = "NAME")]
     applyset: Option<String>,
@@ -27,14 +27,14 @@ pub struct Delete {
     #[arg(long, env = "BOOTAPPLY_WAIT")]
     wait: bool,
     #[command(flatten)]
-    pub dry_run: DryRun,
+    pub dry_run: DryRunArgs,
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Delete {
+impl DeleteArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let must_ask = !self.yes && !self.dry_run.is_on();
         if must_ask && (!stdin().is_terminal() || !stderr().is_terminal() || self.manifests.reads_stdin()) {

@@ -1,7 +1,7 @@
 use bootapply::{Error, Outcome};
 use clap::Args;
 
-use crate::cli::args::{Manifests, TextOrJson, Writing};
+use crate::cli::args::{ManifestArgs, TextOrJson, WritingArgs};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -15,7 +15,7 @@ Examples:
   bootapply diff platform/ --stat
   bootapply diff manifests/ --applyset platform --prune
   bootapply diff manifests/ --read-only")]
-pub struct Diff {
+pub struct DiffArgs {
     /// Need only get and list: compare with the fields that bootapply owns, without defaults or admission
     #[arg(long, env = "BOOTAPPLY_READ_ONLY")]
     read_only: bool,
@@ -25,12 +25,12 @@ pub struct Diff {
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]
-    writing: Writing,
+    writing: WritingArgs,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Diff {
+impl DiffArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let mut options = self.writing.options()?;
         options.read_only = self.read_only;

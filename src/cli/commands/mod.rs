@@ -21,23 +21,23 @@ use super::session::Session;
 #[derive(Subcommand)]
 pub enum Command {
     /// Wait for the server, apply in order, and optionally wait for readiness and prune
-    Apply(apply::Apply),
+    Apply(apply::ApplyArgs),
     /// Print the objects as they are read, after overrides
-    Render(render::Render),
+    Render(render::RenderArgs),
     /// Check the input, and print the order in which it would be applied
-    Plan(plan::Plan),
+    Plan(plan::PlanArgs),
     /// Show what apply would change
-    Diff(diff::Diff),
+    Diff(diff::DiffArgs),
     /// Show the health of each object and of its pods
-    Status(status::Status),
+    Status(status::StatusArgs),
     /// Wait for the server, objects or endpoints
-    Wait(wait::Wait),
+    Wait(wait::WaitArgs),
     /// Remove the objects, in reverse order
-    Delete(delete::Delete),
+    Delete(delete::DeleteArgs),
     /// Stop managing the objects, and change nothing else
-    Release(release::Release),
+    Release(release::ReleaseArgs),
     /// Print the least RBAC with which a service account can apply the input
-    Rbac(rbac::Rbac),
+    Rbac(rbac::RbacArgs),
     /// Print shell completions
     Completions(manual::Completions),
     /// Print the man page

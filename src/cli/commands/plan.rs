@@ -4,7 +4,7 @@ use bootapply::{Error, Stage, Step};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::cli::args::{AssumedCluster, Manifests, Ordering};
+use crate::cli::args::{AssumedCluster, ManifestArgs, OrderingArgs};
 use crate::cli::output::{Ending, Printer};
 use crate::cli::session::Session;
 
@@ -15,14 +15,14 @@ It reads no kubeconfig, so objects without a namespace get -n or \"default\".
 Examples:
   bootapply plan manifests/
   bootapply plan manifests/ -o dot | dot -Tsvg > plan.svg")]
-pub struct Plan {
+pub struct PlanArgs {
     /// With json, one step a line; with dot, a graph for Graphviz
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
     output: Format,
     #[command(flatten)]
-    ordering: Ordering,
+    ordering: OrderingArgs,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
     #[command(flatten)]
     assumed: AssumedCluster,
 }
@@ -34,7 +34,7 @@ enum Format {
     Dot,
 }
 
-impl Plan {
+impl PlanArgs {
     pub fn is_json(&self) -> bool {
         self.output == Format::Json
     }

@@ -1,7 +1,7 @@
 use bootapply::Error;
 use clap::Args;
 
-use crate::cli::args::{Manifests, Waiting, Writing, YamlOrJson};
+use crate::cli::args::{ManifestArgs, WaitingArgs, WritingArgs, YamlOrJson};
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
 
@@ -11,7 +11,7 @@ Give it the options that apply will get: they decide what the account needs.
 
 Example:
   bootapply rbac manifests/ --service-account kube-system/installer --wait | bootapply apply -")]
-pub struct Rbac {
+pub struct RbacArgs {
     /// The account that will apply the input
     #[arg(long, value_name = "NS/NAME")]
     service_account: String,
@@ -21,14 +21,14 @@ pub struct Rbac {
     #[command(flatten)]
     format: YamlOrJson,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitingArgs,
     #[command(flatten)]
-    writing: Writing,
+    writing: WritingArgs,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Rbac {
+impl RbacArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let mut options = self.writing.options_for_any_set();
         self.waiting.add_to(&mut options);

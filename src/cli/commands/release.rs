@@ -1,7 +1,7 @@
 use bootapply::{Error, FIELD_MANAGER, ReleaseOptions};
 use clap::Args;
 
-use crate::cli::args::{DryRun, Manifests, TextOrJson};
+use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -14,7 +14,7 @@ Drop the objects from the input afterwards, or the next apply takes them back.
 Examples:
   bootapply release manifests/ingress/ --dry-run
   bootapply release --applyset platform")]
-pub struct Release {
+pub struct ReleaseArgs {
     /// Without PATH, release this set's members and delete its parent; with PATH, refuse other sets' members
     #[arg(long, value_name = "NAME")]
     applyset: Option<String>,
@@ -22,14 +22,14 @@ pub struct Release {
     #[arg(long, env = "BOOTAPPLY_FIELD_MANAGER", value_name = "NAME", default_value = FIELD_MANAGER)]
     field_manager: String,
     #[command(flatten)]
-    pub dry_run: DryRun,
+    pub dry_run: DryRunArgs,
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Release {
+impl ReleaseArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let mut options = ReleaseOptions::default();
         options.field_manager = self.field_manager.clone();

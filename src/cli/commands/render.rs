@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use bootapply::Error;
 use clap::Args;
 
-use crate::cli::args::{AssumedCluster, Manifests, YamlOrJson, usage};
+use crate::cli::args::{AssumedCluster, ManifestArgs, YamlOrJson, usage};
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
 
@@ -15,19 +15,19 @@ Examples:
   bootapply render manifests/ --var-file prod.env
   bootapply render manifests/ --image docker.io/=mirror.example.com/ -o json
   bootapply render platform/ --output-dir frozen/")]
-pub struct Render {
+pub struct RenderArgs {
     /// Write plain files and a bootstrap file, which apply without Helm, kustomize or a network, into a new directory
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
     #[command(flatten)]
     format: YamlOrJson,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
     #[command(flatten)]
     assumed: AssumedCluster,
 }
 
-impl Render {
+impl RenderArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         if self.output_dir.is_some() && self.format.is_json() {
             return Err(usage("--output-dir writes YAML files", "drop -o json"));

@@ -1,7 +1,7 @@
 use bootapply::{Error, Health};
 use clap::Args;
 
-use crate::cli::args::{Logs, Manifests, TextOrJson, usage};
+use crate::cli::args::{LogArgs, ManifestArgs, TextOrJson, usage};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -13,19 +13,19 @@ It exits 0 only when every object is ready.
 Examples:
   bootapply status manifests/ --timeout 10s
   bootapply status --applyset platform")]
-pub struct Status {
+pub struct StatusArgs {
     /// Show the members of this set, in place of a PATH
     #[arg(long, value_name = "NAME")]
     applyset: Option<String>,
     #[command(flatten)]
-    logs: Logs,
+    logs: LogArgs,
     #[command(flatten)]
     pub format: TextOrJson,
     #[command(flatten)]
-    manifests: Manifests,
+    manifests: ManifestArgs,
 }
 
-impl Status {
+impl StatusArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let report = match &self.applyset {
             Some(name) if self.manifests.are_absent() => {

@@ -2,7 +2,7 @@ use bootapply::{Endpoint, Error, Report, Target, Until};
 use clap::Args;
 use futures_util::future::join_all;
 
-use crate::cli::args::{TextOrJson, WaitManner, usage};
+use crate::cli::args::{ReadinessArgs, TextOrJson, usage};
 use crate::cli::exit::Exit;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
@@ -17,7 +17,7 @@ Examples:
   bootapply wait pods -l app=db --for phase=Running
   bootapply wait certificate/web --for condition=Ready
   bootapply wait --endpoint tcp://db:5432               Needs no cluster")]
-pub struct Wait {
+pub struct WaitArgs {
     /// KIND/NAME, or a KIND with -l or --all; a plural or short name will do
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
@@ -37,12 +37,12 @@ pub struct Wait {
     #[arg(long = "endpoint", value_name = "URL")]
     endpoints: Vec<String>,
     #[command(flatten)]
-    manner: WaitManner,
+    readiness: ReadinessArgs,
     #[command(flatten)]
     pub format: TextOrJson,
 }
 
-impl Wait {
+impl WaitArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
         let targets: Vec<_> = self.targets.iter().map(|text| self.target(text)).collect::<Result<_, _>>()?;
         // Endpoints are parsed here, since clap would print a malformed URL with its password.
@@ -54,7 +54,7 @@ impl Wait {
         )));
         let mut report = Report::default();
         if let Some(cluster) = &cluster {
-            let options = self.manner.options();
+            let options = self.readiness.options();
             let mut objects = std::pin::pin!(bootapply::wait_with(cluster, &targets, &self.until, &options));
             report = tokio::select! {
                 report = &mut objects => report,

@@ -4,10 +4,10 @@
 
 use bootapply::{ObjectResult, Outcome, Report};
 
-use super::words::{Cause, PLAIN, Palette, counted};
+use super::words::{CauseDisplay, PLAIN, Palette, counted};
 
 /// `results` are in stage order, each with whether its line gives the cause.
-pub(super) fn text(palette: Palette, report: &Report, results: &[(ObjectResult, Cause)]) -> String {
+pub(super) fn text(palette: Palette, report: &Report, results: &[(ObjectResult, CauseDisplay)]) -> String {
     let mut text = String::new();
     let mut only_labels = 0;
     let mut current_stage = None;

@@ -13,12 +13,12 @@ use crate::cli::exit::Exit;
 /// More failures than this with one cause are counted, and not listed.
 const MOST_ALIKE: usize = 10;
 
-pub(super) struct Listed<'a> {
+pub(super) struct ListedFailure<'a> {
     pub problem: Problem,
     pub findings: &'a [Finding],
 }
 
-impl From<Problem> for Listed<'_> {
+impl From<Problem> for ListedFailure<'_> {
     fn from(problem: Problem) -> Self {
         Self { problem, findings: &[] }
     }
@@ -29,15 +29,15 @@ pub(super) fn input_order<'a>(source: &'a Option<Source>, object: &'a ObjectId) 
     (source.is_none(), source.as_ref().map(|source| (&source.file, source.line)), object)
 }
 
-pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<Listed<'_>> {
+pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<ListedFailure<'_>> {
     let mut failures = Vec::new();
     let mut advice = None;
     if let Some(report) = &ending.report {
         let skipped = SkippedStages::of(report);
         let results = listed_results(report).into_iter().filter(|result| !skipped.stands_for(result));
-        failures.extend(results.filter_map(ObjectResult::problem).map(Listed::from));
+        failures.extend(results.filter_map(ObjectResult::problem).map(ListedFailure::from));
         if lists_skipped(report) {
-            failures.extend(skipped.lines().map(|line| Listed::from(Problem::new(line))));
+            failures.extend(skipped.lines().map(|line| ListedFailure::from(Problem::new(line))));
         }
         // The table of `status` has said all about each object's health.
         if tally != Tally::Verdict {
@@ -56,7 +56,7 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<Listed<'_>> {
     if let (Some(last), Some(advice)) = (failures.last_mut(), advice) {
         last.problem.remedy = Some(advice.to_owned());
     }
-    failures.extend(ending.errors().iter().cloned().map(Listed::from));
+    failures.extend(ending.errors().iter().cloned().map(ListedFailure::from));
     failures
 }
 
@@ -125,7 +125,7 @@ fn timeout_advice(tally: Tally) -> Option<&'static str> {
     }
 }
 
-fn unready(entry: &ObjectHealth, timed_out: bool) -> Listed<'_> {
+fn unready(entry: &ObjectHealth, timed_out: bool) -> ListedFailure<'_> {
     let state = match entry.health {
         Health::Failed => "failed",
         _ if timed_out => "timed out",
@@ -134,10 +134,10 @@ fn unready(entry: &ObjectHealth, timed_out: bool) -> Listed<'_> {
     let mut problem = Problem::new(format!("{state}: {}", entry.detail));
     problem.source = entry.source.clone();
     problem.object = Some(Box::new(entry.object.clone()));
-    Listed { problem, findings: &entry.findings }
+    ListedFailure { problem, findings: &entry.findings }
 }
 
-fn fold_alike(failures: Vec<Listed<'_>>) -> Vec<Listed<'_>> {
+fn fold_alike(failures: Vec<ListedFailure<'_>>) -> Vec<ListedFailure<'_>> {
     let mut counts = HashMap::<_, usize>::new();
     let (mut listed, mut overflowing) = (Vec::new(), Vec::new());
     for failure in failures {

@@ -12,10 +12,10 @@ use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectResult, Outc
 use serde::Serialize;
 
 use super::ending::{Ending, Tally};
-use super::failures::{self, Listed, SkippedStages, input_order};
-use super::progress::Progress;
+use super::failures::{self, ListedFailure, SkippedStages, input_order};
+use super::progress::ProgressLine;
 use super::screen::{self, Message};
-use super::words::{BAD, Cause, NOTABLE, PLAIN, Palette, QUIET, counted, is_hazard};
+use super::words::{BAD, CauseDisplay, NOTABLE, PLAIN, Palette, QUIET, counted, is_hazard};
 use super::{diff_stat, logging, table};
 use crate::cli::args::Verbosity;
 use crate::cli::exit::Exit;
@@ -38,13 +38,13 @@ pub struct Printer {
     has_live_line: bool,
     out: Palette,
     err: Palette,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<PrinterState>>,
     started: Instant,
 }
 
 #[derive(Default)]
-struct State {
-    progress: Progress,
+struct PrinterState {
+    progress: ProgressLine,
     /// The results that are printed at the end, in the input's order.
     held_back: Vec<ObjectResult>,
 }
@@ -70,7 +70,7 @@ impl Printer {
         self.is_quiet
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PrinterState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -151,8 +151,8 @@ impl Printer {
         match event {
             Event::Object(result) if self.holds_back(result) => self.state().held_back.push(result.clone()),
             // The closing list gives a failure's cause.
-            Event::Object(result) if result.outcome == Outcome::Failed => self.show(result, Cause::LeftOut),
-            Event::Object(result) => self.show(result, Cause::Shown),
+            Event::Object(result) if result.outcome == Outcome::Failed => self.show(result, CauseDisplay::LeftOut),
+            Event::Object(result) => self.show(result, CauseDisplay::Shown),
             _ => {
                 if self.style.json {
                     self.json(event);
@@ -176,15 +176,16 @@ impl Printer {
             }
             Event::Waiting { reason, .. } => self.err.line(PLAIN, reason),
             Event::Warning(problem) => self.err.problem(("warning", NOTABLE), problem, &[]),
-            Event::Health(entry) if self.state().progress.is_news(entry) => {
-                self.err.health(entry, if entry.health == Health::Failed { Cause::LeftOut } else { Cause::Shown })
-            }
+            Event::Health(entry) if self.state().progress.is_news(entry) => self.err.health(
+                entry,
+                if entry.health == Health::Failed { CauseDisplay::LeftOut } else { CauseDisplay::Shown },
+            ),
             Event::Diagnosis { object, cause, .. } => self.err.line(NOTABLE, &format!("  {object}: {cause}")),
             _ => return None,
         })
     }
 
-    fn show(&self, result: &ObjectResult, cause: Cause) {
+    fn show(&self, result: &ObjectResult, cause: CauseDisplay) {
         let line = |palette: Palette| palette.result(result, self.style.dry_run, cause);
         if self.style.json && self.style.stat {
             let mut without_diff = result.clone();
@@ -235,7 +236,7 @@ impl Printer {
 
         let listed: HashSet<_> = failures::listed_results(report).into_iter().map(|result| &result.object).collect();
         let with_cause = |result: ObjectResult| {
-            let cause = if listed.contains(&result.object) { Cause::LeftOut } else { Cause::Shown };
+            let cause = if listed.contains(&result.object) { CauseDisplay::LeftOut } else { CauseDisplay::Shown };
             (result, cause)
         };
         let results: Vec<_> = results.into_iter().map(with_cause).collect();
@@ -262,14 +263,14 @@ impl Printer {
             }
         } else if self.style.tally == Tally::Awaited {
             let ready = entries.filter(|entry| entry.health == Health::Ready);
-            ready.for_each(|entry| self.verbatim(self.out.health(entry, Cause::Shown)));
+            ready.for_each(|entry| self.verbatim(self.out.health(entry, CauseDisplay::Shown)));
         }
     }
 
-    fn show_failures(&self, ending: &Ending, failures: &[Listed<'_>]) {
+    fn show_failures(&self, ending: &Ending, failures: &[ListedFailure<'_>]) {
         let follows_results = ending.report.is_some() && !failures.is_empty();
         let mut text = if follows_results { "\n".to_owned() } else { String::new() };
-        for Listed { problem, findings } in failures {
+        for ListedFailure { problem, findings } in failures {
             text += &self.err.problem(("error", BAD), problem, findings);
         }
         self.send(Message::Err(text));
@@ -342,12 +343,12 @@ fn is_change_or_problem(event: &Event) -> bool {
 
 /// A kubelet shows this file in the pod's status, and keeps only 4 kB of it. Outside a pod the file does not exist,
 /// and is not created.
-fn write_termination_log(failures: &[Listed<'_>], total: Option<String>) {
+fn write_termination_log(failures: &[ListedFailure<'_>], total: Option<String>) {
     const MOST_FAILURES: usize = 3;
     const LONGEST_LINE: usize = 300;
     let Ok(mut file) = std::fs::File::options().write(true).truncate(true).open("/dev/termination-log") else { return };
     let mut lines = Vec::new();
-    for Listed { problem, findings } in failures.iter().take(MOST_FAILURES) {
+    for ListedFailure { problem, findings } in failures.iter().take(MOST_FAILURES) {
         lines.push(problem.to_string());
         lines.extend(findings.first().map(ToString::to_string));
     }

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use bootapply::{Event, ObjectHealth, ObjectId};
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct ProgressLine {
     done: usize,
     total: usize,
     /// Each object's states so far, in words without their numbers.
     told: HashSet<(ObjectId, String)>,
 }
 
-impl Progress {
+impl ProgressLine {
     /// The live line after an event, if the event changes it.
     pub(super) fn live_line(&mut self, event: &Event) -> Option<String> {
         match event {

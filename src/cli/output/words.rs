@@ -16,7 +16,7 @@ pub fn is_hazard(c: char) -> bool {
 
 /// Whether an object's line gives the cause, or leaves it to the closing list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum CauseDisplay {
     Shown,
     LeftOut,
 }
@@ -39,7 +39,7 @@ impl Palette {
     }
 
     /// `deployment.apps/web configured (shop)`
-    pub fn result(self, result: &ObjectResult, dry_run: bool, cause: Cause) -> String {
+    pub fn result(self, result: &ObjectResult, dry_run: bool, cause: CauseDisplay) -> String {
         let (style, is_change) = match result.outcome {
             Outcome::Created => (GOOD, true),
             Outcome::Configured | Outcome::Pruned | Outcome::Deleted | Outcome::Released => (NOTABLE, true),
@@ -50,8 +50,8 @@ impl Palette {
         let would = if dry_run && is_change { "would be " } else { "" };
         let place = result.object.namespace.as_ref().map(|namespace| format!(" ({namespace})")).unwrap_or_default();
         let rest = match (&result.cause, cause) {
-            (Some(caveat), Cause::Shown) if is_change => format!(", {caveat}{place}"),
-            (Some(cause), Cause::Shown) => format!("{place}: {cause}"),
+            (Some(caveat), CauseDisplay::Shown) if is_change => format!(", {caveat}{place}"),
+            (Some(cause), CauseDisplay::Shown) => format!("{place}: {cause}"),
             _ => place,
         };
         let outcome = self.paint(style, &format!("{would}{}", result.outcome));
@@ -79,10 +79,10 @@ impl Palette {
     }
 
     /// `deployment.apps/web progressing (shop): 3 desired, 3 updated, 1 ready`
-    pub fn health(self, entry: &ObjectHealth, cause: Cause) -> String {
+    pub fn health(self, entry: &ObjectHealth, cause: CauseDisplay) -> String {
         let place = entry.object.namespace.as_ref().map(|namespace| format!(" ({namespace})")).unwrap_or_default();
         let health = self.paint(style_of(entry.health), &entry.health.to_string());
-        let rest = if cause == Cause::Shown { format!("{place}: {}", entry.detail) } else { place };
+        let rest = if cause == CauseDisplay::Shown { format!("{place}: {}", entry.detail) } else { place };
         format!("{} {health}{}", self.paint(PLAIN, &entry.object.reference()), self.line(PLAIN, &rest))
     }
 

@@ -29,12 +29,12 @@ const SHORTEST_USE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Credentials {
     certificate: Arc<ClientCertificate>,
-    supply: Mutex<Supply>,
+    source: Mutex<CredentialSource>,
     /// The command of a plugin that was started and has not answered.
     unanswered: std::sync::Mutex<Option<String>>,
 }
 
-enum Supply {
+enum CredentialSource {
     Fixed(Option<HeaderValue>),
     File { path: String, header: HeaderValue, read: Instant },
     Plugin { plugin: Box<Plugin>, issued: Option<Issued> },
@@ -59,7 +59,11 @@ impl Credentials {
         let certificate = Arc::new(ClientCertificate::default());
         // As in kubectl, credentials never cross a network in the clear.
         if !settings.is_tls() && !settings.is_loopback() {
-            return Ok(Self { certificate, supply: Mutex::new(Supply::Fixed(None)), unanswered: Default::default() });
+            return Ok(Self {
+                certificate,
+                source: Mutex::new(CredentialSource::Fixed(None)),
+                unanswered: Default::default(),
+            });
         }
         let user = &settings.user;
         let chain =
@@ -74,31 +78,33 @@ impl Credentials {
         }
 
         let from_file = given(&user.token_file).map(|path| (path, read_token(path)));
-        let supply = match (from_file, exposed(&user.token)) {
+        let source = match (from_file, exposed(&user.token)) {
             // A pipe gives its token once, and a second read could block.
-            (Some((path, Ok(header))), _) if !Path::new(path).is_file() => Supply::Fixed(Some(header)),
-            (Some((path, Ok(header))), _) => Supply::File { path: path.to_owned(), header, read: Instant::now() },
-            (_, Some(token)) => Supply::Fixed(Some(bearer(token)?)),
+            (Some((path, Ok(header))), _) if !Path::new(path).is_file() => CredentialSource::Fixed(Some(header)),
+            (Some((path, Ok(header))), _) => {
+                CredentialSource::File { path: path.to_owned(), header, read: Instant::now() }
+            }
+            (_, Some(token)) => CredentialSource::Fixed(Some(bearer(token)?)),
             (Some((_, Err(problem))), None) => return Err(problem),
             (None, None) => match (given(&user.username), &user.auth_provider, &user.exec) {
                 (Some(name), ..) => {
                     let pair = format!("{name}:{}", exposed(&user.password).unwrap_or_default());
-                    Supply::Fixed(Some(header("Basic", &BASE64_STANDARD.encode(pair))?))
+                    CredentialSource::Fixed(Some(header("Basic", &BASE64_STANDARD.encode(pair))?))
                 }
                 (_, Some(provider), _) => match provider.config.get("id-token") {
-                    Some(token) if provider.name == "oidc" => Supply::Fixed(Some(bearer(token)?)),
+                    Some(token) if provider.name == "oidc" => CredentialSource::Fixed(Some(bearer(token)?)),
                     _ => {
                         let cause = format!("the auth-provider {:?} is not supported", provider.name);
                         return Err(Problem::new(cause).remedy("use its exec plugin"));
                     }
                 },
                 (_, _, Some(exec)) if chain.is_none() => {
-                    Supply::Plugin { plugin: Box::new(Plugin::new(exec, settings)?), issued: None }
+                    CredentialSource::Plugin { plugin: Box::new(Plugin::new(exec, settings)?), issued: None }
                 }
-                _ => Supply::Fixed(None),
+                _ => CredentialSource::Fixed(None),
             },
         };
-        Ok(Self { certificate, supply: Mutex::new(supply), unanswered: Default::default() })
+        Ok(Self { certificate, source: Mutex::new(source), unanswered: Default::default() })
     }
 
     pub fn certificate(&self) -> Arc<ClientCertificate> {
@@ -110,9 +116,9 @@ impl Credentials {
     }
 
     pub async fn header(&self) -> Result<Option<HeaderValue>, Failure> {
-        match &mut *self.supply.lock().await {
-            Supply::Fixed(header) => Ok(header.clone()),
-            Supply::File { path, header, read } => {
+        match &mut *self.source.lock().await {
+            CredentialSource::Fixed(header) => Ok(header.clone()),
+            CredentialSource::File { path, header, read } => {
                 // In the middle of a rotation the file may be absent; the old token is then the best there is.
                 if read.elapsed() >= REREAD_TOKEN_FILE {
                     let path = path.clone();
@@ -123,7 +129,7 @@ impl Credentials {
                 }
                 Ok(Some(header.clone()))
             }
-            Supply::Plugin { plugin, issued } => {
+            CredentialSource::Plugin { plugin, issued } => {
                 issued.take_if(|issued| issued.is_stale());
                 let current = match issued {
                     Some(current) => current,
@@ -152,7 +158,7 @@ impl Credentials {
 
     /// Notes the server's answer, so that a plugin's refused credentials are replaced.
     pub async fn note_status(&self, status: StatusCode) {
-        let Supply::Plugin { issued, .. } = &mut *self.supply.lock().await else { return };
+        let CredentialSource::Plugin { issued, .. } = &mut *self.source.lock().await else { return };
         if status == StatusCode::UNAUTHORIZED {
             issued.take_if(|issued| issued.accepted || issued.at.elapsed() >= RERUN_PLUGIN);
         } else if let Some(issued) = issued {

@@ -22,7 +22,7 @@ pub(super) struct Plugin {
     info: Value,
 }
 
-pub(super) struct Output {
+pub(super) struct PluginOutput {
     pub token: Option<String>,
     /// The chain and the key.
     pub certificate: Option<(String, String)>,
@@ -58,7 +58,7 @@ impl Plugin {
         Ok(Self { config: config.clone(), command: command.to_owned(), interactive, info })
     }
 
-    pub(super) async fn run(&self) -> Result<Output, Problem> {
+    pub(super) async fn run(&self) -> Result<PluginOutput, Problem> {
         let refuse = |what: String| {
             Problem::new(format!("the exec plugin {} {what}", self.command)).remedy("run it by hand to see its output")
         };
@@ -91,6 +91,6 @@ impl Plugin {
         }
         let expires =
             field("expirationTimestamp").and_then(|text| text.parse::<Timestamp>().ok()).map(SystemTime::from);
-        Ok(Output { token, certificate, expires })
+        Ok(PluginOutput { token, certificate, expires })
     }
 }

@@ -15,18 +15,18 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const UNCHANGED_FOR: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Chosen {
+pub(super) struct ChosenContext {
     pub cluster: Cluster,
     pub user: AuthInfo,
     pub namespace: Option<String>,
     pub origin: String,
 }
 
-pub(super) fn choose(options: &ConnectOptions) -> Result<Chosen, Problem> {
+pub(super) fn choose(options: &ConnectOptions) -> Result<ChosenContext, Problem> {
     let files = files(options)?;
     if files.is_empty() && options.context.is_none() {
         let needs_none = options.server.is_some() && !options.wait_for_kubeconfig;
-        return if needs_none { Ok(Chosen::default()) } else { in_cluster() };
+        return if needs_none { Ok(ChosenContext::default()) } else { in_cluster() };
     }
     let mut config = Kubeconfig::default();
     for path in &files {
@@ -44,7 +44,7 @@ pub(super) fn choose(options: &ConnectOptions) -> Result<Chosen, Problem> {
     choose_in(&config, &described, options)
 }
 
-pub(super) fn choose_in_text(text: &str, options: &ConnectOptions) -> Result<Chosen, Problem> {
+pub(super) fn choose_in_text(text: &str, options: &ConnectOptions) -> Result<ChosenContext, Problem> {
     const NAME: &str = "<memory>";
     let config = Kubeconfig::from_yaml(text).map_err(|error| unreadable(Path::new(NAME), &error))?;
     choose_in(&config, NAME, options)
@@ -73,7 +73,7 @@ fn has_credentials(user: &AuthInfo) -> bool {
         || user.auth_provider.is_some()
 }
 
-fn choose_in(config: &Kubeconfig, described: &str, options: &ConnectOptions) -> Result<Chosen, Problem> {
+fn choose_in(config: &Kubeconfig, described: &str, options: &ConnectOptions) -> Result<ChosenContext, Problem> {
     let refuse =
         |cause: String, remedy: String| Problem::new(format!("kubeconfig {described}: {cause}")).remedy(remedy);
     let choices = || match config.contexts.iter().map(|context| context.name.as_str()).collect::<Vec<_>>() {
@@ -82,7 +82,7 @@ fn choose_in(config: &Kubeconfig, described: &str, options: &ConnectOptions) -> 
     };
     let Some(name) = given(&options.context).or(given(&config.current_context)) else {
         return if options.server.is_some() && !options.wait_for_kubeconfig {
-            Ok(Chosen::default())
+            Ok(ChosenContext::default())
         } else {
             Err(refuse("no context is current".into(), choices()))
         };
@@ -107,7 +107,7 @@ fn choose_in(config: &Kubeconfig, described: &str, options: &ConnectOptions) -> 
     if options.wait_for_kubeconfig && !is_plain && options.token.is_none() && !has_credentials(&user) {
         return Err(refuse(format!("the context {name:?} has no credentials"), "add its user".to_owned()));
     }
-    Ok(Chosen { cluster, user, namespace: context.namespace.clone(), origin: format!("context {name}") })
+    Ok(ChosenContext { cluster, user, namespace: context.namespace.clone(), origin: format!("context {name}") })
 }
 
 fn files(options: &ConnectOptions) -> Result<Vec<PathBuf>, Problem> {
@@ -129,7 +129,7 @@ fn files(options: &ConnectOptions) -> Result<Vec<PathBuf>, Problem> {
     Ok(present)
 }
 
-fn in_cluster() -> Result<Chosen, Problem> {
+fn in_cluster() -> Result<ChosenContext, Problem> {
     let (Ok(host), Ok(port)) = (env::var("KUBERNETES_SERVICE_HOST"), env::var("KUBERNETES_SERVICE_PORT")) else {
         return Err(Problem::new("there is no kubeconfig, and this is not a pod")
             .remedy("pass --kubeconfig or --server, or set KUBECONFIG"));
@@ -140,7 +140,7 @@ fn in_cluster() -> Result<Chosen, Problem> {
             .remedy("set automountServiceAccountToken: true, or pass --kubeconfig"));
     }
     let host = if host.contains(':') { format!("[{host}]") } else { host };
-    Ok(Chosen {
+    Ok(ChosenContext {
         cluster: Cluster {
             server: Some(format!("https://{host}:{port}")),
             certificate_authority: Some(file("ca.crt")),

@@ -4,7 +4,7 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use kube::config::{AuthInfo, Cluster};
 
-use super::kubeconfig::{self, Chosen};
+use super::kubeconfig::{self, ChosenContext};
 use super::options::{ConnectOptions, given};
 use crate::client::resource::segment;
 use crate::error::Problem;
@@ -30,8 +30,8 @@ impl Settings {
         Self::overlay(kubeconfig::choose_in_text(text, options)?, options)
     }
 
-    fn overlay(chosen: Chosen, options: &ConnectOptions) -> Result<Self, Problem> {
-        let Chosen { mut cluster, mut user, namespace, mut origin } = chosen;
+    fn overlay(chosen: ChosenContext, options: &ConnectOptions) -> Result<Self, Problem> {
+        let ChosenContext { mut cluster, mut user, namespace, mut origin } = chosen;
         let mut displaced_name = None;
         if options.server.is_some() {
             cluster.server.clone_from(&options.server);

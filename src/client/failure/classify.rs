@@ -9,7 +9,7 @@ use http::{Method, StatusCode};
 use kube::core::Status;
 use kube::core::response::StatusCause;
 
-use super::{Blamed, Failure, Reason, refusals, wording};
+use super::{Failure, NamedObject, Reason, refusals, wording};
 use crate::client::Request;
 
 /// How the message starts when an apply does not fit the schema.
@@ -176,7 +176,7 @@ fn too_large(request: &Request) -> Failure {
 }
 
 fn about(mut failure: Failure, kind: &'static str, name: Option<&str>) -> Failure {
-    failure.details.blamed = name.map(|name| Blamed { kind, name: name.to_owned() });
+    failure.details.named_object = name.map(|name| NamedObject { kind, name: name.to_owned() });
     failure
 }
 

@@ -121,7 +121,7 @@ pub(crate) struct Details {
     /// The other managers in a conflict.
     pub managers: Vec<ConflictingManager>,
     /// The object that does not exist, or the quota that is exceeded.
-    pub blamed: Option<Blamed>,
+    pub named_object: Option<NamedObject>,
     /// The user may not impersonate whom the request names.
     pub is_about_impersonation: bool,
 }
@@ -155,7 +155,7 @@ pub(crate) struct ConflictingManager {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Blamed {
+pub(crate) struct NamedObject {
     /// The end of its kind: `Role` stands for ClusterRole too.
     pub kind: &'static str,
     pub name: String,

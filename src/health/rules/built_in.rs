@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::Facts;
+use super::RelatedObjects;
 use super::conditions::{by_condition, by_phase, describe, is_true, unobserved};
 use crate::health::status::Status;
 use crate::json::Json;
@@ -97,7 +97,7 @@ pub(super) fn replica_set(set: &Value) -> Status {
     Counts { updated: counts.total, ..counts }.assess(set)
 }
 
-pub(super) fn daemon_set(set: &Value, facts: &dyn Facts) -> Status {
+pub(super) fn daemon_set(set: &Value, facts: &dyn RelatedObjects) -> Status {
     let status = &set["status"];
     let desired = status["desiredNumberScheduled"].count();
     let counts = Counts {
@@ -168,7 +168,7 @@ pub(crate) fn blockers(object: &Value) -> String {
     text
 }
 
-pub(super) fn claim(claim: &Value, facts: &dyn Facts) -> Status {
+pub(super) fn claim(claim: &Value, facts: &dyn RelatedObjects) -> Status {
     let is_unused = claim.annotation("volume.kubernetes.io/selected-node").is_none()
         && claim["spec"]["volumeName"].text().is_empty();
     match (claim["status"]["phase"].text(), claim["spec"]["storageClassName"].text()) {

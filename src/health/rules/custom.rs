@@ -3,14 +3,14 @@
 use serde_json::Value;
 
 use super::conditions::{is_lagging, is_stale, join, latest, unobserved, unobserved_with};
-use super::{Facts, Reporting};
+use super::{RelatedObjects, Reporting};
 use super::{conventions, operators};
 use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::report::Health;
 
-pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Status {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn RelatedObjects) -> Status {
     // An operator's rule would wait for ever for a status that this kind cannot have.
     let cannot_report = || object["status"].is_null() && facts.reporting() == Reporting::Never;
     if operators::is_configuration(kind, object) || cannot_report() {

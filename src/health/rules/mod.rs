@@ -2,7 +2,7 @@
 //!
 //! Each built-in kind that can be unready has a rule, in `built_in`. A custom resource goes through
 //! `custom`: its operator's own rule, else the conventions in common use, else what its CRD promises. What a rule must
-//! know of other objects, it asks [`Facts`].
+//! know of other objects, it asks [`RelatedObjects`].
 
 mod built_in;
 mod conditions;
@@ -30,7 +30,7 @@ use crate::manifest::readiness::Condition;
 use crate::report::Health;
 
 /// Facts about other objects. Each is asked for only when it decides the answer.
-pub(super) trait Facts {
+pub(super) trait RelatedObjects {
     /// None when that cannot be told.
     fn has_ready_node(&self) -> Option<bool>;
     /// Whether claims of this class are bound only once a pod uses them.
@@ -39,10 +39,10 @@ pub(super) trait Facts {
     /// Whether the object is so new, or so newly changed, that its controller may not have written yet.
     fn is_young(&self) -> bool;
     /// An object of another kind, with the same API version and namespace.
-    fn sibling(&self, kind: &str, plural: &str, name: &str) -> Lookup;
+    fn sibling(&self, kind: &str, plural: &str, name: &str) -> RelatedObject;
 }
 
-pub(super) enum Lookup {
+pub(super) enum RelatedObject {
     Found(Arc<Value>),
     /// It does not exist, or has not been read yet.
     NotFound,
@@ -81,7 +81,7 @@ impl Reporting {
     }
 }
 
-type Rule = fn(&Value, &dyn Facts) -> Status;
+type Rule = fn(&Value, &dyn RelatedObjects) -> Status;
 
 /// None for a custom kind, and for a kind that is ready by existing.
 fn built_in_rule(kind: &GroupKind) -> Option<Rule> {
@@ -107,7 +107,7 @@ pub(super) fn has_rule(kind: &GroupKind) -> bool {
     !is_built_in(&kind.group) || built_in_rule(kind).is_some()
 }
 
-pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Status {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn RelatedObjects) -> Status {
     match built_in_rule(kind) {
         // A Job's TTL deletes it in the foreground, so its end is on record beside its deletion.
         _ if object.is_terminating() && !has_ended(object) => Health::Progressing.because(blockers(object)),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::conditions::{by_condition, describe, find, holds, is_stale, join, latest, status_of, unobserved};
-use super::{Facts, Lookup, conventions};
+use super::{RelatedObject, RelatedObjects, conventions};
 use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -65,7 +65,7 @@ pub(super) fn is_configuration(kind: &GroupKind, object: &Value) -> bool {
 }
 
 /// None for a kind that the conventions cover.
-pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn Facts) -> Option<Status> {
+pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn RelatedObjects) -> Option<Status> {
     let status = &object["status"];
     let needs = |names: &[&str]| needs_conditions(&kind.kind, object, names);
     Some(match kind.pair() {
@@ -150,7 +150,7 @@ fn certificate_request(request: &Value) -> Status {
     }
 }
 
-fn subscription(subscription: &Value, facts: &dyn Facts) -> Status {
+fn subscription(subscription: &Value, facts: &dyn RelatedObjects) -> Status {
     let status = &subscription["status"];
     let csv = status["installedCSV"].text();
     let awaits_approval = find(subscription, "InstallPlanPending")["reason"] == "RequiresApproval";
@@ -165,8 +165,8 @@ fn subscription(subscription: &Value, facts: &dyn Facts) -> Status {
     }
     // The CSV is named as soon as it exists, in any phase.
     match facts.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {
-        Lookup::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
-        Lookup::Found(found) if found["status"]["phase"] != "Succeeded" => {
+        RelatedObject::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
+        RelatedObject::Found(found) if found["status"]["phase"] != "Succeeded" => {
             let status = &found["status"];
             Health::Progressing.because(join(&[
                 &format!("its CSV {csv} has not succeeded"),

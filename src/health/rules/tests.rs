@@ -5,7 +5,7 @@ use crate::report::Health::{Failed, Progressing, Ready, Unknown};
 
 pub(super) struct Given(pub Option<bool>, pub Reporting);
 
-impl Facts for Given {
+impl RelatedObjects for Given {
     fn has_ready_node(&self) -> Option<bool> {
         self.0
     }
@@ -23,11 +23,11 @@ impl Facts for Given {
     }
 
     /// The name is the sibling's phase.
-    fn sibling(&self, _: &str, _: &str, name: &str) -> Lookup {
+    fn sibling(&self, _: &str, _: &str, name: &str) -> RelatedObject {
         match name {
-            "absent" => Lookup::NotFound,
-            "forbidden" => Lookup::Unreadable,
-            phase => Lookup::Found(json!({ "status": { "phase": phase } }).into()),
+            "absent" => RelatedObject::NotFound,
+            "forbidden" => RelatedObject::Unreadable,
+            phase => RelatedObject::Found(json!({ "status": { "phase": phase } }).into()),
         }
     }
 }
