@@ -14,6 +14,7 @@ mod prefetch;
 mod progress;
 mod schedule;
 mod step;
+mod step_api;
 mod timeline;
 mod warnings;
 mod writer;

@@ -1,47 +1,39 @@
-//! Connects the write of each object to the cluster and to the rest of the run.
+//! Turns each step of the plan into the write of one object.
+//!
+//! The [`Writer`] holds what all writes share. For one step it resolves the kind, builds the desired object from the
+//! manifest and the options, and hands that to `apply_object`, with a [`StepApi`] as its server.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ResourceQuota, ServiceAccount};
-use serde_json::Value;
-use tokio::sync::MutexGuard;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lookups::CachedReads;
 use super::object::{
-    Answer, Applied, Autoscaler, Desired, Failed, Known, ObjectApi, Observed, Role, RunContext, RunFacts, Settings,
-    Verb, WriteRequest, apply_object, retry_policy,
+    Applied, Desired, Failed, Observed, Role, RunContext, RunFacts, Settings, apply_object, retry_policy,
 };
 use super::options::{ApplyOptions, DryRun};
 use super::prefetch::Listed;
-use super::progress::{Done, Progress};
+use super::progress::Progress;
+use super::step_api::{Attempts, StepApi};
 use crate::applyset::ApplySet;
-use crate::client::failure::NamedObject;
-use crate::client::{self, Detail, Failure, Reason, Reply, Request, Resource, Secrets, Selection};
-use crate::cluster::{Cluster, Retry};
+use crate::client::{self, Failure, Reason, Resource};
+use crate::cluster::Cluster;
 use crate::deletion::release_one;
 use crate::error::Problem;
-use crate::event::Event;
-use crate::id::{GroupKind, ObjectId, is_valid_name};
+use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
-use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
-use crate::ownership::marks::{MADE_BY, PART_OF};
-use crate::ownership::{OurManager, patch_manager};
-use crate::plan::{Plan, Step, Tier};
+use crate::ownership::marks::MADE_BY;
+use crate::ownership::patch_manager;
+use crate::plan::{Plan, Step};
 use crate::report::Outcome;
 use crate::resolve;
+use crate::ssa::Schema;
 use crate::ssa::normalize::build_body;
-use crate::ssa::{Live, Schema};
 use crate::sync::lock;
 
-/// For this long after its CRD changed, a refusal of a custom resource may come from the old schema.
-const OLD_SCHEMA: Duration = Duration::from_secs(5);
-/// For this long after a class or a quota was written, admission may still go by the old state in its cache.
-const ADMISSION_CACHE: Duration = Duration::from_secs(3);
 /// A manifest above this size counts as large.
 const LARGE_MANIFEST: usize = 128 << 10;
 
@@ -49,19 +41,19 @@ type Schemas = HashMap<(GroupKind, String), Option<Arc<Schema>>>;
 
 /// What the writes of all objects share.
 pub(super) struct Writer<'a> {
-    cluster: &'a Cluster,
-    plan: &'a Plan,
-    options: &'a ApplyOptions,
-    set: Option<&'a ApplySet>,
-    with_diffs: bool,
-    lookups: CachedReads<'a>,
+    pub cluster: &'a Cluster,
+    pub plan: &'a Plan,
+    pub options: &'a ApplyOptions,
+    pub set: Option<&'a ApplySet>,
+    pub with_diffs: bool,
+    pub lookups: CachedReads<'a>,
     pub progress: Progress<'a>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
     pub halt: CancellationToken,
     /// In file order, even retries go one at a time.
-    turn: tokio::sync::Mutex<()>,
+    pub turn: tokio::sync::Mutex<()>,
     /// Whether RBAC has refused an object for good.
-    was_denied: AtomicBool,
+    pub was_denied: AtomicBool,
     schemas: Mutex<Schemas>,
 }
 
@@ -100,15 +92,7 @@ impl<'a> Writer<'a> {
         listed: Option<Listed>,
         before_retry: impl FnMut(&Failure, Duration) + Send,
     ) -> Result<Applied, (Outcome, Failed)> {
-        let mut attempts = Attempts {
-            writer: self,
-            step,
-            retry: Retry::new(self.cluster.run(), step.id.to_string()),
-            before_retry: Box::new(before_retry),
-            turn: None,
-            is_attempted: false,
-            has_deleted: false,
-        };
+        let mut attempts = Attempts::new(self, step, Box::new(before_retry));
         let mut failed = match Box::pin(self.apply_step(&mut attempts, listed)).await {
             Ok(applied) => return Ok(applied),
             Err(failed) => failed,
@@ -151,15 +135,7 @@ impl<'a> Writer<'a> {
             _ => Observed::Unread,
         };
         let (desired, warnings) = self.desired(step, resource)?;
-        let mut api = StepApi {
-            attempts,
-            resource: desired.resource.clone(),
-            id: desired.id.clone(),
-            manager: desired.manager.clone(),
-            secrets: Secrets::of(&desired.id, [&desired.body]),
-            warnings: Vec::new(),
-            is_patch_to_a_member: false,
-        };
+        let mut api = StepApi::new(attempts, &desired);
         for warning in warnings {
             api.warn(warning);
         }
@@ -249,7 +225,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The schema in force for a custom resource, where the input's CRD tells.
-    fn schema(&self, step: &Step) -> Option<Arc<Schema>> {
+    pub(super) fn schema(&self, step: &Step) -> Option<Arc<Schema>> {
         let (index, definition) = self.plan.definitions.get(&step.id.kind)?;
         if self.leaves_alone(*index) {
             return None;
@@ -262,236 +238,11 @@ impl<'a> Writer<'a> {
     }
 
     /// The set that a step's object joins. Neither a patch nor a namespace that is only needed joins one.
-    fn set_of(&self, step: &Step) -> Option<&ApplySet> {
+    pub(super) fn set_of(&self, step: &Step) -> Option<&ApplySet> {
         if step.implied || step.manifest.directives.patch { None } else { self.set }
-    }
-
-    /// What this run did to the object that a failure blames, such as a missing class or an exceeded quota.
-    fn blamed_write(&self, step: &Step, failure: &Failure) -> Option<&Done> {
-        let named = failure.details.named_object.as_ref()?;
-        let is_blamed = |id: &ObjectId| {
-            id.name == named.name
-                && id.kind.kind.ends_with(named.kind)
-                && (id.namespace.is_none() || id.namespace == step.id.namespace)
-        };
-        let done = self.progress.done(self.plan.steps.iter().position(|other| is_blamed(&other.id))?)?;
-        (done.outcome != Outcome::Unchanged).then_some(done)
     }
 }
 
 fn is_stop(failure: &Failure) -> bool {
     matches!(failure.reason, Reason::Stopped(_) | Reason::Halted)
-}
-
-type BeforeRetry<'a> = Box<dyn FnMut(&Failure, Duration) + Send + 'a>;
-
-/// Paces the attempts at one object.
-struct Attempts<'a> {
-    writer: &'a Writer<'a>,
-    step: &'a Step,
-    retry: Retry<'a>,
-    before_retry: BeforeRetry<'a>,
-    turn: Option<MutexGuard<'a, ()>>,
-    is_attempted: bool,
-    /// Strict mode never stops a write between a deletion and the creation that must follow.
-    has_deleted: bool,
-}
-
-impl Attempts<'_> {
-    async fn await_turn(&mut self) {
-        if self.step.tier == Tier::Files {
-            self.turn = Some(self.writer.turn.lock().await);
-        }
-    }
-
-    async fn pause(&mut self, mut failure: Failure) -> Result<(), Failure> {
-        if let Some(set) = self.writer.set {
-            let is_in_input = |id: &ObjectId| self.writer.plan.steps.iter().any(|step| step.id == *id);
-            failure = set.explain_webhook(self.writer.cluster, failure, is_in_input).await;
-        }
-        if failure.retry == client::RetryPolicy::Never {
-            return Err(failure);
-        }
-        (self.turn, self.is_attempted) = (None, true);
-        (self.before_retry)(&failure, self.retry.elapsed());
-        self.retry.extend_missing(self.writer.progress.last_write());
-        let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);
-        let abandoned = Failure { message, ..failure.clone() };
-        tokio::select! {
-            biased;
-            paused = self.retry.pause(failure) => paused?,
-            () = self.writer.halt.cancelled(), if !self.has_deleted => return Err(abandoned),
-        }
-        self.await_turn().await;
-        Ok(())
-    }
-}
-
-/// The real server, as the write of one step sees it.
-struct StepApi<'a, 'w> {
-    attempts: &'a mut Attempts<'w>,
-    resource: Arc<Resource>,
-    id: ObjectId,
-    manager: String,
-    secrets: Secrets,
-    warnings: Vec<Problem>,
-    is_patch_to_a_member: bool,
-}
-
-impl StepApi<'_, '_> {
-    /// This is the last point at which strict mode stops a write.
-    async fn exchange(&mut self, request: Request) -> Result<Reply, Failure> {
-        let Attempts { writer, step, has_deleted, .. } = *self.attempts;
-        if writer.halt.is_cancelled() && !has_deleted {
-            return Err(Failure::halted());
-        }
-        self.attempts.is_attempted |= writer.cluster.run().stop().is_none();
-        writer.cluster.send(request.about(&self.id, &step.manifest.source).hiding(self.secrets.clone())).await
-    }
-}
-
-impl ObjectApi for StepApi<'_, '_> {
-    async fn get(&mut self) -> Result<Option<Live>, Failure> {
-        self.attempts.writer.cluster.get_live(&self.resource, &self.id).await
-    }
-
-    async fn send(&mut self, write: WriteRequest<'_>) -> Result<Answer, Failure> {
-        let Self { resource, id, manager, .. } = self;
-        let mut request = match write.verb {
-            Verb::Create => Request::create(resource, &resource.id_of(write.body), write.body, manager),
-            Verb::Apply { force } => Request::apply(resource, id, write.body, manager, force),
-            Verb::MergePatch => {
-                Request::merge_patch(resource, id, write.body, manager).with("fieldValidation", "Strict")
-            }
-        };
-        request.reports_warnings = write.reports_warnings;
-        if write.reply == Detail::Metadata {
-            request = request.metadata_only();
-        }
-        let reply = self.exchange(request.dry_run(write.dry_run)).await?;
-        Ok(Answer { is_created: reply.created(), object: reply.live()? })
-    }
-
-    async fn delete(&mut self, live: &Live) -> Result<(), Failure> {
-        let request = Request::delete_version(&self.resource, &self.id, live.uid(), live.resource_version());
-        let result = self.exchange(request).await;
-        self.attempts.has_deleted |= result.as_ref().err().is_none_or(Failure::is_ambiguous);
-        result.map(drop)
-    }
-}
-
-impl RunContext for StepApi<'_, '_> {
-    fn default_namespace(&self) -> &str {
-        self.attempts.writer.cluster.namespace()
-    }
-
-    async fn check_may_write(&mut self, desired: &Desired, live: &Live) -> Result<(), Failure> {
-        let Attempts { writer, step, .. } = *self.attempts;
-        // The server may quote the live values too.
-        self.secrets = Secrets::of(&self.id, [&desired.body, &live.body]);
-        if writer.with_diffs {
-            client::hide_live_values(writer.cluster.run().masker(), &self.id, &live.body);
-        }
-        let is_namespace_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(NAMESPACE));
-        if !is_namespace_in_input
-            && !live.is_terminating()
-            && let Some(namespace) = &self.id.namespace
-        {
-            writer.lookups.check_namespace(namespace).await?;
-        }
-        self.is_patch_to_a_member = step.manifest.directives.patch
-            && writer.set.is_some_and(|set| live.label(PART_OF) == Some(&set.id))
-            && OurManager::new(&writer.options.field_manager).has_written(live);
-        match writer.set_of(step) {
-            Some(set) => set.check_membership(writer.cluster, live).await?,
-            // If the label stayed, an object that was moved to another input would be pruned from under that input.
-            None if desired.role == Role::Whole && !writer.plan.is_selection && live.label(PART_OF).is_some() => {
-                let problem =
-                    Problem::new("it is a member of a set, and an apply without --applyset takes it out of that");
-                self.warn_once_a_run(problem.remedy("to put it back, apply the whole set with --applyset"));
-            }
-            None => {}
-        }
-        Ok(())
-    }
-
-    async fn check_account(&mut self, name: &str) -> Result<(), Failure> {
-        let Attempts { writer, step, .. } = *self.attempts;
-        let is_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(SERVICE_ACCOUNT));
-        let would_come_with_namespace =
-            writer.options.dry_run && name == "default" && writer.progress.is_in_new_namespace_or_crd(step);
-        if is_in_input || would_come_with_namespace || !is_valid_name(name) {
-            return Ok(());
-        }
-        let account = writer.lookups.get(&Resource::of::<ServiceAccount>(), self.id.namespace.as_deref(), name).await?;
-        if !matches!(account, Known::As(None)) {
-            return Ok(());
-        }
-        let cause = format!("its service account {name:?} does not exist, so it would be deleted at once");
-        let mut failure = Failure::new(Reason::Missing, cause).remedy("add the ServiceAccount to the input");
-        failure.details.named_object = Some(NamedObject { kind: "ServiceAccount", name: name.to_owned() });
-        Err(failure)
-    }
-
-    async fn autoscaler(&mut self) -> Result<Autoscaler, Failure> {
-        self.attempts.writer.lookups.autoscaler_of(&self.id).await
-    }
-
-    async fn schema(&mut self, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
-        let write_began = Instant::now() - self.attempts.retry.elapsed();
-        self.attempts.writer.lookups.pruning_schema(&self.resource, fresh.then_some(write_began)).await
-    }
-
-    async fn serves(&mut self, version: &str) -> Result<bool, Failure> {
-        Ok(self.attempts.writer.cluster.mapper().lookup(&self.resource.kind, version).await?.is_some())
-    }
-
-    async fn list(
-        &mut self,
-        detail: Detail,
-        resource: &Resource,
-        selection: &Selection,
-        each: impl FnMut(Value) + Send,
-    ) -> Result<(), Failure> {
-        self.attempts.writer.cluster.list_as(detail, resource, selection, each).await.map(drop)
-    }
-
-    async fn facts(&mut self, failure: &Failure) -> RunFacts {
-        let Attempts { writer, step, .. } = *self.attempts;
-        let (crd, blamed) = (writer.progress.definition_of(step), writer.blamed_write(step, failure));
-        let mut is_quota_catching_up = false;
-        if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.named_object) {
-            let quota =
-                writer.lookups.get(&Resource::of::<ResourceQuota>(), self.id.namespace.as_deref(), &quota.name).await;
-            is_quota_catching_up =
-                matches!(quota, Ok(Known::As(Some(quota))) if quota["spec"]["hard"] != quota["status"]["hard"]);
-        }
-        RunFacts {
-            is_kind_defined: crd.is_some_and(|crd| crd.outcome != Outcome::Unchanged || writer.schema(step).is_some()),
-            has_new_schema: crd.is_some_and(|crd| crd.outcome == Outcome::Configured && crd.at.elapsed() < OLD_SCHEMA),
-            is_blamed_written: blamed.is_some(),
-            is_blamed_just_written: blamed.is_some_and(|done| done.at.elapsed() < ADMISSION_CACHE),
-            is_quota_catching_up,
-            has_waited_for_rbac: step.tier == Tier::Files && writer.was_denied.load(Ordering::Relaxed),
-        }
-    }
-
-    async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
-        self.attempts.pause(failure).await
-    }
-
-    fn give_up(&mut self, failure: Failure) -> Failure {
-        self.attempts.retry.with_last_cause(failure)
-    }
-
-    fn warn(&mut self, problem: Problem) {
-        if !self.warnings.contains(&problem) {
-            self.warnings.push(problem.clone());
-            self.attempts.writer.cluster.run().emit(Event::Warning(self.attempts.step.locate(problem)));
-        }
-    }
-
-    fn warn_once_a_run(&mut self, problem: Problem) {
-        self.attempts.writer.cluster.run().warn(self.attempts.step.locate(problem));
-    }
 }
