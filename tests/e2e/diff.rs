@@ -167,10 +167,13 @@ fn a_value_of_a_replaced_or_pruned_secret_is_hidden_in_other_objects() {
         config_map("gone", "url: x-pruned-password"),
     ];
     case.apply(
-        &[&before[..], &[deployment("web", "").annotated("url", "db://old-password")]].concat(),
+        &[&before[..], &[deployment("web", "").annotated("url", "db://old-password/pruned-password")]].concat(),
         "--applyset set",
     )
     .exits(0);
     case.input(&[secret("rotated", "p: new-password"), deployment("web", "")]);
-    case.run("diff in.yaml --applyset set --prune").exits(1).says("db://***").never_says("-password");
+    for format in ["text", "json"] {
+        let ran = case.run(&format!("diff in.yaml --applyset set --prune -o {format}"));
+        ran.exits(1).says("db://***/***").never_says("-password");
+    }
 }

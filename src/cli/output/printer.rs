@@ -222,6 +222,13 @@ impl Printer {
         let positions: HashMap<_, _> = report.stages.iter().map(|stage| stage.name.as_str()).zip(0..).collect();
         let position = |result: &ObjectResult| report.stage_of(&result.object).and_then(|name| positions.get(name));
         let mut results = std::mem::take(&mut self.state().held_back);
+        // An event's diff hides only the secret values that were known by then. The report's hides all of the run's.
+        let key = |result: &ObjectResult| (result.object.clone(), result.source.as_ref().map(ToString::to_string));
+        let diffs: HashMap<_, _> =
+            report.results.iter().filter_map(|result| Some((key(result), result.diff.as_ref()?))).collect();
+        for result in results.iter_mut().filter(|result| result.diff.is_some()) {
+            result.diff = diffs.get(&key(result)).map(|&diff| diff.clone());
+        }
         if !self.style.json {
             let skipped = SkippedStages::of(report);
             results.retain(|result| !skipped.stands_for(result));
