@@ -103,8 +103,7 @@ impl<S: Store> Lease<S> {
                     }
                 }
             }
-            wait_for_other_run(&*store, started).await?;
-            let now = store.read_or_create().await?;
+            let now = read_after_pause(&*store, started).await?;
             if now.holder != record.holder {
                 (was_contended, silent_since) = (true, Instant::now());
             }
@@ -132,13 +131,15 @@ impl<S: Store> Lease<S> {
     }
 }
 
-async fn wait_for_other_run(store: &impl Store, started: Instant) -> Result<(), Error> {
+/// A run that ends meanwhile names the other run as the cause, whether it was pausing or reading.
+async fn read_after_pause(store: &impl Store, started: Instant) -> Result<ParentRecord, Error> {
     let reason = "another run is using the set, or one was killed in the last seconds";
     if started.elapsed() >= QUIET_WAIT {
         store.run().waiting(reason, || format!("waiting for {}: {reason}", store.id()));
     }
-    let slept = store.run().until_stopped(sleep(POLL_EVERY)).await;
-    slept.map_err(|stop| store.blame(Failure::new(Reason::Stopped(stop), format!("{stop}: {reason}"))))
+    let stopped = |stop| store.blame(Failure::new(Reason::Stopped(stop), format!("{stop}: {reason}")));
+    store.run().until_stopped(sleep(POLL_EVERY)).await.map_err(stopped)?;
+    store.read_or_create().await.map_err(|error| store.run().stop().map_or(error, stopped))
 }
 
 impl<S: Store> Holder<S> {
