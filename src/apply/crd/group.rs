@@ -151,6 +151,10 @@ impl<'a> GroupWait<'a> {
                 }
                 self.retry = Retry::new(self.context.cluster.run(), "discovery".to_owned());
             }
+            // A request that had only just been sent is not why the time ran out.
+            Err(Failure { reason: Reason::Stopped(stop), .. }) if asked.elapsed() < QUIET_WAIT => {
+                return Err(self.retry.with_last_cause(stop.into()));
+            }
             Err(failure) => self.retry.pause(failure).await?,
         }
         // A slow server gets fewer requests a second.
