@@ -58,7 +58,7 @@ impl<'a> Releases<'a> {
 
 fn remover<'a>(context: &'a Context<'_>) -> HookRemover<'a> {
     let us = OurManager { adopt_from: &context.options.adopt_from, ..OurManager::new(&context.options.field_manager) };
-    HookRemover { cluster: context.cluster, us, set_id: context.releases.set_id }
+    HookRemover { cluster: context.cluster, us, set_id: context.releases.set_id, replaces_helms_hooks: false }
 }
 
 /// Whether the step is a hook of an install or an upgrade, to which delete policies apply.
@@ -78,7 +78,13 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
     }
     if step.manifest.hook.is_some() && !context.writer.halt.is_cancelled() {
         let only_if_failed = due_hook(step).is_none() || context.options.creates_only(step);
-        let deleted = remover(context).make_way(&step.id, &step.manifest, only_if_failed).await?;
+        let is_ours = |run: &ReleaseRun<'_>| {
+            run.release.batch == step.manifest.batch
+                && run.release.stored.as_ref().is_some_and(|stored| stored.progress == ReleaseState::Finished)
+        };
+        let remover =
+            HookRemover { replaces_helms_hooks: context.releases.all.iter().any(is_ours), ..remover(context) };
+        let deleted = remover.make_way(&step.id, &step.manifest, only_if_failed).await?;
         lock(&context.releases.deleted).extend(deleted);
     }
     Ok(())

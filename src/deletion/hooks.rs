@@ -32,6 +32,8 @@ pub(crate) struct HookRemover<'a> {
     pub us: OurManager<'a>,
     /// The set that the run applies, whose members alone may go.
     pub set_id: Option<&'a str>,
+    /// The release is ours, so what Helm left of its hooks before we took it over may go too.
+    pub replaces_helms_hooks: bool,
 }
 
 impl HookRemover<'_> {
@@ -97,7 +99,12 @@ impl HookRemover<'_> {
         let read = || async {
             let Some(resource) = cluster.mapper().preferred(&id.kind).await? else { return Ok(None) };
             let live = cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await?;
-            Ok(live.map(|live| Candidate::new(resource, live, manifest, &self.us)))
+            let Some(live) = live else { return Ok(None) };
+            let mut adopt_from = self.us.adopt_from.to_vec();
+            if self.replaces_helms_hooks && live.annotation("helm.sh/hook").is_some() {
+                adopt_from.push("helm".to_owned());
+            }
+            Ok(Some(Candidate::new(resource, live, manifest, &OurManager { adopt_from: &adopt_from, ..self.us })))
         };
         cluster.retrying(id, || async { read().await.map_err(Failure::without_retry) }).await
     }
@@ -235,7 +242,8 @@ impl LeavingChart {
     }
 
     async fn run_hooks(&self, timing: HookTiming, scope: &Scope, report: &mut Report) -> Result<(), ObjectId> {
-        let remover = HookRemover { cluster: &scope.cluster, us: scope.us(), set_id: None };
+        let remover =
+            HookRemover { cluster: &scope.cluster, us: scope.us(), set_id: None, replaces_helms_hooks: false };
         let (mut to_clean_up, mut failed) = (Vec::new(), None);
         for (id, manifest) in self.hooks_at(timing) {
             let mut id = id.clone();

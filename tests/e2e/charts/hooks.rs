@@ -133,3 +133,28 @@ fn prune_warns_that_a_leaving_charts_delete_hooks_do_not_run() {
     assert!(!site.has("configmaps/c") && !site.has("jobs/drain"));
     site.run(&format!("apply in.yaml {PRUNE}")).exits(0).never_says("has delete hooks");
 }
+
+#[test]
+fn a_hook_that_helm_left_runs_again_once_the_release_has_been_taken_over() {
+    let site = Site::new(&[hook(job("migrate", ""), "pre-install,pre-upgrade", ""), tagged("c")]);
+    let stand_in = site.stand_in();
+    site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
+    let helms = site.uid("jobs/migrate");
+    site.run("apply p --adopt-from helm").exits(0);
+    assert_eq!(site.uid("jobs/migrate"), helms);
+    site.tag(2).run("apply p").exits(0);
+    assert_eq!(stand_in.ran(), ["migrate", "migrate"]);
+    assert_eq!(site.data("configmaps/c")["tag"], "2");
+}
+
+#[test]
+fn a_hook_of_a_release_that_is_still_helms_is_not_replaced() {
+    let site = Site::new(&[hook(job("migrate", ""), "pre-install,pre-upgrade", ""), tagged("c")]);
+    let _stand_in = site.stand_in();
+    site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
+    let helms = site.uid("jobs/migrate");
+    for _ in 0..2 {
+        site.tag(2).run("apply p").exits(1).says("--adopt-from");
+    }
+    assert_eq!(site.uid("jobs/migrate"), helms);
+}
