@@ -214,7 +214,8 @@ fn check_skipped_writes(on_conflict: OnConflict) {
                 .collect();
             case.write("all.json", &json!(input).to_string());
             let relay = case.relay(|_| Action::Pass);
-            let flags = if on_conflict == OnConflict::Force { "--force-conflicts" } else { "" };
+            // By default, a controller's edit of a webhook is yielded to.
+            let flags = if on_conflict == OnConflict::Force { "--force-conflicts" } else { "--on-conflict fail" };
             let events = case.run(&format!("apply all.json -o json {flags}")).events();
             let failed: Vec<_> = events.iter().filter(|event| event["outcome"] == "failed").collect();
             assert!(
@@ -312,4 +313,16 @@ fn a_large_crd_in_a_set_is_read_only_after_the_sets_parent() {
     case.apply(&[large_crd("a")], "--applyset set").exits(0);
     let seen = relay.seen();
     assert!(seen.iter().position(Seen::is_write).unwrap() < seen.iter().position(is_crd_read).unwrap(), "{seen:?}");
+}
+
+#[test]
+fn an_atomic_map_under_a_crd_outside_the_input_needs_no_write() {
+    let case = Case::shared();
+    let selector = "{type: object, x-kubernetes-map-type: atomic, additionalProperties: {type: string}}";
+    case.apply(&[crd(&format!("properties: {{spec: {{type: object, properties: {{selector: {selector}}}}}}}"))], "")
+        .exits(0);
+    case.apply(&[widget("w", "selector: {app: web}")], "").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
+    assert_eq!(counter(&relay)().1, 0);
 }

@@ -219,7 +219,16 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if live.managers.is_empty() {
             Box::pin(self.reveal_ownership()).await?;
         }
-        self.merge_live_values().await
+        self.merge_live_values().await?;
+        // The no-op proof must know which maps are atomic. A write would need the schema anyway.
+        if self.desired.schema.is_none()
+            && !is_built_in(&self.desired.id.kind.group)
+            && matches!(self.decide(), Action::Write(_))
+            && let Known::As(schema) = self.api.schema(false).await?
+        {
+            self.desired_mut().schema = schema;
+        }
+        Ok(())
     }
 
     /// An object without `managedFields` has them made up by the first apply. A dry run that sets nothing shows them.
@@ -329,7 +338,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             return Ok(());
         }
         // An apply takes some unknown fields of a custom resource, and the server then prunes them in silence.
-        if let Some(schema) = &desired.schema {
+        if let Some(schema) = &self.manifest.schema {
             return self.check_schema(schema);
         }
         let mut known = self.api.schema(false).await?;
