@@ -9,7 +9,7 @@ fn an_object_waits_until_its_dependencies_are_ready_and_holds_nothing_else_back(
     let mut running = case
         .input(&[late, deployment("db", ""), Webhook::new(&case, "limitranges").configuration])
         .spawn("apply in.yaml -o json");
-    running.awaits("validatingwebhookconfiguration").awaits("waiting for the dependency deployment.apps/db");
+    running.awaits("ValidatingWebhookConfiguration").awaits("waiting for the dependency deployment.apps/db");
     case.start_pods("db", 1);
     running.awaits("waiting for the dependency secret/outside");
     assert!(!case.has("configmaps/late"));

@@ -186,7 +186,8 @@ fn a_crd_that_discovery_never_lists_is_no_success() {
 
 #[test]
 fn a_crd_with_a_placeholder_ca_gets_a_warning_and_no_wait_even_if_it_may_not_be_read() {
-    let case = Case::shared();
+    // The CRD is never served, which would keep other tests from deleting a Namespace.
+    let case = Case::fresh();
     if case.lacks("check of a conversion webhook's CA", 31) {
         return;
     }

@@ -310,7 +310,8 @@ fn a_wait_polls_where_watches_are_held_back() {
 
 #[test]
 fn a_definition_must_be_established_although_its_objects_need_not_wait_for_that() {
-    let case = Case::shared();
+    // While the CRD is not served, it would keep other tests from deleting a Namespace.
+    let case = Case::fresh();
     if case.lacks("check of a conversion webhook's CA", 31) {
         return;
     }
@@ -399,7 +400,7 @@ fn a_deadline_that_passed_before_the_run_does_not_fail_it() {
     case.apply(&[deployment("web", "")], "").exits(0);
     let passed = json!({ "type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded" });
     case.set_status("deployments/web", json!({ "observedGeneration": 1, "conditions": [passed] }));
-    case.run("status in.yaml -o json").exits(1).counts("1 failed");
+    case.run("status in.yaml -o json").exits(1).counts("0 of 1 ready, 1 failed");
     let mut running = case.spawn("apply in.yaml --wait");
     running.awaits("since before this run");
     case.set_status("deployments/web", all_ready(1));

@@ -104,7 +104,7 @@ fn a_staged_platform_is_diffed_applied_reapplied_upgraded_partly_released_and_de
     assert!(!case.has("namespaces/kube-flannel"));
     on_site("apply", "--prune --wait")
         .exits(0)
-        .total("135 created, 0 configured, 0 unchanged, 0 failed; 135 of 135 ready")
+        .total("135 created, 0 configured, 0 unchanged, 0 failed; 15 of 15 ready")
         .says("seen by cert-manager")
         .says("stage gitops        ready");
     assert!(case.has(argo));
