@@ -2,19 +2,20 @@
 //!
 //! Helm only renders. `render` shows it the APIs that the cluster will have, through a `proxy` that also answers its
 //! lookups. Each chart's `record` in the cluster tells `release` whether this run is an install, an upgrade or nothing
-//! new, and `keep` stops the `generated` values from changing when it is nothing new. `select` then picks the objects and
+//! new, and `reuse` stops the `generated` values from changing when it is nothing new. `select` then picks the objects and
 //! hooks that a command needs, and gives an input in which a chart's objects are like all others.
 //!
 //! Nothing here writes an object. Hooks are run by `apply/hooks.rs` and `deletion/hooks.rs`.
 
 mod apis;
 mod generated;
-mod keep;
+
 mod live;
 mod proxy;
 pub(crate) mod record;
 mod release;
 mod render;
+mod reuse;
 mod select;
 mod template;
 

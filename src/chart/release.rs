@@ -8,11 +8,11 @@ use std::sync::Arc;
 use futures_util::future::{try_join, try_join_all};
 
 use super::generated;
-use super::keep::keep_generated_values;
 use super::live::{LiveState, has_failed, read_all};
 use super::proxy::Lookups;
 use super::record::{self, ReleaseOperation, ReleaseRecord, ReleaseState, StoredId};
 use super::render::{Rendered, Renderer};
+use super::reuse::keep_generated_values;
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};

@@ -118,17 +118,17 @@ impl<'a> Helm<'a> {
             Package::Directory(path) => path.clone(),
             Package::Archive(bytes) => directory.write("chart.tgz", bytes)?,
         };
-        let call = Call { helm: self, chart, templates, operation, directory, location };
+        let invocation = HelmInvocation { helm: self, chart, templates, operation, directory, location };
         let obstacle = match self.cluster {
             None => "the chart is rendered without a cluster".to_owned(),
             Some(_) if self.version < FIRST_WITH_DRY_RUN => "that needs Helm 3.17 or later".to_owned(),
-            Some(cluster) => match call.as_dry_run(cluster, apis).await? {
+            Some(cluster) => match invocation.render_as_dry_run(cluster, apis).await? {
                 Ok(rendered) => return Ok(rendered),
                 Err(obstacle) => obstacle,
             },
         };
         let failure = chart.release.may_look_up.then_some(obstacle);
-        Ok((call.with_flags(apis).await?, Lookups { failure, ..Lookups::default() }))
+        Ok((invocation.render_client_only(apis).await?, Lookups { failure, ..Lookups::default() }))
     }
 
     /// Helm may quote any of the values, and we cannot tell which of them are secret.
@@ -145,7 +145,7 @@ impl<'a> Helm<'a> {
 }
 
 /// All that the attempts at one render share.
-struct Call<'a> {
+struct HelmInvocation<'a> {
     helm: &'a Helm<'a>,
     chart: &'a Chart,
     templates: &'a Templates,
@@ -154,9 +154,9 @@ struct Call<'a> {
     location: PathBuf,
 }
 
-impl Call<'_> {
+impl HelmInvocation<'_> {
     /// The inner error says why this chart cannot be rendered in a dry run.
-    async fn as_dry_run(
+    async fn render_as_dry_run(
         &self,
         cluster: &Cluster,
         shown: &Apis,
@@ -170,7 +170,7 @@ impl Call<'_> {
                 Err(error) => return no_proxy(error),
             };
             let error = tokio::select! {
-                ended = self.finish(self.dry_run_command(&kubeconfig)?) => match ended {
+                ended = self.run_with_common_args(self.dry_run_command(&kubeconfig)?) => match ended {
                     Ok(output) if apis != *shown && self.has_lost_a_crd(&output, shown).await => {
                         return Ok(Err("Helm refuses a dry run of a CRD together with its objects".to_owned()));
                     }
@@ -193,7 +193,8 @@ impl Call<'_> {
     /// A chart may add a CRD only where its kind is missing, and so drop it once Helm is told that the kind exists.
     async fn has_lost_a_crd(&self, output: &[u8], shown: &Apis) -> bool {
         let count = |output: &[u8]| String::from_utf8_lossy(output).matches(CRD.1).count();
-        self.templates.may_check_apis && self.with_flags(shown).await.is_ok_and(|other| count(&other) > count(output))
+        self.templates.may_check_apis
+            && self.render_client_only(shown).await.is_ok_and(|other| count(&other) > count(output))
     }
 
     fn dry_run_command(&self, kubeconfig: &str) -> Result<Command, Problem> {
@@ -213,7 +214,7 @@ impl Call<'_> {
         Ok(command)
     }
 
-    async fn with_flags(&self, apis: &Apis) -> Result<Vec<u8>, SourceError> {
+    async fn render_client_only(&self, apis: &Apis) -> Result<Vec<u8>, SourceError> {
         let (charts, mut names) = (self.helm.charts, apis.names());
         if self.helm.cluster.is_none() {
             names.extend(charts.api_versions.iter().cloned());
@@ -222,16 +223,15 @@ impl Call<'_> {
         let mut command = self.directory.helm("template");
         command.args(version.map(|version| format!("--kube-version={version}")));
         command.args(names.iter().map(|name| format!("--api-versions={name}")));
-        self.finish(command).await
+        self.run_with_common_args(command).await
     }
 
-    async fn finish(&self, mut command: Command) -> Result<Vec<u8>, SourceError> {
+    /// Adds the arguments that both ways of rendering share, and runs Helm.
+    async fn run_with_common_args(&self, mut command: Command) -> Result<Vec<u8>, SourceError> {
         let release = &self.chart.release;
         let namespace = release.namespace.as_deref().or(self.helm.cluster.map(Cluster::namespace));
         command.args(["--skip-tests", "--values=-"]).args(namespace.map(|name| format!("--namespace={name}")));
-        if self.templates.with_crds {
-            command.arg("--include-crds");
-        }
+        command.args(&self.templates.helm_flags);
         if self.operation == ReleaseOperation::Upgrade {
             command.arg("--is-upgrade");
         }

@@ -86,8 +86,7 @@ pub(crate) struct Templates {
     pub values: Value,
     /// The strings that values commands printed, which are taken to be secret.
     pub secret_values: Vec<Vec<u8>>,
-    /// Whether the `crds/` directory is included.
-    pub with_crds: bool,
+    pub helm_flags: Vec<&'static str>,
     /// False if the word `Capabilities` is nowhere in the chart or its values.
     pub may_check_apis: bool,
 }

@@ -1,7 +1,7 @@
 //! Reads a chart and its values, or a chart's frozen copy. Nothing is rendered here.
 //!
 //! Reading has two halves, like that of any source. [`ChartOrigin::read`] does the I/O, side by side with the other
-//! sources. [`ReadChart::parse`] then replaces variables in the values, merges them, and computes the digest by which a
+//! sources. [`UnparsedChart::parse`] then replaces variables in the values, merges them, and computes the digest by which a
 //! later run tells whether the input has changed.
 
 use std::path::{Path, PathBuf};
@@ -31,21 +31,21 @@ pub(super) struct ChartOrigin {
     pub namespace: Option<String>,
 }
 
-pub(super) enum ReadChart {
-    Templates(ReadTemplates),
+pub(super) enum UnparsedChart {
+    Templates(UnparsedTemplates),
     Frozen { release: FrozenRelease, install: Vec<Text>, upgrade: Vec<Text> },
 }
 
-pub(super) struct ReadTemplates {
+pub(super) struct UnparsedTemplates {
     release: String,
     namespace: Option<String>,
-    with_crds: bool,
+    helm_flags: Vec<&'static str>,
     package: Package,
     facts: PackageFacts,
-    values: Vec<ReadValues>,
+    values: Vec<UnparsedValues>,
 }
 
-enum ReadValues {
+enum UnparsedValues {
     Map(Value),
     File(Text),
     Printed(Text),
@@ -88,7 +88,7 @@ impl ChartOrigin {
         Some(problem.remedy("add 'version', and 'sha256' to pin its archive").at(&self.name()))
     }
 
-    pub(super) async fn read(self, reading: &Reading) -> Result<ReadChart, SourceError> {
+    pub(super) async fn read(self, reading: &Reading) -> Result<UnparsedChart, SourceError> {
         let package = self.read_package(reading).await?;
         let mut values = Vec::new();
         for declared in &self.declared.values {
@@ -96,11 +96,11 @@ impl ChartOrigin {
         }
         let inspect = move || PackageFacts::of(&package).map(|facts| (package, facts));
         let (package, facts) = reading.run.blocking(inspect).await.map_err(stopped)??;
-        let DeclaredChart { release, with_crds, .. } = self.declared;
-        Ok(ReadChart::Templates(ReadTemplates {
+        let DeclaredChart { release, helm_flags, .. } = self.declared;
+        Ok(UnparsedChart::Templates(UnparsedTemplates {
             release,
             namespace: self.namespace,
-            with_crds,
+            helm_flags,
             package,
             facts,
             values,
@@ -119,22 +119,24 @@ impl ChartOrigin {
         Ok(Package::Archive(archive))
     }
 
-    async fn read_values(&self, declared: &DeclaredValues, reading: &Reading) -> Result<ReadValues, SourceError> {
+    async fn read_values(&self, declared: &DeclaredValues, reading: &Reading) -> Result<UnparsedValues, SourceError> {
         match declared {
-            DeclaredValues::Map(values) => Ok(ReadValues::Map(values.clone())),
+            DeclaredValues::Map(values) => Ok(UnparsedValues::Map(values.clone())),
             DeclaredValues::File(url) if url.starts_with("http://") || url.starts_with("https://") => {
                 let download = Download::unpinned(url)?;
                 let bytes = download.fetch(&reading.run, &reading.count).await;
                 let bytes = bytes.map_err(|problem| problem.at(&download.name()))?;
-                Ok(ReadValues::File(Text::decode(download.name(), &bytes)?))
+                Ok(UnparsedValues::File(Text::decode(download.name(), &bytes)?))
             }
             // Any other scheme belongs to a plugin of Helm's, such as one that decrypts.
             DeclaredValues::File(url) if is_url(url) => {
                 let values = helm::evaluate(".Values", Some(url), &reading.run).await?;
                 let values = values.ok_or_else(|| Problem::new("Helm did not print the values that it read"))?;
-                Ok(ReadValues::Printed(Text::new(Source::file(hide_credentials(url)), values.to_string())))
+                Ok(UnparsedValues::Printed(Text::new(Source::file(hide_credentials(url)), values.to_string())))
             }
-            DeclaredValues::File(path) => Ok(ReadValues::File(read_text(self.directory.join(path), reading).await?)),
+            DeclaredValues::File(path) => {
+                Ok(UnparsedValues::File(read_text(self.directory.join(path), reading).await?))
+            }
             DeclaredValues::Command(command) => {
                 let name = render::command_name(command);
                 let output = render::command(command, &self.directory, reading).await;
@@ -143,7 +145,7 @@ impl ChartOrigin {
                 if !output.is_complete {
                     return Err(render::unfinished().at(&name).into());
                 }
-                Ok(ReadValues::Printed(Text::decode(name, &output.bytes)?))
+                Ok(UnparsedValues::Printed(Text::decode(name, &output.bytes)?))
             }
         }
     }
@@ -166,7 +168,7 @@ async fn read_file(path: PathBuf, reading: &Reading) -> Result<Vec<u8>, Problem>
     reading.run.blocking(move || file::read(&path, &count)).await.map_err(stopped)?
 }
 
-impl ReadChart {
+impl UnparsedChart {
     pub(super) async fn frozen(
         files: &FrozenFiles,
         release: &str,
@@ -218,7 +220,7 @@ impl ReadChart {
     }
 }
 
-impl ReadTemplates {
+impl UnparsedTemplates {
     fn parse(
         self,
         loader: &Loader,
@@ -228,9 +230,9 @@ impl ReadTemplates {
         let (mut values, mut secret_values) = (json!({}), Vec::new());
         for read in self.values {
             let parsed = match read {
-                ReadValues::Map(map) => Ok(map),
-                ReadValues::File(text) => loader.parse_values(&text, false, warnings),
-                ReadValues::Printed(text) => loader
+                UnparsedValues::Map(map) => Ok(map),
+                UnparsedValues::File(text) => loader.parse_values(&text, false, warnings),
+                UnparsedValues::Printed(text) => loader
                     .parse_values(&text, true, warnings)
                     .inspect(|printed| secret_values.extend(strings_in(printed))),
             };
@@ -239,6 +241,7 @@ impl ReadTemplates {
                 Err(problem) => problems.push(problem),
             }
         }
+        // Records store this digest. If its form changed, the next run would upgrade every installed release.
         let digest = checksum::sha256(json!([self.facts.digest(), values]).to_string().as_bytes());
         let PackageFacts { metadata, mut mentions, .. } = self.facts;
         mentions.scan(&values.to_string());
@@ -250,8 +253,8 @@ impl ReadTemplates {
             digest,
             may_look_up: mentions.lookup,
         };
-        let (package, with_crds, may_check_apis) = (self.package, self.with_crds, mentions.capabilities);
-        let templates = Templates { package, values, secret_values, with_crds, may_check_apis };
+        let (package, helm_flags, may_check_apis) = (self.package, self.helm_flags, mentions.capabilities);
+        let templates = Templates { package, values, secret_values, helm_flags, may_check_apis };
         (release, ChartContent::Templates(templates), mentions)
     }
 }

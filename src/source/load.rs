@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream;
 use tokio::time::timeout;
 
-use super::chart::ReadChart;
+use super::chart::UnparsedChart;
 use super::file::{self, ByteCount};
 use super::layout::{Layout, PlacedOrigin};
 use super::origin::{self, Contents, Reading};
@@ -97,7 +97,7 @@ pub(crate) async fn read(
 fn parse(
     loader: Loader,
     batches: &[Batch],
-    charts: Vec<(usize, ReadChart)>,
+    charts: Vec<(usize, UnparsedChart)>,
     options: LoadOptions,
 ) -> (Input, Vec<Problem>) {
     let mut problems = Vec::new();
@@ -142,7 +142,7 @@ async fn lay_out(
 struct AllContents {
     batches: Vec<Batch>,
     /// Each with the position of its batch.
-    charts: Vec<(usize, ReadChart)>,
+    charts: Vec<(usize, UnparsedChart)>,
     skipped: Vec<PathBuf>,
     /// A problem for each path that does not exist.
     missing: Vec<Problem>,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::chart::{ChartOrigin, ReadChart, read_texts};
+use super::chart::{ChartOrigin, UnparsedChart, read_texts};
 use super::fetch::{Download, hide_credentials};
 use super::file::{self, ByteCount};
 use super::program::{Output, SourceError};
@@ -50,7 +50,7 @@ pub(super) struct Reading {
 #[derive(Default)]
 pub(super) struct Contents {
     pub texts: Vec<Text>,
-    pub chart: Option<ReadChart>,
+    pub chart: Option<UnparsedChart>,
     pub skipped: Vec<PathBuf>,
     /// Set when the path does not exist.
     pub missing: Option<Problem>,
@@ -128,7 +128,7 @@ impl Origin {
             }
             Self::Frozen { files, directory, .. } => {
                 return Ok(match &files.release {
-                    Some(release) => of_chart(ReadChart::frozen(&files, release, &directory, &reading).await?),
+                    Some(release) => of_chart(UnparsedChart::frozen(&files, release, &directory, &reading).await?),
                     None => Contents {
                         texts: read_texts(&files.objects, &directory, &reading).await?,
                         ..Contents::default()

@@ -47,7 +47,7 @@ impl Fields<'_> {
         self.text(node, key)
     }
 
-    pub(super) fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
+    pub(super) fn boolean(&mut self, map: &Node, key: &str) -> Option<bool> {
         let node = map.member(key)?;
         if let Data::Bool { value, .. } = node.data {
             return Some(value);

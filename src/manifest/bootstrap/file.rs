@@ -74,7 +74,7 @@ fn read(fields: &mut Fields<'_>, root: &Node) -> Bootstrap {
     fields.require(root, "the bootstrap file", "stages");
     let declared = fields.list(root, "stages").iter().filter_map(|node| stage(fields, node)).collect();
     let overrides = fields.list(root, "overrides").iter().filter_map(|node| annotation_rule(fields, node)).collect();
-    let is_selection = fields.flag(root, "selection").unwrap_or(false);
+    let is_selection = fields.boolean(root, "selection").unwrap_or(false);
     Bootstrap { stages: order::sort(fields, declared), overrides, is_selection }
 }
 
@@ -88,9 +88,9 @@ fn stage(fields: &mut Fields<'_>, node: &Node) -> Option<DeclaredStage> {
     fields.require(node, "the stage", "sources");
     let mut stage = Stage::new(fields.string(node, "name")?);
     stage.namespace = fields.string(node, "namespace");
-    stage.create_namespace = fields.flag(node, "createNamespace").unwrap_or(false);
-    stage.wait = fields.flag(node, "wait").unwrap_or(true);
-    stage.create_only = fields.flag(node, "createOnly").unwrap_or(false);
+    stage.create_namespace = fields.boolean(node, "createNamespace").unwrap_or(false);
+    stage.wait = fields.boolean(node, "wait").unwrap_or(true);
+    stage.create_only = fields.boolean(node, "createOnly").unwrap_or(false);
     if let Some(problem) = stage.namespace_problem() {
         fields.problems.push(problem.at(&fields.file.at_line(node.member("namespace").unwrap_or(node).line)));
     }

@@ -9,7 +9,7 @@ use crate::manifest::chart::to_values;
 use crate::manifest::tree::{Data, Node};
 
 /// Each kind of source, first, with the keys that go with it.
-const KINDS: [&[&str]; 6] = [
+const SOURCE_KEYS: [&[&str]; 6] = [
     &["path", "variables"],
     &["url", "sha256", "variables"],
     &["kustomize", "variables"],
@@ -48,7 +48,8 @@ pub(crate) struct DeclaredChart {
     pub version: Option<String>,
     /// In lower-case hexadecimal.
     pub sha256: Option<String>,
-    pub with_crds: bool,
+    /// The flags for `helm template` that the source's keys ask for. They are passed on as they are.
+    pub helm_flags: Vec<&'static str>,
     pub values: Vec<DeclaredValues>,
 }
 
@@ -69,9 +70,9 @@ pub(crate) struct FrozenFiles {
 }
 
 pub(super) fn read(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredSource> {
-    let present: Vec<_> = KINDS.into_iter().filter(|keys| node.member(keys[0]).is_some()).collect();
+    let present: Vec<_> = SOURCE_KEYS.into_iter().filter(|keys| node.member(keys[0]).is_some()).collect();
     let [keys] = present[..] else {
-        fields.mapping(node, "a source", &KINDS.concat())?;
+        fields.mapping(node, "a source", &SOURCE_KEYS.concat())?;
         let cause = "a source needs exactly one of path, url, kustomize, chart and command";
         fields.refuse(node.line, cause, "start each source with a '- ' of its own");
         return None;
@@ -89,7 +90,7 @@ pub(super) fn read(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<
             release: fields.string(node, "release"),
         }),
     };
-    Some(DeclaredSource { place: fields.file.at_line(node.line), kind, variables: fields.flag(node, "variables") })
+    Some(DeclaredSource { place: fields.file.at_line(node.line), kind, variables: fields.boolean(node, "variables") })
 }
 
 fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredChart> {
@@ -98,13 +99,17 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
         let line = node.member("sha256").unwrap_or(node).line;
         fields.refuse(line, "the checksum is malformed", "give the 64 digits that sha256sum prints for the archive");
     }
+    let mut helm_flags = Vec::new();
+    if fields.boolean(node, "crds").unwrap_or(true) {
+        helm_flags.push("--include-crds");
+    }
     Some(DeclaredChart {
         chart: fields.string(node, "chart")?,
         release: fields.string(node, "release").unwrap_or_else(|| stage.to_owned()),
         repo: fields.string(node, "repo"),
         version: fields.string(node, "version"),
         sha256,
-        with_crds: fields.flag(node, "crds").unwrap_or(true),
+        helm_flags,
         values: fields.list(node, "values").iter().filter_map(|entry| values(fields, entry)).collect(),
     })
 }
