@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::guard::{Candidate, Claim, Classified, NamespaceOrCrd, is_in_every_namespace};
+use super::guard::{Candidate, Classified, NamespaceOrCrd, OurOwnership, is_in_every_namespace};
 use super::order::has_controllers_finalizer;
 use crate::applyset::Parents;
 use crate::chart::record;
@@ -205,7 +205,7 @@ impl Search<'_> {
                 None if has_controllers_finalizer(&id, object) => {
                     let mut candidate = Candidate::new(resource.clone().into(), object.clone(), &Value::Null, &self.us);
                     // It goes in any case, so no later change to it matters.
-                    (candidate.claim, candidate.live.meta.resource_version) = (Claim::Contents, None);
+                    (candidate.ownership, candidate.live.meta.resource_version) = (OurOwnership::Contents, None);
                     Some(ContainedObject::Finalized(candidate.into()))
                 }
                 None => Some(ContainedObject::Unaccounted(id)),

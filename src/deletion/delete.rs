@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, Claim, GuardFacts, KeepReason, Purpose};
+use super::guard::{Candidate, GuardFacts, KeepReason, OurOwnership, Purpose};
 use super::hooks::LeavingChart;
 use super::input::InputObjects;
 use super::options::{DeleteOptions, ReleaseOptions};
@@ -61,7 +61,7 @@ impl Deletion {
         objects.generated.iter().for_each(|id| facts.needed.add(id, &Value::Null));
 
         let InputObjects { mut found, mut settled, .. } = objects;
-        for patch in found.extract_if(.., |candidate| candidate.claim == Claim::Patch) {
+        for patch in found.extract_if(.., |candidate| candidate.ownership == OurOwnership::Patch) {
             settled.push(
                 patch.result(Outcome::Kept).because(Problem::new("the manifest is a patch to someone else's object")),
             );

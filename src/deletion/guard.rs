@@ -43,7 +43,7 @@ pub(crate) fn reason_to_keep(candidate: &Candidate, facts: &GuardFacts) -> Optio
 }
 
 fn applied_by_another_field_manager(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason> {
-    let Claim::OtherManager(manager) = &candidate.claim else { return None };
+    let OurOwnership::OtherManager(manager) = &candidate.ownership else { return None };
     Some(KeepReason::OtherFieldManager(manager.clone()))
 }
 
@@ -193,14 +193,14 @@ pub(crate) struct Candidate {
     pub manifest: Option<Arc<Manifest>>,
     /// The object's phase in the plan; 0 for an object that no input names.
     pub phase: usize,
-    pub claim: Claim,
+    pub ownership: OurOwnership,
     pub keep_mark: Option<String>,
     pub other_owner: Option<OtherOwner>,
 }
 
 /// What our field manager has on an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum OurOwnership {
     /// An entry in `managedFields`.
     Entry,
     /// Only a patch, under the field manager for patches.
@@ -218,17 +218,18 @@ impl Candidate {
         let id = resource.id_of(&live.body);
         let other_owner =
             other_owner(&live, ApplyConfig { id: &id, body: manifest, schema: None, manager: us.name }, us);
-        let claim = if us.has_written(&live) { Claim::Entry } else { Claim::Nothing };
+        let ownership = if us.has_written(&live) { OurOwnership::Entry } else { OurOwnership::Nothing };
         // The manifest may be newer than the object.
         let keep_mark = keep_mark(manifest).or_else(|| keep_mark(&live.body));
         live.managers = Vec::new();
-        Self { id, resource, live, manifest: None, phase: 0, claim, keep_mark, other_owner }
+        Self { id, resource, live, manifest: None, phase: 0, ownership, keep_mark, other_owner }
     }
 
     /// A member of a set, which `manager` has put there.
     pub(super) fn member(resource: &Arc<Resource>, live: Live, manager: &str, us: &OurManager<'_>) -> Self {
-        let claim = if manager == us.name { Claim::Entry } else { Claim::OtherManager(manager.to_owned()) };
-        Self { claim, ..Self::new(resource.clone(), live, &Value::Null, us) }
+        let ownership =
+            if manager == us.name { OurOwnership::Entry } else { OurOwnership::OtherManager(manager.to_owned()) };
+        Self { ownership, ..Self::new(resource.clone(), live, &Value::Null, us) }
     }
 
     pub(super) fn of_step(step: &Step, resource: Arc<Resource>, live: Live, us: &OurManager<'_>) -> Self {
@@ -237,8 +238,8 @@ impl Candidate {
             move_string_data(&mut body);
         }
         let candidate = Self::new(resource, live, &body, us);
-        let claim = if step.manifest.directives.patch { Claim::Patch } else { candidate.claim.clone() };
-        Self { manifest: Some(step.manifest.clone()), phase: step.phase, claim, ..candidate }
+        let ownership = if step.manifest.directives.patch { OurOwnership::Patch } else { candidate.ownership.clone() };
+        Self { manifest: Some(step.manifest.clone()), phase: step.phase, ownership, ..candidate }
     }
 
     pub(super) fn as_namespace_or_crd(&self) -> Option<NamespaceOrCrd> {
@@ -401,9 +402,9 @@ impl Classified {
         loop {
             let before = self.to_release.len();
             for candidate in std::mem::take(&mut self.to_delete) {
-                let reason = match (&candidate.claim, reason_to_keep(&candidate, &of_released)) {
-                    (Claim::Entry, Some(reason @ KeepReason::Foreign(_))) => reason,
-                    (Claim::Entry, Some(KeepReason::NeededBy(other))) => KeepReason::NeededByReleased(other),
+                let reason = match (&candidate.ownership, reason_to_keep(&candidate, &of_released)) {
+                    (OurOwnership::Entry, Some(reason @ KeepReason::Foreign(_))) => reason,
+                    (OurOwnership::Entry, Some(KeepReason::NeededBy(other))) => KeepReason::NeededByReleased(other),
                     _ => {
                         self.to_delete.push(candidate);
                         continue;

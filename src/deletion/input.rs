@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
-use super::guard::{Candidate, Claim};
+use super::guard::{Candidate, OurOwnership};
 use crate::applyset::{ApplySet, ParentRecord, Parents, members};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
@@ -63,7 +63,7 @@ impl InputObjects {
 
     /// The sets of which the input holds every member. A set that cannot be read is not among them.
     pub(super) async fn whole_sets(&self, cluster: &Cluster, manager: &str) -> Vec<(ApplySet, ParentRecord)> {
-        let whole = self.found.iter().filter(|candidate| candidate.claim != Claim::Patch);
+        let whole = self.found.iter().filter(|candidate| candidate.ownership != OurOwnership::Patch);
         let held: HashSet<_> = whole.clone().map(|candidate| &candidate.id).chain(&self.generated).collect();
         let (parents, mut seen, mut sets) = (Parents::default(), HashSet::new(), Vec::new());
         for candidate in whole {
@@ -88,7 +88,7 @@ impl InputObjects {
         let parents = Parents::default();
         for candidate in std::mem::take(&mut self.found) {
             let id = match candidate.live.label(PART_OF) {
-                Some(id) if candidate.claim != Claim::Patch && !own_ids.contains(&id) => id,
+                Some(id) if candidate.ownership != OurOwnership::Patch && !own_ids.contains(&id) => id,
                 _ => {
                     self.found.push(candidate);
                     continue;

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::contents;
-use super::guard::{Candidate, Claim, Classified, GuardFacts, KeepReason, Purpose};
+use super::guard::{Candidate, Classified, GuardFacts, KeepReason, OurOwnership, Purpose};
 use crate::ApplyOptions;
 use crate::applyset::ApplySet;
 use crate::chart::{self, RenderedFor};
@@ -163,7 +163,7 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
             return Ok((
                 Candidate {
                     id: step.id.clone(),
-                    claim: Claim::Nothing,
+                    ownership: OurOwnership::Nothing,
                     ..Candidate::of_step(step, resource, live, &us)
                 },
                 None,
@@ -182,7 +182,7 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
         live: Live { meta: Default::default(), managers: Vec::new(), body },
         manifest: Some(step.manifest.clone()),
         phase: step.phase,
-        claim: Claim::Nothing,
+        ownership: OurOwnership::Nothing,
         other_owner: None,
     };
     Ok((planned, unreadable))

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::guard::{Candidate, Claim, Classified, GuardFacts, KeepReason, Purpose};
+use super::guard::{Candidate, Classified, GuardFacts, KeepReason, OurOwnership, Purpose};
 use super::hooks::LeavingChart;
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
@@ -124,8 +124,10 @@ impl Removal {
     pub(super) fn releasing(scope: Scope, candidates: Vec<Candidate>, settled: Vec<ObjectResult>) -> Self {
         let mut removal = Self::nothing(scope, settled);
         for candidate in candidates {
-            match candidate.claim.clone() {
-                Claim::OtherManager(other) => removal.to_keep.push((candidate, KeepReason::OtherFieldManager(other))),
+            match candidate.ownership.clone() {
+                OurOwnership::OtherManager(other) => {
+                    removal.to_keep.push((candidate, KeepReason::OtherFieldManager(other)))
+                }
                 _ => removal.to_release.push((candidate, None)),
             }
         }
@@ -275,8 +277,8 @@ impl<'a> RunningRemoval<'a> {
     /// Returns the objects that are still members.
     async fn release_all(&mut self, dry_run: bool) -> Vec<ObjectId> {
         let (cluster, Removal { scope, to_release, .. }, leases) = (self.cluster(), self.removal, self.leases);
-        let manager_of = |candidate: &Candidate| match candidate.claim {
-            Claim::Patch => patch_manager(&scope.manager),
+        let manager_of = |candidate: &Candidate| match candidate.ownership {
+            OurOwnership::Patch => patch_manager(&scope.manager),
             _ => scope.manager.clone(),
         };
         let release = |candidate: &'a Candidate| async move {
@@ -293,7 +295,7 @@ impl<'a> RunningRemoval<'a> {
             let result = match (released, reason) {
                 (Ok(Outcome::Absent), _) => candidate.result(Outcome::Absent),
                 // If our entry existed when the run began, an earlier attempt removed it and its reply was lost.
-                (Ok(Outcome::Unchanged), _) if candidate.claim != Claim::Entry => {
+                (Ok(Outcome::Unchanged), _) if candidate.ownership != OurOwnership::Entry => {
                     let cause = format!("the field manager {} does not manage it", manager_of(candidate));
                     because(candidate.result(Outcome::Unchanged), cause)
                 }
@@ -394,7 +396,7 @@ impl<'a> RunningRemoval<'a> {
             match deleted {
                 Ok(Deleted::Terminating) => terminating.push(candidate),
                 // The right to delete a Namespace or CRD does not include this, and the object goes with that later.
-                Err(failure) if failure.reason == Reason::Denied && candidate.claim == Claim::Contents => {
+                Err(failure) if failure.reason == Reason::Denied && candidate.ownership == OurOwnership::Contents => {
                     let problem = Problem::new("it has a finalizer, and we may not delete it ahead of the workloads");
                     self.cluster()
                         .run()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::guard::{Candidate, Claim, GuardFacts, Purpose, reason_to_keep};
+use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose, reason_to_keep};
 use crate::applyset::SetLease;
 use crate::client::{Failure, Reason, Reply, Request, Resource, Secrets};
 use crate::cluster::{Cluster, Retry};
@@ -72,7 +72,7 @@ impl Deleter<'_> {
     fn check_again(&self, before: &Candidate, now: Live) -> Result<(), Failure> {
         let manifest = before.manifest.as_ref().map(|manifest| manifest.body()).unwrap_or_default();
         let now = Candidate::new(before.resource.clone(), now, &manifest, &self.us);
-        let was_released = before.claim == Claim::Entry && now.claim != Claim::Entry;
+        let was_released = before.ownership == OurOwnership::Entry && now.ownership != OurOwnership::Entry;
         let cause = if was_released || now.live.label(PART_OF) != before.live.label(PART_OF) {
             "it was released, or changed sets, since it was read".to_owned()
         } else if let Some(reason) = reason_to_keep(&now, &GuardFacts::new(Purpose::Delete)) {

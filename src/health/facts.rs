@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::cache::View;
 use super::digest::Projection;
 use super::reflector::WatchError;
-use super::rules::{RelatedObject, RelatedObjects, Reporting};
+use super::rules::{RelatedObject, RelatedObjects, StatusSchema};
 use crate::client::{Reason, Resource, Selection};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -43,7 +43,7 @@ pub(super) struct KnownFacts {
     manifests: Vec<(Option<String>, Arc<Manifest>)>,
     /// The targets of the input's autoscalers.
     autoscaled: OnceLock<HashSet<ObjectId>>,
-    reporting: Mutex<HashMap<(GroupKind, String), Reporting>>,
+    reporting: Mutex<HashMap<(GroupKind, String), StatusSchema>>,
     groups: Arc<Mutex<HashMap<String, GroupKinds>>>,
 }
 
@@ -148,7 +148,7 @@ impl RelatedObjects for ClusterFacts<'_> {
         classes.items.iter().any(|found| found.name() == class && found["volumeBindingMode"] == "WaitForFirstConsumer")
     }
 
-    fn reporting(&self) -> Reporting {
+    fn reporting(&self) -> StatusSchema {
         let (known, resource) = (&self.view.cache.facts, self.resource);
         let key = (resource.kind.clone(), resource.version.clone());
         if let Some(reporting) = lock(&known.reporting).get(&key) {
@@ -161,13 +161,13 @@ impl RelatedObjects for ClusterFacts<'_> {
                 let snapshot = self.view.object_once(&Arc::new(Resource::of::<CustomResourceDefinition>()), &id);
                 if !snapshot.is_synced && !snapshot.has_given_up() {
                     // Until the CRD has been read, this keeps the object from passing.
-                    return Reporting::Conditions;
+                    return StatusSchema::Conditions;
                 }
                 snapshot.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
             }
         };
-        let by_default = if resource.has_status { Reporting::Perhaps } else { Reporting::Unspecified };
-        let reporting = definition.map_or(by_default, |definition| Reporting::of(&definition, &resource.version));
+        let by_default = if resource.has_status { StatusSchema::MayHaveStatus } else { StatusSchema::NoConditions };
+        let reporting = definition.map_or(by_default, |definition| StatusSchema::of(&definition, &resource.version));
         lock(&known.reporting).insert(key, reporting);
         reporting
     }

@@ -18,8 +18,9 @@ pub(crate) fn is_our_mark(key: &str) -> bool {
 /// The name under which the server records our fields, unless the user gives another.
 pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
 
-/// Each key with the value that asks for the object to be kept. Argo CD's values are items of a list.
-const KEEP_MARKS: [(&str, &str); 9] = [
+/// Each key with the value that protects an object from every kind of deletion. All match as a label or an annotation,
+/// in any letter case, and also as one item of a comma-separated list.
+const KEEP_MARKS: &[(&str, &str)] = &[
     ("client.lifecycle.config.k8s.io/deletion", "detach"),
     ("helm.sh/resource-policy", "keep"),
     ("cli-utils.sigs.k8s.io/on-remove", "keep"),
@@ -73,7 +74,7 @@ pub(crate) fn keep_mark(object: &Value) -> Option<String> {
         let values = [object.annotation(key), object.label(key)].into_iter().flatten();
         values.flat_map(|value| value.split(',')).any(|item| item.trim().eq_ignore_ascii_case(wanted))
     };
-    KEEP_MARKS.into_iter().find(is_present).map(|(key, value)| format!("{key}: {value}"))
+    KEEP_MARKS.iter().copied().find(is_present).map(|(key, value)| format!("{key}: {value}"))
 }
 
 #[cfg(test)]

@@ -97,7 +97,7 @@ pub(super) fn replica_set(set: &Value) -> Status {
     Counts { updated: counts.total, ..counts }.assess(set)
 }
 
-pub(super) fn daemon_set(set: &Value, facts: &dyn RelatedObjects) -> Status {
+pub(super) fn daemon_set(set: &Value, related: &dyn RelatedObjects) -> Status {
     let status = &set["status"];
     let desired = status["desiredNumberScheduled"].count();
     let counts = Counts {
@@ -111,7 +111,7 @@ pub(super) fn daemon_set(set: &Value, facts: &dyn RelatedObjects) -> Status {
     match counts.assess(set) {
         verdict if desired > 0 || verdict.health != Health::Ready => verdict,
         // On a cluster whose nodes are still to come, zero of zero pods is no success.
-        _ if facts.has_ready_node() == Some(false) => Health::Progressing.because("0 desired: no node is ready yet"),
+        _ if related.has_ready_node() == Some(false) => Health::Progressing.because("0 desired: no node is ready yet"),
         _ => Health::Unknown.because("0 desired: no node matches it"),
     }
 }
@@ -168,12 +168,12 @@ pub(crate) fn blockers(object: &Value) -> String {
     text
 }
 
-pub(super) fn claim(claim: &Value, facts: &dyn RelatedObjects) -> Status {
+pub(super) fn claim(claim: &Value, related: &dyn RelatedObjects) -> Status {
     let is_unused = claim.annotation("volume.kubernetes.io/selected-node").is_none()
         && claim["spec"]["volumeName"].text().is_empty();
     match (claim["status"]["phase"].text(), claim["spec"]["storageClassName"].text()) {
         ("Lost", _) => Health::Failed.because("its volume is lost"),
-        ("Pending", class) if is_unused && !class.is_empty() && facts.binds_on_first_use(class) => {
+        ("Pending", class) if is_unused && !class.is_empty() && related.binds_on_first_use(class) => {
             Health::Ready.because("it waits for its first consumer")
         }
         _ => by_phase(claim, "Bound"),

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::tests::Given;
-use super::{Reporting, Status, assess};
+use super::{Status, StatusSchema, assess};
 use crate::id::GroupKind;
 use crate::report::Health::{self, Failed, Progressing, Ready, Unknown};
 
@@ -9,7 +9,7 @@ const WIDGET: &str = "Widget.example.com";
 
 fn assessed(kind: &str, spec: &Value, status: &Value) -> Status {
     let object = json!({ "metadata": { "generation": 2 }, "spec": spec, "status": status });
-    assess(&GroupKind::parse(kind), &object, &Given(None, Reporting::Unspecified))
+    assess(&GroupKind::parse(kind), &object, &Given(None, StatusSchema::NoConditions))
 }
 
 /// From `Ready=True Synced=False`.
@@ -211,10 +211,10 @@ fn olm_is_ready_when_its_newest_install_has_succeeded() {
 fn a_kind_that_nothing_reports_on_is_ready_by_existing() {
     let of = |kind, reporting| assess(&GroupKind::parse(kind), &json!({}), &Given(None, reporting)).health;
     for kind in ["Image.caching.internal.knative.dev", "Certificate.networking.internal.knative.dev"] {
-        assert_eq!(of(kind, Reporting::Conditions), Ready);
+        assert_eq!(of(kind, StatusSchema::Conditions), Ready);
         check(kind, &[(conditions("Ready=False"), Progressing)]);
     }
     for kind in ["CephAnything.ceph.rook.io", "Anything.source.toolkit.fluxcd.io"] {
-        assert_eq!([of(kind, Reporting::Never), of(kind, Reporting::Perhaps)], [Ready, Progressing]);
+        assert_eq!([of(kind, StatusSchema::Never), of(kind, StatusSchema::MayHaveStatus)], [Ready, Progressing]);
     }
 }

@@ -35,7 +35,7 @@ pub(super) trait RelatedObjects {
     fn has_ready_node(&self) -> Option<bool>;
     /// Whether claims of this class are bound only once a pod uses them.
     fn binds_on_first_use(&self, class: &str) -> bool;
-    fn reporting(&self) -> Reporting;
+    fn reporting(&self) -> StatusSchema;
     /// Whether the object is so new, or so newly changed, that its controller may not have written yet.
     fn is_young(&self) -> bool;
     /// An object of another kind, with the same API version and namespace.
@@ -52,18 +52,18 @@ pub(super) enum RelatedObject {
 
 /// What a kind's CRD promises about its status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reporting {
+pub(super) enum StatusSchema {
     /// The schema has conditions, so their absence means "not yet".
     Conditions,
     /// A controller may write a status, and may not.
-    Perhaps,
+    MayHaveStatus,
     /// Nothing tells that conditions will ever come.
-    Unspecified,
+    NoConditions,
     /// The kind cannot have a status, so its objects are plain data.
     Never,
 }
 
-impl Reporting {
+impl StatusSchema {
     pub(super) fn of(definition: &Definition, version: &str) -> Self {
         let schema = definition.schema(version).unwrap_or_default();
         let status = &schema["properties"]["status"];
@@ -74,9 +74,9 @@ impl Reporting {
         } else if status.is_null() && !is_open(&schema) {
             Self::Never
         } else if definition.has_status(version) && may_report {
-            Self::Perhaps
+            Self::MayHaveStatus
         } else {
-            Self::Unspecified
+            Self::NoConditions
         }
     }
 }
@@ -107,14 +107,14 @@ pub(super) fn has_rule(kind: &GroupKind) -> bool {
     !is_built_in(&kind.group) || built_in_rule(kind).is_some()
 }
 
-pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn RelatedObjects) -> Status {
+pub(super) fn assess(kind: &GroupKind, object: &Value, related: &dyn RelatedObjects) -> Status {
     match built_in_rule(kind) {
         // A Job's TTL deletes it in the foreground, so its end is on record beside its deletion.
         _ if object.is_terminating() && !has_ended(object) => Health::Progressing.because(blockers(object)),
         Some(_) if is_lagging(object) => unobserved(),
-        Some(rule) => rule(object, facts),
+        Some(rule) => rule(object, related),
         None if is_built_in(&kind.group) => Health::Ready.because("exists"),
-        None => custom::assess(kind, object, facts),
+        None => custom::assess(kind, object, related),
     }
 }
 

@@ -1,4 +1,8 @@
-//! The rules of operators that bootstraps install, where the conventions alone would mislead.
+//! Readiness rules for the kinds of well-known operators.
+//!
+//! `conventions.rs` reads any status by its usual conditions and phases. A kind needs a rule here only where that
+//! would mislead. `custom.rs` has the last word: it disregards a status of an older generation, and fails an object
+//! that is suspended before it is ready.
 
 use serde_json::Value;
 
@@ -65,54 +69,55 @@ pub(super) fn is_configuration(kind: &GroupKind, object: &Value) -> bool {
 }
 
 /// None for a kind that the conventions cover.
-pub(super) fn assess(kind: &GroupKind, object: &Value, facts: &dyn RelatedObjects) -> Option<Status> {
+pub(super) fn operator_rule(kind: &GroupKind, object: &Value, related: &dyn RelatedObjects) -> Option<Status> {
     let status = &object["status"];
-    let needs = |names: &[&str]| needs_conditions(&kind.kind, object, names);
+    let ready_when = |names: &[&str]| ready_when_conditions(&kind.kind, object, names);
     Some(match kind.pair() {
         ("argoproj.io", "Application") => argo_application(object),
-        ("argoproj.io", "ApplicationSet") => needs(&["ResourcesUpToDate"]),
+        ("argoproj.io", "ApplicationSet") => ready_when(&["ResourcesUpToDate"]),
         ("cert-manager.io", "CertificateRequest") => certificate_request(object),
-        ("cert-manager.io", "Certificate" | "ClusterIssuer" | "Issuer") => needs(&["Ready"]),
-        (GATEWAY_API, "GatewayClass") => needs(&["Accepted"]),
-        (GATEWAY_API, "Gateway") if find(object, "Ready").is_null() => needs(&["Programmed"]),
+        ("cert-manager.io", "Certificate" | "ClusterIssuer" | "Issuer") => ready_when(&["Ready"]),
+        (GATEWAY_API, "GatewayClass") => ready_when(&["Accepted"]),
+        (GATEWAY_API, "Gateway") if find(object, "Ready").is_null() => ready_when(&["Programmed"]),
         (GATEWAY_API, kind) if kind.ends_with("Route") => {
             conventions::assess(kind, object).unwrap_or(Health::Progressing.because("no parent has accepted it yet"))
         }
-        ("pkg.crossplane.io", "Configuration" | "Function" | "Provider") => needs(&["Installed", "Healthy"]),
-        ("apiextensions.crossplane.io", "CompositeResourceDefinition") => needs(&["Established"]),
-        (OLM, "Subscription") => subscription(object, facts),
-        (OLM, "ClusterServiceVersion") => needs_state(status, &status["phase"], &["Succeeded"]),
+        ("pkg.crossplane.io", "Configuration" | "Function" | "Provider") => ready_when(&["Installed", "Healthy"]),
+        ("apiextensions.crossplane.io", "CompositeResourceDefinition") => ready_when(&["Established"]),
+        (OLM, "Subscription") => subscription(object, related),
+        (OLM, "ClusterServiceVersion") => ready_when_state(status, &status["phase"], &["Succeeded"]),
         (OLM, "InstallPlan") if status["phase"] == "Failed" => {
             Health::Failed.because(conventions::summarize_status(status))
         }
-        (OLM, "InstallPlan") => needs_state(status, &status["phase"], &["Complete"]),
-        (OLM, "CatalogSource") => needs_state(status, &status["connectionState"]["lastObservedState"], &["READY"]),
+        (OLM, "InstallPlan") => ready_when_state(status, &status["phase"], &["Complete"]),
+        (OLM, "CatalogSource") => ready_when_state(status, &status["connectionState"]["lastObservedState"], &["READY"]),
         (OLM_V1, "ClusterExtension") => olm_v1(object, "Installed"),
         (OLM_V1, "ClusterCatalog") if object["spec"]["availabilityMode"] == "Unavailable" => {
             Health::Ready.because("it is turned off, as its spec asks")
         }
         (OLM_V1, "ClusterCatalog") => olm_v1(object, "Serving"),
         ("ceph.rook.io", _) => rook(status),
-        (PROMETHEUS, _) => needs(&["Available"]),
+        (PROMETHEUS, _) => ready_when(&["Available"]),
         ("networking.istio.io" | "security.istio.io" | "telemetry.istio.io" | "extensions.istio.io", kind) => {
             istio(kind, object)
         }
         (group, _) if is_within(group, "cluster.x-k8s.io") => cluster_api(&kind.kind, object)?,
-        (group, _) if is_crossplane(group) && object["spec"]["forProvider"].is_object() => needs(&["Ready"]),
-        _ if is_flux(kind) => needs(&["Ready"]),
+        (group, _) if is_crossplane(group) && object["spec"]["forProvider"].is_object() => ready_when(&["Ready"]),
+        _ if is_flux(kind) => ready_when(&["Ready"]),
         _ => return None,
     })
 }
 
 /// The named conditions must be true, and the conventions must find no failure.
-fn needs_conditions(kind: &str, object: &Value, names: &[&str]) -> Status {
+fn ready_when_conditions(kind: &str, object: &Value, names: &[&str]) -> Status {
     let by_name = names.iter().map(|name| by_condition(object, &Condition::is_true(name)));
     let mut verdicts = conventions::assess(kind, object).into_iter().chain(by_name);
     let unready = verdicts.find(|verdict| verdict.health != Health::Ready);
     unready.unwrap_or_else(|| Health::Ready.because(format!("{}=True", names.join("=True, "))))
 }
 
-fn needs_state(status: &Value, state: &Value, ready: &[&str]) -> Status {
+/// Any other state is progressing. A state that is final needs a `Health::Failed` arm before this one.
+fn ready_when_state(status: &Value, state: &Value, ready: &[&str]) -> Status {
     match state.text() {
         "" => Health::Progressing.because(join(&["it has no state yet", conventions::message(status)])),
         state if ready.contains(&state) => Health::Ready.because(state),
@@ -150,7 +155,7 @@ fn certificate_request(request: &Value) -> Status {
     }
 }
 
-fn subscription(subscription: &Value, facts: &dyn RelatedObjects) -> Status {
+fn subscription(subscription: &Value, related: &dyn RelatedObjects) -> Status {
     let status = &subscription["status"];
     let csv = status["installedCSV"].text();
     let awaits_approval = find(subscription, "InstallPlanPending")["reason"] == "RequiresApproval";
@@ -164,7 +169,7 @@ fn subscription(subscription: &Value, facts: &dyn RelatedObjects) -> Status {
         return Health::Progressing.because(describe(failure));
     }
     // The CSV is named as soon as it exists, in any phase.
-    match facts.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {
+    match related.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {
         RelatedObject::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
         RelatedObject::Found(found) if found["status"]["phase"] != "Succeeded" => {
             let status = &found["status"];
@@ -197,7 +202,7 @@ fn rook(status: &Value) -> Status {
         return Health::Progressing.because(join(&["HEALTH_ERR", &details.join("; ")]));
     }
     let state = if status["phase"].is_string() { &status["phase"] } else { &status["state"] };
-    needs_state(status, state, &["Ready", "Connected", "Created"])
+    ready_when_state(status, state, &["Ready", "Connected", "Created"])
 }
 
 /// Istio's CRDs declare conditions, but by default it writes none.
@@ -221,7 +226,7 @@ fn cluster_api(kind: &str, object: &Value) -> Option<Status> {
     }
     // The phase Provisioned comes before the control plane works. Version v1beta2 renamed Ready to Available.
     let summary = if find(object, "Available").is_object() { "Available" } else { "Ready" };
-    matches!(kind, "Cluster" | "KubeadmControlPlane").then(|| needs_conditions(kind, object, &[summary]))
+    matches!(kind, "Cluster" | "KubeadmControlPlane").then(|| ready_when_conditions(kind, object, &[summary]))
 }
 
 /// In v1beta2, `Available` means only that enough machines work, old or new. This is what shows that more is to come.

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::report::Health::{Failed, Progressing, Ready, Unknown};
 
-pub(super) struct Given(pub Option<bool>, pub Reporting);
+pub(super) struct Given(pub Option<bool>, pub StatusSchema);
 
 impl RelatedObjects for Given {
     fn has_ready_node(&self) -> Option<bool> {
@@ -14,7 +14,7 @@ impl RelatedObjects for Given {
         class == "late"
     }
 
-    fn reporting(&self) -> Reporting {
+    fn reporting(&self) -> StatusSchema {
         self.1
     }
 
@@ -38,7 +38,7 @@ fn health_in(given: &Given, kind: &str, spec: Value, status: Value) -> Health {
 }
 
 fn health(kind: &str, spec: Value, status: Value) -> Health {
-    health_in(&Given(Some(true), Reporting::Conditions), kind, spec, status)
+    health_in(&Given(Some(true), StatusSchema::Conditions), kind, spec, status)
 }
 
 fn conditions(pairs: &[(&str, &str)]) -> Value {
@@ -83,7 +83,7 @@ fn a_passed_deadline_of_an_older_spec_is_no_failure() {
 #[test]
 fn a_daemon_set_without_pods_is_never_ready() {
     let of = |nodes| {
-        health_in(&Given(nodes, Reporting::Never), "DaemonSet.apps", json!({}), json!({ "observedGeneration": 2 }))
+        health_in(&Given(nodes, StatusSchema::Never), "DaemonSet.apps", json!({}), json!({ "observedGeneration": 2 }))
     };
     assert_eq!([of(Some(false)), of(Some(true)), of(None)], [Progressing, Unknown, Unknown]);
 }
@@ -122,7 +122,7 @@ fn custom_resources_follow_their_conditions() {
 fn a_custom_resource_without_status_is_ready_only_if_it_can_have_none() {
     let of = |reporting| health_in(&Given(None, reporting), "Widget.example.com", json!({}), Value::Null);
     assert_eq!(
-        [Reporting::Never, Reporting::Conditions, Reporting::Unspecified].map(of),
+        [StatusSchema::Never, StatusSchema::Conditions, StatusSchema::NoConditions].map(of),
         [Ready, Progressing, Unknown]
     );
 }
