@@ -1,4 +1,4 @@
-# A shop and its database, in two environments. docs/recipes.md walks through it.
+# A shop and its database, in two environments. docs/charts.md walks through it.
 apiVersion: bootapply/v1
 kind: Bootstrap
 stages:

@@ -6,7 +6,7 @@ use super::*;
 fn the_recipe_applies_narrows_diffs_and_inspects_the_example_platform() {
     let site = Site(Case::shared());
     let stand_in = StandIn::start(site.api(), &["shop-staging", "shop-production"]);
-    let page = std::fs::read_to_string(project("docs/recipes.md")).unwrap();
+    let page = std::fs::read_to_string(project("docs/charts.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("Run a platform of charts")).unwrap();
     let blocks: Vec<_> = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
     let [settings, install, review, narrow, inspect, production] = blocks[..] else { panic!("{blocks:?}") };
