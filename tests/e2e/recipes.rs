@@ -18,8 +18,9 @@ fn write_platform(case: &Case, directory: &str, documents: &[String]) {
 #[test]
 fn a_pull_request_is_rendered_without_credentials_and_its_frozen_copy_is_diffed() {
     let case = Case::shared();
-    let page = page("reviews.md").replace("ci/reviewer", "$NS/reviewer").replace("$JOB_TEMP", "temp");
-    let steps: Vec<_> = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let page = page("applying.md").replace("ci/reviewer", "$NS/reviewer").replace("$JOB_TEMP", "temp");
+    let (_, section) = page.split_once("\n### Check a pull request\n").unwrap();
+    let steps: Vec<_> = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
     let run_step = |prelude: &str, step: &str| case.shell(&format!("set -e\n{prelude}\n{step}")).exits(0);
 
     write_platform(&case, "platform", &[config_map("settings", "size: '${SIZE}'"), config_map("old", "")]);
@@ -38,7 +39,7 @@ fn a_pull_request_is_rendered_without_credentials_and_its_frozen_copy_is_diffed(
 #[test]
 fn the_systemd_units_command_applies_a_platform_with_its_credential() {
     let case = Case::shared();
-    let page = page("recipes.md").replace("\\\n", "");
+    let page = page("installing.md").replace("\\\n", "");
     let words = page.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/local/bin/bootapply ")).unwrap();
     let words =
         words.replace("/etc/kubernetes/admin.conf", "kubeconfig").replace("/etc/", "").replace("%d", "credentials");
