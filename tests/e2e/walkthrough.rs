@@ -1,4 +1,4 @@
-//! Runs the commands of docs/walkthrough.md, and compares their output with the page.
+//! Runs the commands of docs/getting-started.md, and compares their output with the page.
 //!
 //! An `sh` block is one script, whose output the page does not show. In a `console` block, each line that starts
 //! with `$ ` is a command, and the lines below that line are its output.
@@ -61,7 +61,7 @@ fn assert_shown(script: &str, shown: &[String], ran: &Ran) {
 
 #[test]
 fn the_walkthrough_prints_what_its_page_shows() {
-    let steps = steps_of(&fs::read_to_string(project("docs/walkthrough.md")).unwrap());
+    let steps = steps_of(&fs::read_to_string(project("docs/getting-started.md")).unwrap());
     assert!(steps.iter().any(|step| step.script.starts_with("bootapply release")), "the page was not read to its end");
 
     // The page uses fixed names, so it needs a cluster of its own.
