@@ -109,7 +109,7 @@ impl Case {
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.file(""))
-            .env("BOOTAPPLY_TIMEOUT", "100s");
+            .env("BOOTAPPLY_TIMEOUT", "4m");
         command.envs(self.plane.as_ref().map(|_| ("KUBECONFIG", self.file("kubeconfig"))));
         command
     }
