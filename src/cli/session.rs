@@ -66,6 +66,7 @@ impl<'a> Session<'a> {
         if manifests.paths().is_empty() {
             return Err(usage("no PATH was given", "name a directory, a file, or - for standard input"));
         }
+        self.printer.warnings(&manifests.empty_variable_warnings());
         options.namespace = options.namespace.or(self.connection.options().namespace);
         let input = match cluster {
             Some(cluster) => bootapply::load_sources_for(cluster, manifests.sources(), &options).await?,

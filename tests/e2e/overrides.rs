@@ -153,3 +153,13 @@ fn a_default_or_an_operator_on_a_declared_variable_is_reported() {
         case.run("render in.yaml --var TIER=${TIER} --strict-vars").exits(0).says(placeholder);
     }
 }
+
+#[test]
+fn a_variable_that_is_empty_in_the_environment_gets_a_warning() {
+    let case = Case::offline();
+    case.input(&[secret("s", "token: '${TOKEN}'")]);
+    let plan = |flag: &str, value: &str| run(case.command(&format!("plan in.yaml --var {flag}")).env("TOKEN", value));
+    plan("TOKEN", "").exits(0).says("--var TOKEN is empty in the environment");
+    plan("TOKEN", "set").exits(0).never_says("warning");
+    plan("TOKEN=", "").exits(0).never_says("warning");
+}

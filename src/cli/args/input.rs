@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use bootapply::{Error, LoadOptions, Sources};
+use bootapply::{Error, LoadOptions, Problem, Sources};
 use clap::Args;
 
 use super::usage;
@@ -110,6 +110,16 @@ impl ManifestArgs {
     pub fn reads_stdin(&self) -> bool {
         let is_variable_value = self.variables_from_files.iter().any(|(_, file)| file == "-");
         is_variable_value || self.paths().iter().chain(&self.variable_files).any(|path| path == Path::new("-"))
+    }
+
+    /// A secret that a CI system lacks often arrives as an empty variable.
+    pub fn empty_variable_warnings(&self) -> Vec<Problem> {
+        let is_empty = |name: &&String| !name.contains('=') && env::var_os(name).is_some_and(|value| value.is_empty());
+        let warning = |name| {
+            Problem::new(format!("--var {name} is empty in the environment"))
+                .remedy(format!("if that is meant, write --var {name}="))
+        };
+        self.variables.iter().filter(is_empty).map(warning).collect()
     }
 
     pub fn options(&self) -> Result<LoadOptions, Error> {
