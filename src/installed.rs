@@ -78,7 +78,8 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     ids.sort();
     if ids.is_empty() {
         // A first apply that failed leaves a set so, and "0 of 0 ready" would pass for success.
-        problems.push(Problem::new(format!("the set {name} has no members")).remedy("apply it again"));
+        let remedy = "apply it again; or, if its objects were handed over, remove it with 'delete --applyset'";
+        problems.push(Problem::new(format!("the set {name} has no members")).remedy(remedy));
     }
     let reads = ids.iter().filter_map(|id| Some(read_member(cluster, resources.get(&id.kind)?, id)));
     let members = try_join_all(reads.collect::<Vec<_>>()).await.map_err(Failure::into_error)?;

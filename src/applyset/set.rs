@@ -16,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::SECRET;
+use crate::kinds::{CRD, SECRET};
 use crate::ownership::marks::{PART_OF, SET_ID};
 use crate::plan::{Plan, Step};
 use crate::ssa::Live;
@@ -90,6 +90,9 @@ impl ApplySet {
         let remedy = match other.flags() {
             // A forgotten -n is likelier than two sets of one name.
             Some(flags) if other.is_named(&self.parent.name) => format!("if that is the set you mean, pass {flags}"),
+            _ if live.kind() == CRD.1 => "a CRD belongs to one set, so drop it from one of the inputs, for a chart \
+                with 'crds: false'; to move it here, run 'bootapply release' on it first"
+                .to_owned(),
             _ => "drop it from one of the inputs; to move it here, run 'bootapply release' on it first".to_owned(),
         };
         Err(Failure::new(Reason::OtherSet, format!("it belongs to another set, {other}")).remedy(remedy))
