@@ -25,6 +25,8 @@ pub(crate) trait Json {
     fn set_metadata(&mut self, key: &str, value: Value);
     fn take_metadata(&mut self, key: &str) -> Option<Value>;
     fn set_label(&mut self, key: &str, value: &str);
+    /// Removes the map too, if it is then empty.
+    fn remove_label(&mut self, key: &str);
     fn set_annotation(&mut self, key: &str, value: &str);
     fn remove_annotation(&mut self, key: &str);
 }
@@ -101,12 +103,20 @@ impl Json for Value {
         set_in_metadata_map(self, "annotations", key, value);
     }
 
+    fn remove_label(&mut self, key: &str) {
+        remove_from_metadata_map(self, "labels", key);
+    }
+
     fn remove_annotation(&mut self, key: &str) {
-        if let Some(Value::Object(annotations)) = self.pointer_mut("/metadata/annotations") {
-            annotations.remove(key);
-            if annotations.is_empty() {
-                self.take_metadata("annotations");
-            }
+        remove_from_metadata_map(self, "annotations", key);
+    }
+}
+
+fn remove_from_metadata_map(object: &mut Value, map: &str, key: &str) {
+    if let Some(Value::Object(members)) = object.get_mut("metadata").and_then(|metadata| metadata.get_mut(map)) {
+        members.remove(key);
+        if members.is_empty() {
+            object.take_metadata(map);
         }
     }
 }

@@ -239,9 +239,16 @@ fn check_removal(desired: &Desired, live: &Live, merged: &Value, path: &FieldPat
 }
 
 fn removal_warning(desired: &Desired, live: &Live, after: &Value, ownership: &Adoption) -> Option<Problem> {
+    const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
     let from: Vec<_> = ownership.from.iter().filter(|&manager| *manager != desired.manager).cloned().collect();
     let mut before = live.body.clone();
-    before.remove_annotation(LAST_APPLIED);
+    // These only say which tool managed the object.
+    for key in [LAST_APPLIED, "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"] {
+        before.remove_annotation(key);
+    }
+    if before.label(MANAGED_BY) == Some("Helm") {
+        before.remove_label(MANAGED_BY);
+    }
     let removed = ownership.ours.split(&[&desired.body]).1.lost(&before, after);
     if from.is_empty() || removed.is_empty() {
         return None;
@@ -259,7 +266,7 @@ fn helm_warning(desired: &Desired, live: &Live, ownership: &Adoption) -> Option<
     let cause =
         format!("Helm's record of the release {release} remains, so `helm uninstall` may still delete its objects");
     let remedy = format!(
-        "to remove the record, delete the Secrets labelled owner=helm,name={release} in the namespace {namespace}"
+        "once they are adopted, delete the Secrets labelled owner=helm,name={release} in the namespace {namespace}"
     );
     Some(Problem::new(cause).remedy(remedy))
 }
