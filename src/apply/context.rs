@@ -68,7 +68,7 @@ impl<'a> Context<'a> {
             cluster,
             plan,
             options,
-            writer: Writer::new(cluster, plan, options, set, with_diffs),
+            writer: Writer::new(cluster, plan, options, set, releases.recorded_charts(), with_diffs),
             cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_final_wait(options.wait),
             prefetched: Prefetched::new(cluster.take_early_reads(), set.is_some()),
             steps_by_stage,

@@ -51,6 +51,16 @@ impl<'a> Releases<'a> {
         Self { all: all.collect(), set_id, owner, deleted: Mutex::default(), problems: Mutex::default() }
     }
 
+    /// The batches of the charts whose last install or upgrade we have finished.
+    pub(super) fn recorded_charts(&self) -> HashSet<usize> {
+        let is_finished = |stored: &ReleaseRecord| stored.progress == ReleaseState::Finished;
+        let releases = self.all.iter().map(|run| run.release);
+        releases
+            .filter(|release| release.stored.as_ref().is_some_and(is_finished))
+            .map(|release| release.batch)
+            .collect()
+    }
+
     pub(super) fn has_deleted(&self, uid: &str) -> bool {
         lock(&self.deleted).contains(uid)
     }
@@ -78,12 +88,8 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
     }
     if step.manifest.hook.is_some() && !context.writer.halt.is_cancelled() {
         let only_if_failed = due_hook(step).is_none() || context.options.creates_only(step);
-        let is_ours = |run: &ReleaseRun<'_>| {
-            run.release.batch == step.manifest.batch
-                && run.release.stored.as_ref().is_some_and(|stored| stored.progress == ReleaseState::Finished)
-        };
-        let remover =
-            HookRemover { replaces_helms_hooks: context.releases.all.iter().any(is_ours), ..remover(context) };
+        let replaces_helms_hooks = context.writer.recorded_charts.contains(&step.manifest.batch);
+        let remover = HookRemover { replaces_helms_hooks, ..remover(context) };
         let deleted = remover.make_way(&step.id, &step.manifest, only_if_failed).await?;
         lock(&context.releases.deleted).extend(deleted);
     }

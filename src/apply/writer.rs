@@ -3,7 +3,7 @@
 //! The [`Writer`] holds what all writes share. For one step it resolves the kind, builds the desired object from the
 //! manifest and the options, and hands that to `apply_object`, with a [`StepApi`] as its server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -45,6 +45,8 @@ pub(super) struct Writer<'a> {
     pub plan: &'a Plan,
     pub options: &'a ApplyOptions,
     pub set: Option<&'a ApplySet>,
+    /// The charts that are ours, by their batches. What Helm left of their hooks is ours to replace.
+    pub recorded_charts: HashSet<usize>,
     pub with_diffs: bool,
     pub lookups: CachedReads<'a>,
     pub progress: Progress<'a>,
@@ -63,6 +65,7 @@ impl<'a> Writer<'a> {
         plan: &'a Plan,
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
+        recorded_charts: HashSet<usize>,
         with_diffs: bool,
     ) -> Self {
         if options.dry_run_mode() == DryRun::Client {
@@ -74,6 +77,7 @@ impl<'a> Writer<'a> {
             plan,
             options,
             set,
+            recorded_charts,
             with_diffs,
             lookups: CachedReads::new(cluster, plan, options, set),
             progress: Progress::new(plan),
@@ -195,6 +199,7 @@ impl<'a> Writer<'a> {
                 options.field_manager.clone()
             },
             adopt_from: options.adopt_from.clone(),
+            adopts_helms_hook: step.manifest.hook.is_some() && self.recorded_charts.contains(&step.manifest.batch),
             on_conflict: options.on_conflict_of(step),
             yields_to_controllers: options.yields_to_controllers(step),
             may_recreate: directives.recreate,

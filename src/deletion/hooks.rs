@@ -22,7 +22,7 @@ use crate::json::Json;
 use crate::kinds::{CRD, runs_to_completion};
 use crate::manifest::{Hook, HookEvent, HookTiming, Manifest};
 use crate::ownership::OurManager;
-use crate::ownership::marks::{MADE_BY, PART_OF};
+use crate::ownership::marks::{HELM_MANAGER, MADE_BY, PART_OF, is_helm_hook};
 use crate::report::{ObjectResult, Outcome, Report};
 use crate::ssa::normalize::build_body;
 
@@ -101,8 +101,8 @@ impl HookRemover<'_> {
             let live = cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await?;
             let Some(live) = live else { return Ok(None) };
             let mut adopt_from = self.us.adopt_from.to_vec();
-            if self.replaces_helms_hooks && live.annotation("helm.sh/hook").is_some() {
-                adopt_from.push("helm".to_owned());
+            if self.replaces_helms_hooks && is_helm_hook(&live.body) {
+                adopt_from.push(HELM_MANAGER.to_owned());
             }
             Ok(Some(Candidate::new(resource, live, manifest, &OurManager { adopt_from: &adopt_from, ..self.us })))
         };

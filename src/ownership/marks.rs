@@ -18,6 +18,12 @@ pub(crate) fn is_our_mark(key: &str) -> bool {
 /// The name under which the server records our fields, unless the user gives another.
 pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
 
+pub(crate) const HELM_MANAGER: &str = "helm";
+
+pub(crate) fn is_helm_hook(object: &Value) -> bool {
+    object.annotation("helm.sh/hook").is_some()
+}
+
 /// Each key with the value that protects an object from every kind of deletion. All match as a label or an annotation,
 /// in any letter case, and also as one item of a comma-separated list.
 const KEEP_MARKS: &[(&str, &str)] = &[

@@ -42,11 +42,13 @@ pub(in crate::apply) struct Desired {
     pub id: ObjectId,
     pub resource: Arc<Resource>,
     pub body: Value,
-    /// The schema of a custom resource, where the input's CRD tells it.
+    /// The schema of a custom resource, from the input's CRD or, once it has been read, the cluster's.
     pub schema: Option<Arc<Schema>>,
     pub role: Role,
     pub manager: String,
     pub adopt_from: Vec<String>,
+    /// If the live object is a hook that Helm made, it is adopted as with `--adopt-from helm`.
+    pub adopts_helms_hook: bool,
     pub on_conflict: OnConflict,
     pub yields_to_controllers: bool,
     pub may_recreate: bool,
@@ -243,6 +245,7 @@ impl Desired {
             adopt_from: Vec::new(),
             on_conflict: OnConflict::Fail,
             yields_to_controllers: false,
+            adopts_helms_hook: false,
             may_recreate: false,
             overrules: false,
             takes_replicas: false,

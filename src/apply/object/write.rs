@@ -19,7 +19,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict};
-use crate::ownership::marks::PART_OF;
+use crate::ownership::marks::{HELM_MANAGER, PART_OF, is_helm_hook};
 use crate::ownership::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
@@ -207,6 +207,9 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             self.record_creator(None);
         }
         let Some(live) = live else { return Ok(()) };
+        if self.desired.adopts_helms_hook && is_helm_hook(&live.body) {
+            self.desired_mut().adopt_from.push(HELM_MANAGER.to_owned());
+        }
         self.api.check_may_write(&self.desired, &live).await?;
         if self.desired.leaves_existing_alone() {
             return Ok(());

@@ -136,13 +136,18 @@ fn prune_warns_that_a_leaving_charts_delete_hooks_do_not_run() {
 
 #[test]
 fn a_hook_that_helm_left_runs_again_once_the_release_has_been_taken_over() {
-    let site = Site::new(&[hook(job("migrate", ""), "pre-install,pre-upgrade", ""), tagged("c")]);
+    let migrate = workload("Job", "migrate", "", "restartPolicy: Never", "args: ['{{ .Values.tag }}']");
+    let site = Site::new(&[hook(migrate, "pre-install,pre-upgrade", ""), tagged("c")]);
     let stand_in = site.stand_in();
     site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
     let helms = site.uid("jobs/migrate");
-    site.run("apply p --adopt-from helm").exits(0);
+    site.run("apply p --adopt-from helm").exits(0).never_says("removes");
+    site.tag(2);
+    for preview in ["diff", "diff --read-only"] {
+        site.run(&format!("{preview} p -o json")).exits(1).counts("1 created, 1 configured, 0 failed");
+    }
     assert_eq!(site.uid("jobs/migrate"), helms);
-    site.tag(2).run("apply p").exits(0);
+    site.run("apply p").exits(0);
     assert_eq!(stand_in.ran(), ["migrate", "migrate"]);
     assert_eq!(site.data("configmaps/c")["tag"], "2");
 }
