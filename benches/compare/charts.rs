@@ -63,7 +63,8 @@ fn write_platform(bundles: &Path, platform: &Path) {
     }
     let bootstrap = json!({ "apiVersion": "bootapply/v1", "kind": "Bootstrap", "stages": stages });
     fs::write(platform.join("bootapply.yaml"), format!("{bootstrap:#}")).unwrap();
-    fs::write(platform.join("helmfile.yaml"), format!("{:#}", json!({ "releases": releases }))).unwrap();
+    // helmfile looks for the key at the start of a line.
+    fs::write(platform.join("helmfile.yaml"), format!("releases: {}\n", json!(releases))).unwrap();
     fs::write(platform.join("values.yaml"), "version: one\n").unwrap();
 }
 
@@ -74,6 +75,8 @@ fn write_chart(name: &str, objects: Vec<Value>, directory: &Path) {
         match object["kind"].as_str().unwrap() {
             // Each tool creates the release's namespace.
             "Namespace" => {}
+            // Helm writes these after the webhook that judges them, which no pod serves.
+            "IPAddressPool" | "L2Advertisement" => {}
             "CustomResourceDefinition" => drop(input::save(directory.join("crds").join(file), [as_yaml(&object)])),
             _ => {
                 object["metadata"]["labels"][VERSION_LABEL] = VERSION_PLACEHOLDER.into();
