@@ -130,3 +130,15 @@ fn a_skipped_stage_and_a_shared_warning_are_each_said_once() {
     let generated = |index| config_map(&format!("c{index}-"), "").replace("name:", "generateName:");
     case.apply(&Vec::from_iter((0..3).map(generated)), "").exits(0).says_once("only a generateName");
 }
+
+#[test]
+fn a_warning_that_many_writes_share_is_said_once() {
+    let case = Case::shared();
+    let maps =
+        |value: &str| Vec::from_iter((0..3).map(|index| config_map(&format!("c{index}"), &format!("a: {value}"))));
+    case.input(&maps("theirs")).kubectl("apply --server-side --field-manager other -f in.yaml").exits(0);
+    case.apply(&maps("ours"), "--on-conflict yield").exits(0).says_once("it yields").says("in 2 more places");
+    assert_eq!(case.run("apply in.yaml --on-conflict yield -v").stderr.matches("it yields").count(), 3);
+    let events = case.run("apply in.yaml --on-conflict yield -o json").events();
+    assert_eq!(events.iter().filter(|event| event["event"] == "warning").count(), 3);
+}

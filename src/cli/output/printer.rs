@@ -47,6 +47,9 @@ struct PrinterState {
     progress: ProgressLine,
     /// The results that are printed at the end, in the input's order.
     held_back: Vec<ObjectResult>,
+    /// The causes of the warnings that were printed, and how many later warnings had one of them.
+    warned: HashSet<String>,
+    repeated_warnings: usize,
 }
 
 pub fn cannot_start(error: io::Error) -> i32 {
@@ -168,6 +171,14 @@ impl Printer {
         self.style.tally == Tally::Compared || result.outcome == Outcome::Skipped && !self.style.json
     }
 
+    /// With `-v`, no warning counts as repeated.
+    fn is_repeated(&self, warning: &Problem) -> bool {
+        let mut state = self.state();
+        let is_repeated = !self.is_verbose && !state.warned.insert(warning.cause.clone());
+        state.repeated_warnings += usize::from(is_repeated);
+        is_repeated
+    }
+
     fn progress_text(&self, event: &Event) -> Option<String> {
         Some(match event {
             Event::Server { url, origin, .. } => self.err.line(QUIET, &format!("using {url} ({origin})")),
@@ -175,6 +186,7 @@ impl Printer {
                 self.err.line(PLAIN.bold(), &format!("stage {name}"))
             }
             Event::Waiting { reason, .. } => self.err.line(PLAIN, reason),
+            Event::Warning(problem) if self.is_repeated(problem) => return None,
             Event::Warning(problem) => self.err.problem(("warning", NOTABLE), problem, &[]),
             Event::Health(entry) if self.state().progress.is_news(entry) => self.err.health(
                 entry,
@@ -204,6 +216,10 @@ impl Printer {
 
     pub fn finish(&self, ending: &Ending) {
         self.send(Message::Progress(None));
+        let repeated = self.state().repeated_warnings;
+        if repeated > 0 {
+            self.note(&format!("the warnings above also hold in {}; -v lists them", counted(repeated, "more place")));
+        }
         let failures = failures::of(ending, self.style.tally);
         self.show_held_back(ending);
         if let Some(report) = &ending.report {
