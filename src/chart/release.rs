@@ -19,7 +19,7 @@ use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::kinds::{holds_data, is_cluster_scoped, runs_to_completion};
 use crate::manifest::{Chart, Charts, Generated, HookEvent, Input, Manifest};
-use crate::ownership::marks::keep_mark;
+use crate::ownership::marks::{HELM_RELEASE_NAME, keep_mark};
 use crate::ssa::Live;
 
 /// What an apply has to do for a release, besides writing its objects.
@@ -232,7 +232,7 @@ impl ReleaseResolver<'_> {
         };
         let is_ours = |live: &Live| {
             live.managers.iter().any(|entry| entry.manager == self.manager)
-                || live.annotation("meta.helm.sh/release-name") == Some(name)
+                || live.annotation(HELM_RELEASE_NAME) == Some(name)
         };
         let found = read_all(self.cluster, release, release.manifests.iter().filter(is_telling)).await?;
         Ok(found.iter().filter_map(LiveState::live).any(|live| is_ours(live) && keep_mark(&live.body).is_none()))

@@ -19,6 +19,9 @@ pub(crate) fn is_our_mark(key: &str) -> bool {
 pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
 
 pub(crate) const HELM_MANAGER: &str = "helm";
+/// The annotations with which Helm names an object's release.
+pub(crate) const HELM_RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub(crate) const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 pub(crate) fn is_helm_hook(object: &Value) -> bool {
     object.annotation("helm.sh/hook").is_some()
@@ -43,7 +46,7 @@ const KEEP_MARKS: &[(&str, &str)] = &[
 pub(super) const TRACKING_MARKS: [TrackingMark; 9] = [
     TrackingMark { map: "labels", key: "kustomize.toolkit.fluxcd.io/name", owner: "the Flux Kustomization" },
     TrackingMark { map: "labels", key: "helm.toolkit.fluxcd.io/name", owner: "the Flux HelmRelease" },
-    TrackingMark { map: "annotations", key: "meta.helm.sh/release-name", owner: "the Helm release" },
+    TrackingMark { map: "annotations", key: HELM_RELEASE_NAME, owner: "the Helm release" },
     TrackingMark { map: "annotations", key: "argocd.argoproj.io/tracking-id", owner: "the Argo CD application" },
     TrackingMark { map: "labels", key: "argocd.argoproj.io/instance", owner: "the Argo CD application" },
     TrackingMark { map: "labels", key: "kapp.k14s.io/app", owner: "the kapp app" },

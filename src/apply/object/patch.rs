@@ -20,6 +20,7 @@ use crate::id::split_api_version;
 use crate::json::Json;
 use crate::kinds::LAST_APPLIED;
 use crate::manifest::directives::OnConflict;
+use crate::ownership::marks::{HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE};
 use crate::ownership::own_updates;
 use crate::ownership::{is_person, is_tool};
 use crate::ssa::adoption::Adoption;
@@ -243,7 +244,7 @@ fn removal_warning(desired: &Desired, live: &Live, after: &Value, ownership: &Ad
     let from: Vec<_> = ownership.from.iter().filter(|&manager| *manager != desired.manager).cloned().collect();
     let mut before = live.body.clone();
     // These only say which tool managed the object.
-    for key in [LAST_APPLIED, "meta.helm.sh/release-name", "meta.helm.sh/release-namespace"] {
+    for key in [LAST_APPLIED, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE] {
         before.remove_annotation(key);
     }
     if before.label(MANAGED_BY) == Some("Helm") {
@@ -261,8 +262,8 @@ fn helm_warning(desired: &Desired, live: &Live, ownership: &Adoption) -> Option<
     if !ownership.from.iter().any(|manager| desired.adopt_from.contains(manager)) {
         return None;
     }
-    let release = live.annotation("meta.helm.sh/release-name")?;
-    let namespace = live.annotation("meta.helm.sh/release-namespace").unwrap_or_default();
+    let release = live.annotation(HELM_RELEASE_NAME)?;
+    let namespace = live.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default();
     let cause =
         format!("Helm's record of the release {release} remains, so `helm uninstall` may still delete its objects");
     let remedy = format!(
