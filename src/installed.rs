@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use futures_util::future::try_join_all;
 
 use crate::apply::FIELD_MANAGER;
-use crate::applyset::{ApplySet, member_ids};
+use crate::applyset::{ApplySet, member_ids, members};
 use crate::chart::{self, ReleaseRecord, RenderedFor, record};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
@@ -58,12 +58,8 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     let mut resources = HashMap::new();
     let mut problems = Vec::new();
     for kind in &record.scope.kinds {
-        let look_up = || async {
-            let resource = cluster.mapper().preferred(kind).await.map_err(Failure::without_retry)?;
-            let is_unseen = cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry)?;
-            Ok((resource, is_unseen))
-        };
-        match cluster.retrying(kind, look_up).await.map_err(Failure::into_error)? {
+        let resource = cluster.look_up(kind).await.map_err(Failure::into_error)?;
+        match (resource, members::is_group_unseen(cluster, kind).await.map_err(Failure::into_error)?) {
             (Some(resource), _) => drop(resources.insert(kind, resource)),
             (None, true) => problems.push(
                 Problem::new(format!("the set may have members of the kind {kind}, whose API does not answer"))
@@ -121,6 +117,6 @@ async fn add_chart(cluster: &Cluster, id: &ObjectId, stored: &ReleaseRecord, rep
 
 /// None when it has gone since it was listed.
 async fn read_member(cluster: &Cluster, resource: &Resource, id: &ObjectId) -> Result<Option<Manifest>, Failure> {
-    let get = || async { cluster.get(resource, id).await.map_err(Failure::without_retry) };
-    Ok(cluster.retrying(id, get).await?.map(|live| Manifest::of_live(id.clone(), &resource.version, &live)))
+    let live = cluster.read(resource, id).await?.allowed()?;
+    Ok(live.map(|live| Manifest::of_live(id.clone(), &resource.version, &live.body)))
 }

@@ -80,5 +80,5 @@ pub(crate) async fn served(cluster: &Cluster, step: &Step) -> Result<Option<Arc<
             found => Ok(found),
         }
     };
-    cluster.retrying(&step.id, || async { lookup().await.map_err(Failure::without_retry) }).await
+    cluster.retrying_transient(&step.id, lookup).await
 }

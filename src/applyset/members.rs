@@ -65,8 +65,7 @@ pub(crate) async fn member_ids(
 
 /// Whether the server lists the kind's group, but does not say what the group holds.
 pub(crate) async fn is_group_unseen(cluster: &Cluster, kind: &GroupKind) -> Result<bool, Failure> {
-    let attempt = || async { cluster.mapper().is_unseen(&kind.group).await.map_err(Failure::without_retry) };
-    cluster.retrying(kind, attempt).await
+    cluster.retrying_transient(kind, || async { cluster.mapper().is_unseen(&kind.group).await }).await
 }
 
 struct Lister<'a, F> {
@@ -82,39 +81,31 @@ impl<T, F: Fn(&Arc<Resource>, Live, &str) -> T> Lister<'_, F> {
     async fn of_kind(&self, kind: &GroupKind) -> Result<Option<Vec<T>>, Failure> {
         let explain =
             |failure: Failure| Failure { message: format!("{kind} cannot be listed: {}", failure.message), ..failure };
-        let preferred = || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::without_retry) };
-        let Some(resource) = self.cluster.retrying(kind, preferred).await.map_err(explain)? else { return Ok(None) };
+        let Some(resource) = self.cluster.look_up(kind).await.map_err(explain)? else { return Ok(None) };
         self.everywhere(&resource).await.map(Some).map_err(explain)
     }
 
     async fn everywhere(&self, resource: &Arc<Resource>) -> Result<Vec<T>, Failure> {
         let namespaces = &self.record.scope.namespaces;
+        let retrying =
+            |namespace| self.cluster.retrying_transient(&resource.plural, move || self.list(resource, namespace));
         if !resource.namespaced {
-            return self.retrying(resource, None).await;
+            return retrying(None).await;
         }
         if namespaces.len() > Selection::FEW_NAMESPACES
             && let Ok(members) = self.list(resource, None).await
         {
             return Ok(members);
         }
-        let lists: Vec<_> = namespaces.iter().map(|namespace| self.retrying(resource, Some(namespace))).collect();
+        let lists: Vec<_> = namespaces.iter().map(|namespace| retrying(Some(namespace))).collect();
         Ok(try_join_all(lists).await?.into_iter().flatten().collect())
-    }
-
-    async fn retrying(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<T>, Failure> {
-        self.cluster.retrying(&resource.plural, || self.list(resource, namespace)).await
     }
 
     async fn list(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Vec<T>, Failure> {
         let selection = Selection { labels: format!("{PART_OF}={}", self.set.id), ..Selection::of(namespace) };
         let mut members = Vec::new();
-        let listed = self
-            .cluster
-            .list(resource, &selection, |live| {
-                members.extend(client::live(live).map(|live| self.member(resource, live)).transpose())
-            })
-            .await;
-        listed.map_err(Failure::without_retry)?;
+        let each = |live| members.extend(client::live(live).map(|live| self.member(resource, live)).transpose());
+        self.cluster.list(resource, &selection, each).await?;
         members.into_iter().collect()
     }
 

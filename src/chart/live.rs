@@ -10,45 +10,33 @@ use serde_json::Value;
 use super::record::{ReleaseRecord, ReleaseState};
 use super::release::Release;
 use crate::client::{Failure, Reason, Resource};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Read};
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::JOB;
 use crate::manifest::Manifest;
 use crate::ssa::Live;
 
-pub(super) enum LiveState {
-    Present(Box<Live>),
-    Absent,
-    Unreadable,
-}
-
-impl LiveState {
-    pub(super) fn live(&self) -> Option<&Live> {
-        if let Self::Present(live) = self { Some(live) } else { None }
-    }
-}
-
 pub(super) async fn read_all<'m>(
     cluster: &Cluster,
     release: &Release,
     manifests: impl Iterator<Item = &'m Manifest>,
-) -> Result<Vec<LiveState>, Failure> {
+) -> Result<Vec<Read<Live>>, Failure> {
     let ids: Vec<_> = manifests.map(|manifest| (release.place(&manifest.id), manifest.version.as_str())).collect();
     try_join_all(ids.iter().map(|(id, version)| read(cluster, id, version)).collect::<Vec<_>>()).await
 }
 
-async fn read(cluster: &Cluster, id: &ObjectId, version: &str) -> Result<LiveState, Failure> {
+async fn read(cluster: &Cluster, id: &ObjectId, version: &str) -> Result<Read<Live>, Failure> {
     let attempt = || async {
         let Some(resource) = cluster.mapper().lookup(&id.kind, version).await? else { return Ok(None) };
         cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await
     };
-    match cluster.retrying(id, || async { attempt().await.map_err(Failure::without_retry) }).await {
-        Ok(Some(live)) if !live.body.is_terminating() => Ok(LiveState::Present(live.into())),
-        Ok(_) => Ok(LiveState::Absent),
-        Err(failure) if failure.reason == Reason::NotServed => Ok(LiveState::Absent),
+    match cluster.retrying_transient(id, attempt).await {
+        Ok(Some(live)) if !live.body.is_terminating() => Ok(Read::Found(live)),
+        Ok(_) => Ok(Read::Absent),
+        Err(failure) if failure.reason == Reason::NotServed => Ok(Read::Absent),
         // This run may be what brings a conversion webhook or an aggregated API back.
-        Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Backend(_)) => Ok(LiveState::Unreadable),
+        Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Backend(_)) => Ok(Read::Denied(failure)),
         Err(failure) => Err(failure),
     }
 }
@@ -67,7 +55,7 @@ impl ReleaseRecord {
     pub(crate) async fn read_running_hook(&self, cluster: &Cluster) -> Result<Option<Live>, Failure> {
         let Some(hook) = &self.running_hook else { return Ok(None) };
         match read(cluster, &hook.id.id(), "v1").await? {
-            LiveState::Present(live) if !has_succeeded(&live.body) => Ok(Some(*live)),
+            Read::Found(live) if !has_succeeded(&live.body) => Ok(Some(live)),
             _ => Ok(None),
         }
     }

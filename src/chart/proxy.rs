@@ -169,10 +169,10 @@ impl<'a> Proxy<'a> {
                 Ok(reply) => Ok(reply.body),
                 // A chart makes its lookups one after the other, so even brief retries would add up.
                 Err(failure) if failure.reason == Reason::Denied => Err(failure.retried(RetryPolicy::Never)),
-                Err(failure) => Err(failure.without_retry()),
+                Err(failure) => Err(failure),
             }
         };
-        self.cluster.retrying("a chart's lookup", attempt).await
+        self.cluster.retrying_transient("a chart's lookup", attempt).await
     }
 
     /// A chart may put what it finds in a Secret into any object, and so into a diff.

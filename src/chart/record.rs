@@ -115,20 +115,13 @@ pub(super) fn id_of(release: &ReleaseInput, default_namespace: &str) -> ObjectId
 
 /// None if there is none. A record that is being deleted belongs to objects that are going too.
 pub(crate) async fn read(cluster: &Cluster, id: &ObjectId) -> Result<Option<ReleaseRecord>, Failure> {
-    let Some(secret) = read_secret(cluster, id).await? else { return Ok(None) };
-    if secret.is_terminating() {
-        return Ok(None);
-    }
-    let record = decode_base64(secret["data"][KEY].text()).and_then(|json| serde_json::from_slice(&json).ok());
+    let secret = cluster.read(&Resource::of::<Secret>(), id).await?.allowed()?;
+    let Some(secret) = secret.filter(|secret| !secret.is_terminating()) else { return Ok(None) };
+    let record = decode_base64(secret.body["data"][KEY].text()).and_then(|json| serde_json::from_slice(&json).ok());
     record.map(Some).ok_or_else(|| {
         Failure::new(Reason::Rejected, format!("{id} is not a release record that this version can read"))
             .remedy("delete it; the chart then counts as installed if its objects exist")
     })
-}
-
-async fn read_secret(cluster: &Cluster, id: &ObjectId) -> Result<Option<Value>, Failure> {
-    let secrets = Resource::of::<Secret>();
-    cluster.retrying(id, || async { cluster.get(&secrets, id).await.map_err(Failure::without_retry) }).await
 }
 
 impl ReleaseRecord {
@@ -150,9 +143,9 @@ impl ReleaseRecord {
         }
         let attempt = || async {
             let request = Request::apply(&Resource::of::<Secret>(), id, &secret, manager, true);
-            cluster.send(request.metadata_only()).await.map_err(Failure::without_retry)?.object().map(drop)
+            cluster.send(request.metadata_only()).await?.object().map(drop)
         };
-        cluster.retrying(id, attempt).await
+        cluster.retrying_transient(id, attempt).await
     }
 
     pub(crate) fn is_of_another_set(&self, id: &str) -> bool {
@@ -185,14 +178,15 @@ impl ReleaseRecord {
 
 /// Deletes the Secret only if it is a record, since its name may come from an annotation that anyone has edited.
 pub(crate) async fn delete(cluster: &Cluster, id: &ObjectId) -> Result<(), Failure> {
-    let Some(secret) = read_secret(cluster, id).await?.filter(|secret| secret["type"] == TYPE) else { return Ok(()) };
+    let secret = cluster.read(&Resource::of::<Secret>(), id).await?.allowed()?;
+    let Some(secret) = secret.filter(|secret| secret.body["type"] == TYPE) else { return Ok(()) };
     let attempt = || async {
         match cluster.send(Request::delete(&Resource::of::<Secret>(), id, secret.uid())).await {
             Err(failure) if failure.reason == Reason::NotFound => Ok(()),
-            reply => reply.map_err(Failure::without_retry)?.confirms_deletion(),
+            reply => reply?.confirms_deletion(),
         }
     };
-    cluster.retrying(id, attempt).await
+    cluster.retrying_transient(id, attempt).await
 }
 
 /// For a request that failed. `consequence` completes "so ...".

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use futures_util::future::{try_join, try_join_all};
 
 use super::generated;
-use super::live::{LiveState, has_failed, read_all};
+use super::live::{has_failed, read_all};
 use super::proxy::Lookups;
 use super::record::{self, ReleaseOperation, ReleaseRecord, ReleaseState, StoredId};
 use super::render::{Rendered, Renderer};
 use super::reuse::keep_generated_values;
 use crate::client::{Failure, Reason};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Read};
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::kinds::{holds_data, is_cluster_scoped, runs_to_completion};
@@ -235,7 +235,7 @@ impl ReleaseResolver<'_> {
                 || live.annotation(HELM_RELEASE_NAME) == Some(name)
         };
         let found = read_all(self.cluster, release, release.manifests.iter().filter(is_telling)).await?;
-        Ok(found.iter().filter_map(LiveState::live).any(|live| is_ours(live) && keep_mark(&live.body).is_none()))
+        Ok(found.iter().filter_map(Read::found).any(|live| is_ours(live) && keep_mark(&live.body).is_none()))
     }
 
     async fn has_failed_install_hook(&self, release: &Release) -> Result<bool, Failure> {
@@ -243,7 +243,7 @@ impl ReleaseResolver<'_> {
         Ok(read_all(self.cluster, release, hooks)
             .await?
             .iter()
-            .filter_map(LiveState::live)
+            .filter_map(Read::found)
             .any(|live| has_failed(&live.body)))
     }
 
@@ -252,7 +252,7 @@ impl ReleaseResolver<'_> {
         let located = generated::locate(&release.manifests, entries);
         let found = read_all(self.cluster, release, release.manifests.iter()).await?;
         Ok(release.manifests.iter().zip(&found).enumerate().all(|(index, (manifest, found))| {
-            let Some(live) = found.live() else { return true };
+            let Some(live) = found.found() else { return true };
             match located.iter().find(|(own, _)| *own == index) {
                 _ if manifest.hook.is_some() || manifest.is_from_crds_directory => true,
                 Some((_, entry)) => {

@@ -7,10 +7,10 @@
 use serde_json::Value;
 
 use super::generated;
-use super::live::{LiveState, read_all};
+use super::live::read_all;
 use super::release::{Release, Work};
 use crate::client::Failure;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Read};
 use crate::error::Problem;
 use crate::kinds::{CONFIG_MAP, SECRET, runs_to_completion};
 use crate::manifest::{Chart, Generated, Hook, HookEvent, Manifest};
@@ -39,14 +39,14 @@ pub(super) async fn keep_generated_values(
 
     let (mut kept, mut missing) = (Vec::new(), None);
     for ((index, entry), found) in in_run.into_iter().zip(&found) {
-        let live = found.live().map_or(&Value::Null, |live| &live.body);
+        let live = found.found().map_or(&Value::Null, |live| &live.body);
         let (mut manifest, has_all) = generated::with_live_values(&release.manifests[*index], entry, live);
         let has_lost_a_key = !has_all && (manifest.id.is(SECRET) || manifest.id.is(CONFIG_MAP));
         match found {
-            LiveState::Unreadable => manifest.directives.create_only = true,
+            Read::Denied(_) => manifest.directives.create_only = true,
             // A Job goes by itself when its time to live is over.
             _ if runs_to_completion(&manifest.id) => {}
-            LiveState::Present(_) if !has_lost_a_key => {}
+            Read::Found(_) if !has_lost_a_key => {}
             _ => missing = Some(release.place(&manifest.id)),
         }
         kept.push((*index, manifest));

@@ -13,7 +13,7 @@ use super::ready::ServerReadiness;
 use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
 use crate::error::{Error, Problem};
 use crate::event::Event;
-use crate::id::ObjectId;
+use crate::id::{GroupKind, ObjectId};
 use crate::mapper::{Discovery, Mapper};
 use crate::run::{Run, Stop};
 use crate::ssa::Live;
@@ -22,6 +22,36 @@ use crate::ssa::Live;
 const PAGE_ITEMS: usize = 500;
 /// A longer page is dropped and asked for again with fewer items, so that memory does not follow others' objects.
 const PAGE_BYTES: usize = 6 << 20;
+
+/// What a read has learnt. An object that RBAC keeps from us is not absent.
+#[derive(Clone)]
+pub(crate) enum Read<T> {
+    Found(T),
+    Absent,
+    Denied(Failure),
+}
+
+impl<T> Read<T> {
+    pub(crate) fn of(result: Result<Option<T>, Failure>) -> Result<Self, Failure> {
+        match result {
+            Err(failure) if failure.reason == Reason::Denied => Ok(Self::Denied(failure)),
+            result => Ok(result?.map_or(Self::Absent, Self::Found)),
+        }
+    }
+
+    pub(crate) fn found(&self) -> Option<&T> {
+        if let Self::Found(found) = self { Some(found) } else { None }
+    }
+
+    /// For a caller that cannot go on without the answer. None when the object is absent.
+    pub(crate) fn allowed(self) -> Result<Option<T>, Failure> {
+        match self {
+            Self::Found(found) => Ok(Some(found)),
+            Self::Absent => Ok(None),
+            Self::Denied(failure) => Err(failure),
+        }
+    }
+}
 
 /// A [`Connection`] for the length of one [`Run`]. Its requests end with the run's deadline, so a program that
 /// lives longer keeps the connection, and calls [`Cluster::on`] with a new run for each piece of work.
@@ -155,7 +185,17 @@ impl Cluster {
         }
     }
 
-    /// None when the object does not exist.
+    /// Reads one object, and retries what may pass.
+    pub(crate) async fn read(&self, resource: &Resource, id: &ObjectId) -> Result<Read<Live>, Failure> {
+        Read::of(self.retrying_transient(id, || self.get_live(resource, id)).await)
+    }
+
+    /// The kind in the version that the server prefers, with retries. None when it is not served.
+    pub(crate) async fn look_up(&self, kind: &GroupKind) -> Result<Option<Arc<Resource>>, Failure> {
+        self.retrying_transient(kind, || async { self.mapper().preferred(kind).await }).await
+    }
+
+    /// One attempt. None when the object does not exist.
     pub(crate) async fn get(&self, resource: &Resource, id: &ObjectId) -> Result<Option<Value>, Failure> {
         match self.send(Request::get(resource.object_path(id))).await {
             Ok(reply) => reply.object().map(Some),
@@ -224,12 +264,10 @@ impl Cluster {
         let attempt = || async {
             let mut picked = Vec::new();
             let each = |object| picked.extend(client::live(object).map(|live| pick(&live)).transpose());
-            self.list_as(Detail::Metadata, resource, &Selection::of(namespace), each)
-                .await
-                .map_err(Failure::without_retry)?;
+            self.list_as(Detail::Metadata, resource, &Selection::of(namespace), each).await?;
             picked.into_iter().collect()
         };
-        self.retrying(&resource.plural, attempt).await
+        self.retrying_transient(&resource.plural, attempt).await
     }
 
     /// Sleeps, unless the run stops.

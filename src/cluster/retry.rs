@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::TryFutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::handle::Cluster;
@@ -126,6 +127,15 @@ impl Cluster {
                 Err(failure) => retry.pause(failure).await?,
             }
         }
+    }
+
+    /// Like `retrying`, for work that cannot make a missing kind, namespace or backend appear, so does not wait for one.
+    pub(crate) async fn retrying_transient<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        subject: impl ToString,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Failure> {
+        self.retrying(subject, || attempt().map_err(Failure::without_retry)).await
     }
 }
 

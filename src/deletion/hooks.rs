@@ -96,17 +96,14 @@ impl HookRemover<'_> {
             return Ok(None);
         }
         let cluster = self.cluster;
-        let read = || async {
-            let Some(resource) = cluster.mapper().preferred(&id.kind).await? else { return Ok(None) };
-            let live = cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await?;
-            let Some(live) = live else { return Ok(None) };
-            let mut adopt_from = self.us.adopt_from.to_vec();
-            if self.replaces_helms_hooks && is_helm_hook(&live.body) {
-                adopt_from.push(HELM_MANAGER.to_owned());
-            }
-            Ok(Some(Candidate::new(resource, live, manifest, &OurManager { adopt_from: &adopt_from, ..self.us })))
-        };
-        cluster.retrying(id, || async { read().await.map_err(Failure::without_retry) }).await
+        let Some(resource) = cluster.look_up(&id.kind).await? else { return Ok(None) };
+        let live = cluster.read(&resource, &resource.place(id, cluster.namespace())).await?;
+        let Some(live) = live.allowed()? else { return Ok(None) };
+        let mut adopt_from = self.us.adopt_from.to_vec();
+        if self.replaces_helms_hooks && is_helm_hook(&live.body) {
+            adopt_from.push(HELM_MANAGER.to_owned());
+        }
+        Ok(Some(Candidate::new(resource, live, manifest, &OurManager { adopt_from: &adopt_from, ..self.us })))
     }
 
     async fn delete(&self, found: Candidate) -> Result<Option<String>, Failure> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use futures_util::future::Either::{self, Left, Right};
 use futures_util::future::join_all;
 use tokio::sync::OnceCell;
 
@@ -30,27 +31,19 @@ pub(super) struct InputObjects {
     pub settled: Vec<ObjectResult>,
 }
 
-enum InputObject {
-    Absent,
-    Generated(Vec<ObjectId>),
-    Present(Arc<Resource>, Box<Live>),
-}
-
 impl InputObjects {
     pub(super) async fn find(cluster: &Cluster, input: &Input, us: OurManager<'_>) -> Result<Self, Error> {
         let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
-        let finder = Finder { cluster, plan: &plan, defined: OnceCell::new() };
+        let finder = Finder { cluster, plan: &plan, us, defined: OnceCell::new() };
         let steps: Vec<_> = plan.steps.iter().filter(|step| !step.implied).collect();
         let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
         let mut objects = Self::default();
         for (step, lookup) in steps.into_iter().zip(join_all(lookups).await) {
             let result = |outcome| ObjectResult::new(step.id.clone(), Some(&step.manifest.source), outcome);
             match lookup {
-                Ok(InputObject::Present(resource, live)) => {
-                    objects.found.push(Candidate::of_step(step, resource, *live, &us))
-                }
-                Ok(InputObject::Absent) => objects.settled.push(result(Outcome::Absent)),
-                Ok(InputObject::Generated(ids)) => {
+                Ok(None) => objects.settled.push(result(Outcome::Absent)),
+                Ok(Some(Left(candidate))) => objects.found.push(candidate),
+                Ok(Some(Right(ids))) => {
                     let reason = Problem::new("it has only a generateName, so what it made cannot be told");
                     objects.settled.push(result(Outcome::Kept).because(reason));
                     objects.generated.extend(ids);
@@ -108,22 +101,23 @@ impl InputObjects {
 struct Finder<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
+    us: OurManager<'a>,
     /// The kinds of the input that have a CRD, read when the first kind turns out not to be served.
     defined: OnceCell<Result<HashSet<GroupKind>, Failure>>,
 }
 
 impl Finder<'_> {
-    async fn find(&self, step: &Step) -> Result<InputObject, Failure> {
+    /// The live object, or else what the step's `generateName` may have made. None when it is absent.
+    async fn find(&self, step: &Step) -> Result<Option<Either<Candidate, Vec<ObjectId>>>, Failure> {
         let Some(resource) = resolve::served(self.cluster, step).await? else {
-            return self.check_kind_is_gone(step).await.map(|()| InputObject::Absent);
+            return self.check_kind_is_gone(step).await.map(|()| None);
         };
         let id = resource.place(&step.id, self.cluster.namespace());
         if step.manifest.directives.generated {
-            return Ok(InputObject::Generated(self.generated_from(&resource, id).await));
+            return Ok(Some(Right(self.generated_from(&resource, id).await)));
         }
-        let read = || async { self.cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) };
-        let live = self.cluster.retrying(&id, read).await?;
-        Ok(live.map_or(InputObject::Absent, |live| InputObject::Present(resource, live.into())))
+        let live = self.cluster.read(&resource, &id).await?.allowed()?;
+        Ok(live.map(|live| Left(Candidate::of_step(step, resource, live, &self.us))))
     }
 
     /// The live objects whose names start with the prefix. If the kind cannot be listed, one is assumed.

@@ -191,8 +191,5 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
 async fn read(cluster: &Cluster, step: &Step) -> Result<Option<(Arc<Resource>, Live)>, Failure> {
     let Some(resource) = resolve::served(cluster, step).await? else { return Ok(None) };
     let id = resource.place(&step.id, cluster.namespace());
-    let live = cluster
-        .retrying(&id, || async { cluster.get_live(&resource, &id).await.map_err(Failure::without_retry) })
-        .await?;
-    Ok(live.map(|live| (resource, live)))
+    Ok(cluster.read(&resource, &id).await?.allowed()?.map(|live| (resource, live)))
 }

@@ -52,8 +52,7 @@ impl Deleter<'_> {
                 return Ok(absent);
             }
             if failure.reason == Reason::Outdated {
-                let reread = || async { self.cluster.get_live(resource, id).await.map_err(Failure::without_retry) };
-                let Some(now) = self.cluster.retrying(id, reread).await? else { return Ok(absent) };
+                let Some(now) = self.cluster.read(resource, id).await?.allowed()? else { return Ok(absent) };
                 if now.uid() != live.uid() {
                     return Ok(Deleted::Replaced);
                 }
@@ -129,7 +128,7 @@ pub(crate) async fn release_one(
         }
         Ok(Outcome::Released)
     };
-    cluster.retrying(format!("the release of {id}"), || async { attempt().await.map_err(Failure::without_retry) }).await
+    cluster.retrying_transient(format!("the release of {id}"), attempt).await
 }
 
 /// The merge patch that removes all traces of `manager`. None if there are none.

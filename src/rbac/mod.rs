@@ -15,7 +15,6 @@ use self::grants::Grants;
 use self::rights::Rights;
 use crate::apply::ApplyOptions;
 use crate::chart::{self, RenderedFor};
-use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
@@ -63,11 +62,7 @@ pub async fn rbac(
     let mut rights = Rights { cluster, plan: &plan, options, grants: Grants::default() };
     for step in &plan.steps {
         let added = async {
-            let resource = cluster
-                .retrying(&step.id, || async {
-                    resolve::resource(cluster, &plan, step).await.map_err(Failure::without_retry)
-                })
-                .await?;
+            let resource = cluster.retrying_transient(&step.id, || resolve::resource(cluster, &plan, step)).await?;
             rights.write(step, &resource);
             rights.checks(step, &resource);
             if options.read_only {

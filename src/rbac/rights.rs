@@ -166,11 +166,7 @@ impl Rights<'_> {
         if let Some(definition) = self.plan.definition(kind) {
             return Ok(Arc::new(Resource::defined_by(definition, "")));
         }
-        let found = self
-            .cluster
-            .retrying(kind, || async { self.cluster.mapper().preferred(kind).await.map_err(Failure::without_retry) })
-            .await?;
-        found.ok_or_else(|| {
+        self.cluster.look_up(kind).await?.ok_or_else(|| {
             Failure::new(Reason::NotFound, format!("the server has no kind {kind}")).remedy("install its CRD first")
         })
     }
