@@ -85,24 +85,13 @@ impl<'a> Context<'a> {
         self.writer.progress.done(index)
     }
 
-    /// The step's object, with the scope that its kind turned out to have.
-    pub(super) fn placed(&self, index: usize, done: &Done) -> ObjectId {
-        done.resource.place(&self.plan.steps[index].id, self.cluster.namespace())
-    }
-
     /// What to wait for, unless the step failed, or a hook has deleted its object.
     pub(super) fn subject(&self, index: usize) -> Option<Subject> {
         let (done, manifest) = (self.done(index)?, &self.plan.steps[index].manifest);
         if self.releases.has_deleted(&done.written.uid) {
             return None;
         }
-        let subject = Subject::of(self.placed(index, done), done.resource.clone(), Some(manifest));
+        let subject = Subject::of(done.id.clone(), done.resource.clone(), Some(manifest));
         Some(subject.applied(done.written.clone(), done.outcome))
-    }
-
-    /// The identity and UID of all that was applied.
-    pub(super) fn applied(&self) -> Vec<(ObjectId, &str)> {
-        let with_uid = |index| self.done(index).map(|done| (self.placed(index, done), done.written.uid.as_str()));
-        (0..self.plan.steps.len()).filter_map(with_uid).collect()
     }
 }

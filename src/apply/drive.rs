@@ -21,6 +21,7 @@ use crate::client::Failure;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::kinds::{CRD, NAMESPACE};
+use crate::manifest::Role;
 use crate::report::{ObjectHealth, ObjectResult, Outcome, Report};
 
 /// How a piece of work ended.
@@ -193,7 +194,7 @@ impl<'a> Driver<'a> {
             self.context.cluster.run().warn(warning);
         }
         // A namespace that the input does not hold is reported only if this run created it.
-        if !step.implied || result.outcome == Outcome::Created {
+        if step.role != Role::ImpliedNamespace || result.outcome == Outcome::Created {
             self.publish(result);
         }
     }

@@ -87,7 +87,7 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
         let _ = run.begun.get_or_try_init(|| begin(context, run.release)).await;
     }
     if step.manifest.hook.is_some() && !context.writer.halt.is_cancelled() {
-        let only_if_failed = due_hook(step).is_none() || context.options.creates_only(step);
+        let only_if_failed = due_hook(step).is_none() || step.role.creates_only();
         let replaces_helms_hooks = context.writer.recorded_charts.contains(&step.manifest.batch);
         let remover = HookRemover { replaces_helms_hooks, ..remover(context) };
         let deleted = remover.make_way(&step.id, &step.manifest, only_if_failed).await?;
@@ -98,7 +98,7 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
 
 /// A dry run deletes nothing, so the server compares a hook with the object of its last run.
 pub(super) fn as_predicted(context: &Context<'_>, step: &Step, result: ObjectResult) -> ObjectResult {
-    let is_replaced = due_hook(step).is_some() && runs_to_completion(&step.id) && !context.options.creates_only(step);
+    let is_replaced = due_hook(step).is_some() && runs_to_completion(&step.id) && !step.role.creates_only();
     if context.options.dry_run && is_replaced && result.outcome != Outcome::Created {
         ObjectResult { outcome: Outcome::Created, cause: Some("a hook that runs again".to_owned()), ..result }
     } else {

@@ -179,7 +179,7 @@ impl<'a> CachedReads<'a> {
             .map_or(id.clone(), |owner| ObjectId::new(SCALED_OBJECT, id.namespace.as_deref(), owner["name"].text()));
         if let Some(step) = self.plan.steps.iter().find(|step| step.id == id) {
             // The caller has found that the manifest names another target, or none.
-            return step.manifest.directives.patch || self.options.creates_only(step);
+            return step.role.is_patch() || step.role.creates_only();
         }
         let is_pruned = self.options.applyset.as_ref().is_some_and(|set| set.prune);
         let is_member = self.set.is_some_and(|set| autoscaler.label(PART_OF) == Some(&set.id));

@@ -32,7 +32,7 @@ use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
-use crate::manifest::{HookRunCause, Input};
+use crate::manifest::{HookRunCause, Input, Role};
 use crate::plan::{Plan, PlanOptions};
 use crate::report::Report;
 use crate::resolve;
@@ -63,12 +63,14 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     let command = RenderedFor::Apply { creates_only: options.create_only };
     let (input, releases) = chart::render_for(cluster, input, &options.field_manager, command).await?;
     let input = &*input;
-    let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan.clone() }).await?;
+    let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan() }).await?;
     if let Some(set) = &set {
         set.check_input(&plan)?;
     }
     generate_names(cluster, &mut plan);
-    cluster.run().emit(Event::Started { objects: plan.steps.iter().filter(|step| !step.implied).count() });
+    cluster
+        .run()
+        .emit(Event::Started { objects: plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).count() });
 
     let in_run = Releases::new(&releases, set.as_ref().map(|set| set.id.as_str()), input.owner.as_ref());
     let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, with_diffs);
@@ -93,7 +95,9 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
-        let unscaled = membership.finish(input, &context.applied(), set, options.wait, with_diffs, &mut report).await;
+        let unscaled = membership
+            .finish(input, &context.writer.progress.applied(), set, options.wait, with_diffs, &mut report)
+            .await;
         report.problems.extend(context.writer.restore_replicas(&unscaled).await);
     }
     Ok(cluster.run().close(report))
@@ -118,7 +122,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
 
 /// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.
 fn generate_names(cluster: &Cluster, plan: &mut Plan) {
-    for step in plan.steps.iter_mut().filter(|step| step.manifest.directives.generated) {
+    for step in plan.steps.iter_mut().filter(|step| step.role == Role::Generated) {
         // A chart's hook runs only for an install or an upgrade.
         if step.manifest.hook_run.is_none_or(|hook_run| hook_run.cause == HookRunCause::Unrecorded) {
             let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);

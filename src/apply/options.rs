@@ -94,14 +94,14 @@ impl Default for ApplyOptions {
 }
 
 impl ApplyOptions {
-    pub(crate) fn creates_only(&self, step: &Step) -> bool {
-        self.create_only || step.manifest.directives.create_only || step.manifest.directives.generated
+    pub(crate) fn plan(&self) -> PlanOptions {
+        PlanOptions { create_only: self.create_only, ..self.plan.clone() }
     }
 
     /// A patch exists to change another manager's fields, so only its own annotation keeps it from doing so.
     pub(super) fn on_conflict_of(&self, step: &Step) -> OnConflict {
         let directives = &step.manifest.directives;
-        let is_forced = directives.patch || self.force_conflicts && self.on_conflict == OnConflict::Fail;
+        let is_forced = step.role.is_patch() || self.force_conflicts && self.on_conflict == OnConflict::Fail;
         directives.on_conflict.unwrap_or(if is_forced { OnConflict::Force } else { self.on_conflict })
     }
 

@@ -14,6 +14,7 @@ use crate::client::{Pager, Resource, Selection};
 use crate::cluster::EarlyReads;
 use crate::id::ObjectId;
 use crate::kinds::CRD;
+use crate::manifest::Role;
 use crate::plan::Step;
 use crate::report::Outcome;
 use crate::resolve;
@@ -75,7 +76,7 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
     for index in indices {
         let step = &context.plan.steps[index];
         // A list of CRDs can be huge, and an object with dependencies is read only once they are ready.
-        let listable = !step.id.is(CRD) && step.depends_on.is_empty() && !step.manifest.directives.generated;
+        let listable = !step.id.is(CRD) && step.depends_on.is_empty() && step.role != Role::Generated;
         if listable && !context.writer.progress.is_in_new_namespace_or_crd(step) {
             kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
         }
@@ -92,7 +93,7 @@ async fn read_kind(context: &Context<'_>, indices: Vec<usize>) {
         return;
     }
     let Ok(resource) = resolve::resource(context.cluster, context.plan, step).await else { return };
-    let place = |index: usize| (resource.place(&context.plan.steps[index].id, context.cluster.namespace()), index);
+    let place = |index: usize| (resource.scoped(&context.plan.steps[index].id), index);
     let mut wanted: HashMap<ObjectId, usize> = indices.into_iter().map(place).collect();
     let first = wanted.keys().next().and_then(|id| id.namespace.clone());
     if wanted.keys().all(|id| id.namespace == first) {

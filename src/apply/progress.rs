@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use crate::client::Resource;
 use crate::health::Written;
+use crate::id::ObjectId;
 use crate::kinds::API_SERVICE;
 use crate::plan::{DependencyKind, Plan, Step};
 use crate::report::Outcome;
@@ -13,6 +14,7 @@ use crate::sync::lock;
 
 /// A step that succeeded.
 pub(super) struct Done {
+    pub id: ObjectId,
     pub outcome: Outcome,
     pub at: Instant,
     pub resource: Arc<Resource>,
@@ -33,6 +35,11 @@ impl<'a> Progress<'a> {
 
     pub(super) fn done(&self, index: usize) -> Option<&Done> {
         self.done[index].get()
+    }
+
+    /// The identity and UID of all that was applied.
+    pub(super) fn applied(&self) -> Vec<(&ObjectId, &str)> {
+        self.done.iter().filter_map(OnceLock::get).map(|done| (&done.id, done.written.uid.as_str())).collect()
     }
 
     pub(super) fn ended_as(&self, index: usize, outcome: Outcome) -> bool {

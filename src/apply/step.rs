@@ -79,7 +79,10 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     };
     match written.await {
         Ok(Applied { id, outcome, resource, written, caveat, diff }) => {
-            context.writer.progress.record(index, Done { outcome, at: Instant::now(), resource, written });
+            context
+                .writer
+                .progress
+                .record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
             hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
         }
         Err((outcome, Failed { failure, diff })) => {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
-use super::object::{Answer, Autoscaler, Desired, Known, ObjectApi, Role, RunContext, RunFacts, Verb, WriteRequest};
+use super::object::{Answer, Autoscaler, Desired, Known, ObjectApi, RunContext, RunFacts, Verb, WriteRequest};
 use super::progress::Done;
 use super::writer::Writer;
 use crate::client::failure::NamedObject;
@@ -21,6 +21,7 @@ use crate::error::Problem;
 use crate::event::Event;
 use crate::id::{ObjectId, is_valid_name};
 use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
+use crate::manifest::Role;
 use crate::ownership::OurManager;
 use crate::ownership::marks::PART_OF;
 use crate::plan::{Step, Tier};
@@ -178,7 +179,7 @@ impl RunContext for StepApi<'_, '_> {
         {
             writer.lookups.check_namespace(namespace).await?;
         }
-        self.is_patch_to_a_member = step.manifest.directives.patch
+        self.is_patch_to_a_member = step.role.is_patch()
             && writer.set.is_some_and(|set| live.label(PART_OF) == Some(&set.id))
             && OurManager::new(&writer.options.field_manager).has_written(live);
         match writer.set_of(step) {

@@ -78,8 +78,7 @@ impl<'a> Timeline<'a> {
 pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
     let mut failed: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
     failed.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
-    let has_failed =
-        |&index: &usize| context.done(index).is_some_and(|done| failed.contains(&context.placed(index, done)));
+    let has_failed = |&index: &usize| context.done(index).is_some_and(|done| failed.contains(&done.id));
     for (stage, steps) in report.stages.iter_mut().zip(&context.steps_by_stage) {
         if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
             continue;

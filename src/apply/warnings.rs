@@ -13,6 +13,7 @@ use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::{ADMISSION, API_SERVICE, AUTOSCALER, NAMESPACE};
+use crate::manifest::Role;
 use crate::plan::{Plan, Step};
 use crate::report::Outcome;
 
@@ -56,7 +57,7 @@ pub(super) fn bypassed_webhook(context: &Context<'_>, index: usize) -> Option<Pr
             _ => continue,
         };
         // Admission never applies to its own configuration.
-        if step.implied || step.id.kind.group == ADMISSION || needed.contains(&other) {
+        if step.role == Role::ImpliedNamespace || step.id.kind.group == ADMISSION || needed.contains(&other) {
             continue;
         }
         let judges = |webhook: &&Value| {

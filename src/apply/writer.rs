@@ -11,9 +11,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::lookups::CachedReads;
-use super::object::{
-    Applied, Desired, Failed, Observed, Role, RunContext, RunFacts, Settings, apply_object, retry_policy,
-};
+use super::object::{Applied, Desired, Failed, Observed, RunContext, RunFacts, Settings, apply_object, retry_policy};
 use super::options::{ApplyOptions, DryRun};
 use super::prefetch::Listed;
 use super::progress::Progress;
@@ -25,6 +23,7 @@ use crate::deletion::release_one;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
+use crate::manifest::Role;
 use crate::ownership::marks::MADE_BY;
 use crate::ownership::patch_manager;
 use crate::plan::{Plan, Step};
@@ -164,22 +163,22 @@ impl<'a> Writer<'a> {
 
     /// Whether the first read can be skipped.
     fn cannot_exist(&self, step: &Step) -> bool {
-        let directives = &step.manifest.directives;
         // While the step waited for a stage or a dependency, a controller may have created the object.
         let has_waited = !self.options.dry_run
             && (!step.depends_on.is_empty() || step.needs().any(|need| self.plan.steps[need].phase != step.phase));
-        directives.generated || self.progress.is_in_new_namespace_or_crd(step) && !directives.patch && !has_waited
+        step.role == Role::Generated
+            || self.progress.is_in_new_namespace_or_crd(step) && !step.role.is_patch() && !has_waited
     }
 
     fn desired(&self, step: &Step, resource: Arc<Resource>) -> Result<(Desired, Vec<Problem>), Failure> {
         let (options, directives) = (self.options, &step.manifest.directives);
-        let (id, schema) = (resource.place(&step.id, self.cluster.namespace()), self.schema(step));
+        let (id, schema) = (resource.scoped(&step.id), self.schema(step));
         let (mut body, warnings) = build_body(&step.manifest, &id, resource.has_status, schema.as_deref())
             .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) })?;
         if let Some(set) = self.set_of(step) {
             set.label(&mut body);
         }
-        if !directives.patch {
+        if !step.role.is_patch() {
             body.set_annotation(MADE_BY, &options.field_manager);
         }
         let desired = Desired {
@@ -187,13 +186,8 @@ impl<'a> Writer<'a> {
             resource,
             body,
             schema,
-            role: match (directives.patch, options.creates_only(step)) {
-                (true, true) => Role::SkippedPatch,
-                (true, false) => Role::Patch,
-                (false, true) => Role::CreateOnly,
-                (false, false) => Role::Whole,
-            },
-            manager: if directives.patch {
+            role: step.role,
+            manager: if step.role.is_patch() {
                 patch_manager(&options.field_manager)
             } else {
                 options.field_manager.clone()
@@ -215,9 +209,7 @@ impl<'a> Writer<'a> {
             with_diff: self.with_diffs,
             validation: self.options.validation,
             is_in_set: self.set_of(step).is_some(),
-            keeps_set_label: self.plan.is_selection && self.set.is_none() && !step.manifest.directives.patch,
-            is_generated: step.manifest.directives.generated,
-            is_implied: step.implied,
+            keeps_set_label: self.plan.is_selection && self.set.is_none() && !step.role.is_patch(),
             is_large: step.manifest.json().len() > LARGE_MANIFEST,
             is_in_new_namespace_or_crd: self.progress.is_in_new_namespace_or_crd(step),
             crd: self.progress.definition_of(step).map(|crd| crd.outcome),
@@ -226,7 +218,7 @@ impl<'a> Writer<'a> {
 
     /// Whether the object is only to be created, and this run has not created it.
     pub(super) fn leaves_alone(&self, index: usize) -> bool {
-        self.options.creates_only(&self.plan.steps[index]) && !self.progress.ended_as(index, Outcome::Created)
+        self.plan.steps[index].role.creates_only() && !self.progress.ended_as(index, Outcome::Created)
     }
 
     /// The schema in force for a custom resource, where the input's CRD tells.
@@ -242,9 +234,9 @@ impl<'a> Writer<'a> {
             .clone()
     }
 
-    /// The set that a step's object joins. Neither a patch nor a namespace that is only needed joins one.
+    /// The set that a step's object joins.
     pub(super) fn set_of(&self, step: &Step) -> Option<&ApplySet> {
-        if step.implied || step.manifest.directives.patch { None } else { self.set }
+        self.set.filter(|_| step.role.joins_a_set())
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) async fn read_all<'m>(
 async fn read(cluster: &Cluster, id: &ObjectId, version: &str) -> Result<Read<Live>, Failure> {
     let attempt = || async {
         let Some(resource) = cluster.mapper().lookup(&id.kind, version).await? else { return Ok(None) };
-        cluster.get_live(&resource, &resource.place(id, cluster.namespace())).await
+        cluster.get_live(&resource, &resource.scoped(id)).await
     };
     match cluster.retrying_transient(id, attempt).await {
         Ok(Some(live)) if !live.body.is_terminating() => Ok(Read::Found(live)),

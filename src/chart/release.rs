@@ -228,7 +228,7 @@ impl ReleaseResolver<'_> {
     /// outlast a deletion do not count.
     async fn has_objects(&self, release: &Release, name: &str) -> Result<bool, Failure> {
         let is_telling = |manifest: &&Manifest| {
-            manifest.hook.is_none() && !manifest.directives.patch && !holds_data(&manifest.id.kind)
+            manifest.hook.is_none() && !manifest.role().is_patch() && !holds_data(&manifest.id.kind)
         };
         let is_ours = |live: &Live| {
             live.managers.iter().any(|entry| entry.manager == self.manager)

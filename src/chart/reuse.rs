@@ -43,7 +43,7 @@ pub(super) async fn keep_generated_values(
         let (mut manifest, has_all) = generated::with_live_values(&release.manifests[*index], entry, live);
         let has_lost_a_key = !has_all && (manifest.id.is(SECRET) || manifest.id.is(CONFIG_MAP));
         match found {
-            Read::Denied(_) => manifest.directives.create_only = true,
+            Read::Denied(_) => manifest.directives.role = manifest.role().creating_only(),
             // A Job goes by itself when its time to live is over.
             _ if runs_to_completion(&manifest.id) => {}
             Read::Found(_) if !has_lost_a_key => {}

@@ -164,7 +164,7 @@ pub(super) fn assemble(input: &Input, objects: Vec<Vec<Manifest>>) -> Result<Inp
 
     // A CRD from anywhere else wins over a copy in `crds/`, and the first such copy over later ones.
     let is_original = |manifest: &&Arc<Manifest>| {
-        manifest.id.is(CRD) && !manifest.is_from_crds_directory && !manifest.directives.patch
+        manifest.id.is(CRD) && !manifest.is_from_crds_directory && !manifest.role().is_patch()
     };
     let mut provided: HashSet<String> = all.iter().filter(is_original).map(|crd| crd.id.name.clone()).collect();
     all.retain(|manifest| !manifest.is_from_crds_directory || provided.insert(manifest.id.name.clone()));

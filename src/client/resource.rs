@@ -59,9 +59,9 @@ impl Resource {
         self.kind.api_version(&self.version)
     }
 
-    /// The identity with the scope that this kind really has.
-    pub(crate) fn place(&self, id: &ObjectId, default_namespace: &str) -> ObjectId {
-        self.kind.named(self.namespaced.then(|| id.namespace.as_deref().unwrap_or(default_namespace)), &id.name)
+    /// A kind is taken to be namespaced until it is served, so this drops the namespace if it is not.
+    pub(crate) fn scoped(&self, id: &ObjectId) -> ObjectId {
+        self.kind.named(id.namespace.as_deref().filter(|_| self.namespaced), &id.name)
     }
 
     pub(crate) fn collection_path(&self, namespace: Option<&str>) -> String {

@@ -238,7 +238,7 @@ impl Candidate {
             move_string_data(&mut body);
         }
         let candidate = Self::new(resource, live, &body, us);
-        let ownership = if step.manifest.directives.patch { OurOwnership::Patch } else { candidate.ownership.clone() };
+        let ownership = if step.role.is_patch() { OurOwnership::Patch } else { candidate.ownership.clone() };
         Self { manifest: Some(step.manifest.clone()), phase: step.phase, ownership, ..candidate }
     }
 

@@ -20,7 +20,7 @@ use crate::health::{self, Cache, Subject, WaitOptions, Written};
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{CRD, runs_to_completion};
-use crate::manifest::{Hook, HookEvent, HookTiming, Manifest};
+use crate::manifest::{Hook, HookEvent, HookTiming, Manifest, Role};
 use crate::ownership::OurManager;
 use crate::ownership::marks::{HELM_MANAGER, MADE_BY, PART_OF, is_helm_hook};
 use crate::report::{ObjectResult, Outcome, Report};
@@ -49,8 +49,8 @@ impl HookRemover<'_> {
     ) -> Result<Option<String>, Failure> {
         let has_policy = manifest.hook.as_ref().is_some_and(|hook| hook.is_deleted_before_creation);
         if !runs_to_completion(id) && (!has_policy || only_if_failed)
-            || manifest.directives.generated
-            || manifest.directives.patch
+            || manifest.role() == Role::Generated
+            || manifest.role().is_patch()
         {
             return Ok(None);
         }
@@ -97,7 +97,7 @@ impl HookRemover<'_> {
         }
         let cluster = self.cluster;
         let Some(resource) = cluster.look_up(&id.kind).await? else { return Ok(None) };
-        let live = cluster.read(&resource, &resource.place(id, cluster.namespace())).await?;
+        let live = cluster.read(&resource, &resource.scoped(id)).await?;
         let Some(live) = live.allowed()? else { return Ok(None) };
         let mut adopt_from = self.us.adopt_from.to_vec();
         if self.replaces_helms_hooks && is_helm_hook(&live.body) {
@@ -244,7 +244,7 @@ impl LeavingChart {
         let (mut to_clean_up, mut failed) = (Vec::new(), None);
         for (id, manifest) in self.hooks_at(timing) {
             let mut id = id.clone();
-            if manifest.directives.generated {
+            if manifest.role() == Role::Generated {
                 id.generate_name();
             }
             let ended = run_hook(remover, &id, manifest).await;
@@ -284,7 +284,7 @@ async fn run_hook(remover: HookRemover<'_>, id: &ObjectId, manifest: &Arc<Manife
     remover.make_way(id, manifest, false).await?;
     let resource =
         cluster.retrying(id, || async { cluster.mapper().resolve(&id.kind, &manifest.version).await }).await?;
-    let id = &resource.place(id, cluster.namespace());
+    let id = &resource.scoped(id);
     let (mut body, _) = build_body(manifest, id, resource.has_status, None)
         .map_err(|problem| Failure::new(Reason::Rejected, problem.cause))?;
     let cache = Cache::new(cluster, None, [id].into_iter());

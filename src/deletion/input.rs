@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
 use crate::kinds::is_built_in;
-use crate::manifest::Input;
+use crate::manifest::{Input, Role};
 use crate::ownership::OurManager;
 use crate::ownership::marks::PART_OF;
 use crate::plan::{Plan, PlanOptions, Step};
@@ -35,7 +35,7 @@ impl InputObjects {
     pub(super) async fn find(cluster: &Cluster, input: &Input, us: OurManager<'_>) -> Result<Self, Error> {
         let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
         let finder = Finder { cluster, plan: &plan, us, defined: OnceCell::new() };
-        let steps: Vec<_> = plan.steps.iter().filter(|step| !step.implied).collect();
+        let steps: Vec<_> = plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).collect();
         let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
         let mut objects = Self::default();
         for (step, lookup) in steps.into_iter().zip(join_all(lookups).await) {
@@ -112,8 +112,8 @@ impl Finder<'_> {
         let Some(resource) = resolve::served(self.cluster, step).await? else {
             return self.check_kind_is_gone(step).await.map(|()| None);
         };
-        let id = resource.place(&step.id, self.cluster.namespace());
-        if step.manifest.directives.generated {
+        let id = resource.scoped(&step.id);
+        if step.role == Role::Generated {
             return Ok(Some(Right(self.generated_from(&resource, id).await)));
         }
         let live = self.cluster.read(&resource, &id).await?.allowed()?;

@@ -17,7 +17,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::manifest::Input;
+use crate::manifest::{Input, Role};
 use crate::ownership::OurManager;
 use crate::ownership::marks::{PART_OF, keep_mark};
 use crate::plan::{Plan, PlanOptions, Step};
@@ -89,7 +89,7 @@ pub async fn set_owner_for(
 
 async fn find(cluster: &Cluster, kind: &str, name: &str) -> Result<(ObjectId, Value), Failure> {
     let resource = cluster.mapper().find(kind).await?;
-    let id = resource.place(&resource.kind.named(None, name), cluster.namespace());
+    let id = resource.scoped(&resource.kind.named(Some(cluster.namespace()), name));
     match cluster.get(&resource, &id).await? {
         None => Err(Failure::new(Reason::Missing, format!("the owner {id} does not exist"))
             .remedy("create it first, or check -n")),
@@ -102,9 +102,8 @@ async fn find(cluster: &Cluster, kind: &str, name: &str) -> Result<(ObjectId, Va
 }
 
 fn check_references(plan: &Plan, owner: &ObjectId) -> Result<(), Error> {
-    let is_out_of_reach = |step: &&Step| {
-        owner.namespace.is_some() && step.id.namespace != owner.namespace && !step.manifest.directives.patch
-    };
+    let is_out_of_reach =
+        |step: &&Step| owner.namespace.is_some() && step.id.namespace != owner.namespace && !step.role.is_patch();
     let refusal =
         Problem::new(format!("{owner} cannot own it: a namespaced owner owns only objects in its own namespace"))
             .remedy("choose a cluster-scoped owner, or apply this object in a run of its own");
@@ -125,7 +124,7 @@ async fn kept_from_the_collector(
     us: OurManager<'_>,
     set: Option<&ApplySet>,
 ) -> Result<HashSet<ObjectId>, Failure> {
-    let (patches, whole): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.manifest.directives.patch);
+    let (patches, whole): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.role.is_patch());
     let reads: Vec<_> = whole.iter().map(|step| candidate(cluster, step, us)).collect();
     let (mut facts, mut candidates) = (GuardFacts::new(Purpose::Owner), Vec::new());
     for (candidate, unreadable) in try_join_all(reads).await? {
@@ -156,7 +155,7 @@ async fn kept_from_the_collector(
 
 /// The object as it is, or as it will be created. It comes with a clause if it cannot be read.
 async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result<(Candidate, Option<String>), Failure> {
-    let read = if step.manifest.directives.generated { Ok(None) } else { read(cluster, step).await };
+    let read = if step.role == Role::Generated { Ok(None) } else { read(cluster, step).await };
     let unreadable = match read {
         Ok(Some((resource, live))) => {
             // Nothing is released here, so our entry makes no difference.
@@ -190,6 +189,6 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
 
 async fn read(cluster: &Cluster, step: &Step) -> Result<Option<(Arc<Resource>, Live)>, Failure> {
     let Some(resource) = resolve::served(cluster, step).await? else { return Ok(None) };
-    let id = resource.place(&step.id, cluster.namespace());
+    let id = resource.scoped(&step.id);
     Ok(cluster.read(&resource, &id).await?.allowed()?.map(|live| (resource, live)))
 }

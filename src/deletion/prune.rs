@@ -17,7 +17,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::kinds::{CRD, is_autoscaler, scale_target};
-use crate::manifest::Input;
+use crate::manifest::{Input, Role};
 use crate::plan::Plan;
 use crate::report::Report;
 
@@ -35,11 +35,9 @@ pub(crate) struct Membership<'a> {
     unscaled: Vec<ObjectId>,
 }
 
-/// Implied namespaces and patches are not members.
 fn scope_of(plan: &Plan, releases: &[Release]) -> SetScope {
     let mut scope = SetScope::default();
-    scope
-        .extend(plan.steps.iter().filter(|step| !step.implied && !step.manifest.directives.patch).map(|step| &step.id));
+    scope.extend(plan.steps.iter().filter(|step| step.role.joins_a_set()).map(|step| &step.id));
     scope.charts.extend(releases.iter().map(|release| release.record_id.clone()));
     let chart_crds = plan.steps.iter().filter(|step| step.manifest.is_from_crds_directory);
     scope.chart_crds.extend(chart_crds.map(|step| step.id.name.clone()));
@@ -56,36 +54,19 @@ impl<'a> Membership<'a> {
         manager: &'a str,
         dry_run: bool,
     ) -> Result<Self, Error> {
-        if dry_run {
-            return Ok(Self {
-                cluster,
-                set,
-                plan,
-                releases,
-                manager,
-                before: record.unwrap_or_default(),
-                lease: None,
-                unscaled: Vec::new(),
-            });
+        let (mut before, mut lease) = (record.clone().unwrap_or_default(), None);
+        if !dry_run {
+            let taken = set.lease(cluster, record, &scope_of(plan, releases), manager).await?;
+            (before, lease) = (taken.before.clone(), Some(taken));
         }
-        let lease = set.lease(cluster, record, &scope_of(plan, releases), manager).await?;
-        Ok(Self {
-            cluster,
-            set,
-            plan,
-            releases,
-            manager,
-            before: lease.before.clone(),
-            lease: Some(lease),
-            unscaled: Vec::new(),
-        })
+        Ok(Self { cluster, set, plan, releases, manager, before, lease, unscaled: Vec::new() })
     }
 
     /// `applied` has the identity and UID of each object of the input. Returns the workloads whose autoscalers were pruned.
     pub(crate) async fn finish(
         mut self,
         input: &Input,
-        applied: &[(ObjectId, &str)],
+        applied: &[(&ObjectId, &str)],
         options: &ApplySetOptions,
         wait: bool,
         with_diffs: bool,
@@ -127,7 +108,7 @@ impl<'a> Membership<'a> {
     /// Returns the scope of the remaining members, unless this is a dry run or a deletion failed.
     async fn prune(
         &mut self,
-        applied: &[(ObjectId, &str)],
+        applied: &[(&ObjectId, &str)],
         options: &ApplySetOptions,
         wait: bool,
         with_diffs: bool,
@@ -193,10 +174,10 @@ impl<'a> Membership<'a> {
     }
 
     /// Members are also matched by UID, because one object can be served under two groups.
-    fn is_in_input<'b>(&'b self, applied: &'b [(ObjectId, &str)]) -> impl Fn(&Candidate) -> bool + 'b {
-        let ids: HashSet<_> = applied.iter().map(|(id, _)| id).collect();
+    fn is_in_input<'b>(&'b self, applied: &'b [(&ObjectId, &str)]) -> impl Fn(&Candidate) -> bool + 'b {
+        let ids: HashSet<_> = applied.iter().map(|&(id, _)| id).collect();
         let uids: HashSet<_> = applied.iter().map(|&(_, uid)| uid).collect();
-        let generating = self.plan.steps.iter().filter(|step| step.manifest.directives.generated);
+        let generating = self.plan.steps.iter().filter(|step| step.role == Role::Generated);
         let mut unwritten: HashSet<_> =
             generating.map(|step| ObjectId { name: step.manifest.id.name.clone(), ..step.id.clone() }).collect();
         for id in self.releases.iter().flat_map(Release::dormant_objects) {

@@ -24,7 +24,7 @@ use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 use crate::kinds::POD;
-use crate::manifest::Input;
+use crate::manifest::{Input, Role};
 use crate::plan::{PlanOptions, Step};
 use crate::report::{Health, Report};
 use crate::resolve::{self, split_reference};
@@ -33,10 +33,8 @@ use crate::resolve::{self, split_reference};
 pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
     let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
     let subject = async |step: &Step| match resolve::served(cluster, step).await {
-        _ if step.manifest.directives.generated => Err(Health::Unknown.because("it has only a generateName")),
-        Ok(Some(resource)) => {
-            Ok(Subject::of(resource.place(&step.id, cluster.namespace()), resource, Some(&step.manifest)))
-        }
+        _ if step.role == Role::Generated => Err(Health::Unknown.because("it has only a generateName")),
+        Ok(Some(resource)) => Ok(Subject::of(resource.scoped(&step.id), resource, Some(&step.manifest))),
         Ok(None) => Err(Health::Missing.because("the server does not have its kind")),
         Err(failure) => Err(Health::Unknown.because(format!("it cannot be read: {}", failure.message))),
     };
@@ -125,7 +123,7 @@ pub async fn wait_with(
     let subject = |id, resource: &Arc<Resource>| Subject::of(id, resource.clone(), None).until(until.clone());
     let (mut named, mut selected) = (Vec::new(), Vec::new());
     for (target, resource) in targets.iter().zip(resources) {
-        let place = |name: &str| resource.place(&resource.kind.named(None, name), cluster.namespace());
+        let place = |name: &str| resource.scoped(&resource.kind.named(Some(cluster.namespace()), name));
         match &target.which {
             TargetSelection::Named(name) => named.push(subject(place(name), &resource)),
             TargetSelection::Selected { labels, all_namespaces } => {

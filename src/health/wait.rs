@@ -194,7 +194,7 @@ pub(crate) async fn await_dependencies(
             cluster.mapper().preferred(&id.kind).await?.ok_or_else(unknown)
         });
         match found.await {
-            Ok(resource) => Ok(Subject::of(resource.place(id, cluster.namespace()), resource, None)),
+            Ok(resource) => Ok(Subject::of(resource.scoped(id), resource, None)),
             Err(failure) => {
                 Err(Problem::from(Failure { message: format!("it depends on {id}: {}", failure.message), ..failure }))
             }

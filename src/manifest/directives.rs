@@ -28,14 +28,51 @@ pub enum OnConflict {
     Yield,
 }
 
+/// What a manifest is to its object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It is the whole object.
+    #[default]
+    Whole,
+    /// It is the object as first created. An object that exists is left alone.
+    CreateOnly,
+    /// It has only a `generateName`, so each run creates another object.
+    Generated,
+    /// It is a Namespace that the input needs and does not hold.
+    ImpliedNamespace,
+    /// It is a part of an object that someone else creates.
+    Patch,
+    /// It is a patch under `--create-only`, so its object must exist, and is left alone.
+    SkippedPatch,
+}
+
+impl Role {
+    pub(crate) fn is_patch(self) -> bool {
+        matches!(self, Self::Patch | Self::SkippedPatch)
+    }
+
+    pub(crate) fn creates_only(self) -> bool {
+        !matches!(self, Self::Whole | Self::Patch)
+    }
+
+    /// Neither a patch nor a namespace that is only needed joins a set.
+    pub(crate) fn joins_a_set(self) -> bool {
+        matches!(self, Self::Whole | Self::CreateOnly | Self::Generated)
+    }
+
+    pub(crate) fn creating_only(self) -> Self {
+        match self {
+            Self::Whole => Self::CreateOnly,
+            Self::Patch => Self::SkippedPatch,
+            other => other,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Directives {
-    /// It has only a `generateName`.
-    pub generated: bool,
-    pub create_only: bool,
+    pub role: Role,
     pub recreate: bool,
-    /// It is a part of an object that someone else makes.
-    pub patch: bool,
     pub on_conflict: Option<OnConflict>,
     pub readiness: Readiness,
     pub depends_on: Vec<ObjectId>,
@@ -44,9 +81,13 @@ pub(crate) struct Directives {
 impl Directives {
     pub(super) fn read(metadata: Option<&Node>, generated: bool, file: &Source, problems: &mut Vec<Problem>) -> Self {
         let member = |key| metadata.and_then(|metadata| metadata.get(key));
-        // The addon manager itself reads its mode from a label.
-        let create_only = member("labels").and_then(|labels| labels.get(ADDON_MODE)?.text()) == Some("EnsureExists");
-        let mut directives = Self { generated, create_only, ..Self::default() };
+        let role = match member("labels").and_then(|labels| labels.get(ADDON_MODE)?.text()) {
+            _ if generated => Role::Generated,
+            // The addon manager itself reads its mode from a label.
+            Some("EnsureExists") => Role::CreateOnly,
+            _ => Role::Whole,
+        };
+        let mut directives = Self { role, ..Self::default() };
         for (key, node) in member("annotations").map_or(&[][..], Node::entries) {
             if let Some(Err(remedy)) = node.text().map(|value| directives.set(key, value)) {
                 let problem = Problem::new(format!("the annotation {key} is not understood")).remedy(remedy);
@@ -60,15 +101,14 @@ impl Directives {
         let flag = || value.parse::<bool>().map_err(|_| "set it to \"true\" or \"false\"");
         match (key, value) {
             ("client.lifecycle.config.k8s.io/mutation", "ignore") | (ADDON_MODE, "EnsureExists") => {
-                self.create_only = true;
+                self.role = self.role.creating_only();
             }
             ("bootapply/recreate", _) => self.recreate = flag()?,
-            ("bootapply/patch", _) => {
-                self.patch = flag()?;
-                if self.patch && self.generated {
-                    return Err("a patch needs the name of its object, not a generateName".to_owned());
-                }
-            }
+            ("bootapply/patch", _) => match (flag()?, self.role) {
+                (false, _) => {}
+                (_, Role::Generated) => return Err("a patch needs the name of its object, not a generateName".into()),
+                (_, role) => self.role = if role.creates_only() { Role::SkippedPatch } else { Role::Patch },
+            },
             ("bootapply/on-conflict", "fail") => self.on_conflict = Some(OnConflict::Fail),
             ("bootapply/on-conflict", "force") => self.on_conflict = Some(OnConflict::Force),
             ("bootapply/on-conflict", "yield") => self.on_conflict = Some(OnConflict::Yield),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::directives::Role;
 use super::model::Manifest;
 use crate::error::Problem;
 use crate::id::ObjectId;
@@ -20,7 +21,7 @@ pub(crate) fn merge_duplicates<T>(
     let mut keep = Vec::with_capacity(items.len());
     for (id, manifest) in items.iter().map(view) {
         let key = (id, manifest.timing());
-        let earlier = if manifest.directives.generated { None } else { first.get(&key).copied() };
+        let earlier = if manifest.role() == Role::Generated { None } else { first.get(&key).copied() };
         keep.push(earlier.is_none());
         match earlier {
             Some(earlier) => problems.extend(disagreement(earlier, manifest).map(|problem| problem.about(id))),
@@ -31,8 +32,8 @@ pub(crate) fn merge_duplicates<T>(
 }
 
 fn disagreement(earlier: &Manifest, later: &Manifest) -> Option<Problem> {
-    if earlier.directives.patch != later.directives.patch {
-        let (patch, whole) = if later.directives.patch { (later, earlier) } else { (earlier, later) };
+    if earlier.role().is_patch() != later.role().is_patch() {
+        let (patch, whole) = if later.role().is_patch() { (later, earlier) } else { (earlier, later) };
         let problem = Problem::new(format!("this patches an object that the input itself holds, at {}", whole.source));
         return Some(
             problem.remedy("put the patch's fields into that manifest, and remove the patch").at(&patch.source),

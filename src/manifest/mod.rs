@@ -32,7 +32,7 @@ pub(crate) use self::chart::{
     Chart, ChartContent, Charts, Generated, Package, ReleaseInput, Rendering, Templates, merge_values, strings_in,
 };
 pub(crate) use self::crd::{Definition, large_crd_names};
-pub(crate) use self::directives::dependencies_of;
+pub(crate) use self::directives::{Role, dependencies_of};
 pub(crate) use self::duplicates::merge_duplicates;
 pub(crate) use self::emit::to_yaml;
 pub(crate) use self::hooks::{Hook, HookEvent, HookHandling, HookRun, HookRunCause, HookTiming};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::directives::Directives;
+use super::directives::{Directives, Role};
 use super::emit::to_yaml;
 use super::hooks::{Hook, HookRun, HookTiming};
 use super::readiness::Readiness;
@@ -55,6 +55,10 @@ impl Manifest {
     /// The object as a YAML document that reads back the same, here and in kubectl.
     pub fn yaml(&self) -> String {
         to_yaml(&self.body())
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.directives.role
     }
 
     pub(crate) fn body(&self) -> Value {

@@ -146,7 +146,7 @@ impl ObjectCollector<'_> {
         body["kind"] = kind.into();
         self.overrides.rewrite_images(&id.kind, &mut body, self.budget).map_err(locate)?;
         // A patch changes only the fields that it names, in an object that is someone else's.
-        if !directives.patch {
+        if !directives.role.is_patch() {
             self.overrides.add_labels_and_pull_secrets(&id.kind, &mut body, self.budget).map_err(locate)?;
         }
         self.found.manifests.push(Manifest {

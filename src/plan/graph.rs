@@ -12,7 +12,7 @@ use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
 use crate::kinds::{CRD, runs_to_completion};
-use crate::manifest::{Definition, Input, Stage, merge_duplicates};
+use crate::manifest::{Definition, Input, Role, Stage, merge_duplicates};
 
 /// How to order what follows Namespaces and CRDs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub struct PlanOptions {
     pub order: Order,
     /// Create the namespaces that the input needs and does not hold.
     pub create_namespace: bool,
+    /// No object that exists is changed.
+    pub(crate) create_only: bool,
     /// A namespace that is needed though no object of the input is in it.
     pub(crate) also_needs: Option<String>,
     /// Leaves out the namespaces of a stage's `createNamespace`, for commands that create nothing.
@@ -104,8 +106,9 @@ impl Plan {
         note_other_stages(&mut steps, stages, &mut problems);
         let mut steps = merge_duplicates(steps, |step: &Step| (&step.id, &step.manifest), &mut problems);
         for (manifest, stage) in namespaces::implied(&steps, stages, options) {
-            steps.push(Step { implied: true, ..placer.step(Arc::new(manifest), stage) });
+            steps.push(placer.step(Arc::new(manifest), stage));
         }
+        steps.iter_mut().filter(|_| options.create_only).for_each(|step| step.role = step.role.creating_only());
         namespaces::move_to_first_use(&mut steps, stages);
 
         links::add(&mut steps, &crd_names);
@@ -176,7 +179,7 @@ fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Pr
     }
     let mut firsts = HashMap::new();
     let mut repeats = Vec::new();
-    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.manifest.directives.generated) {
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.role != Role::Generated) {
         let first = *firsts.entry((&step.id, step.manifest.timing())).or_insert(index);
         if steps[first].stage != step.stage {
             repeats.push((first, index));
@@ -185,8 +188,8 @@ fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Pr
     for (first, repeat) in repeats {
         let (kept, other) = (&steps[first], &steps[repeat]);
         let stage = other.stage;
-        let is_create_only = |step: &Step| step.manifest.directives.create_only;
-        if is_create_only(kept) != is_create_only(other) && stages[kept.stage].create_only != stages[stage].create_only
+        if kept.role.creates_only() != other.role.creates_only()
+            && stages[kept.stage].create_only != stages[stage].create_only
         {
             let (one, another) = (&stages[kept.stage].name, &stages[stage].name);
             let problem = Problem::new(format!("it is in the stages {one} and {another}, which differ in createOnly"));
@@ -201,7 +204,7 @@ fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Pr
 /// The name and the definition of the CRD of each kind that the input defines.
 fn definitions_in(input: &Input) -> (HashMap<GroupKind, String>, HashMap<GroupKind, Definition>) {
     let (mut names, mut definitions) = (HashMap::new(), HashMap::new());
-    for manifest in input.manifests.iter().filter(|manifest| !manifest.directives.patch) {
+    for manifest in input.manifests.iter().filter(|manifest| !manifest.role().is_patch()) {
         if let Some(definition) = Definition::of(manifest) {
             // Of two CRDs that claim one kind, the server refuses the later.
             names.entry(definition.kind()).or_insert_with(|| manifest.id.name.clone());

@@ -73,7 +73,7 @@ fn prerequisites(step: &Step, crd_names: &HashMap<GroupKind, String>) -> Vec<Obj
 fn must_precede(need: &Step, step: &Step) -> bool {
     let is_system_namespace = need.id.is(NAMESPACE) && kinds::SYSTEM_NAMESPACES.contains(&&*need.id.name);
     let is_only_labelled_later = is_system_namespace && need.stage > step.stage;
-    !need.manifest.directives.patch && !is_only_labelled_later
+    !need.role.is_patch() && !is_only_labelled_later
 }
 
 fn keep_strongest(needs: &mut Vec<(usize, DependencyKind)>) {

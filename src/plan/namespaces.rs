@@ -8,7 +8,7 @@ use super::graph::PlanOptions;
 use super::step::Step;
 use crate::id::ObjectId;
 use crate::kinds::{NAMESPACE, SYSTEM_NAMESPACES};
-use crate::manifest::{Manifest, Stage};
+use crate::manifest::{Manifest, Role, Stage};
 
 /// The Namespaces to create although the input does not hold them, each with a stage that needs it.
 pub(super) fn implied(steps: &[Step], stages: &[Stage], options: &PlanOptions) -> Vec<(Manifest, usize)> {
@@ -38,7 +38,7 @@ pub(super) fn implied(steps: &[Step], stages: &[Stage], options: &PlanOptions) -
 fn manifest(name: &str, origin: &str) -> Manifest {
     let body = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
     let mut manifest = Manifest::synthetic(ObjectId::new(NAMESPACE, None, name), "v1", origin, &body);
-    manifest.directives.create_only = true;
+    manifest.directives.role = Role::ImpliedNamespace;
     manifest
 }
 

@@ -11,7 +11,7 @@ use super::tier::Tier;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds;
-use crate::manifest::{Manifest, Stage};
+use crate::manifest::{Manifest, Role, Stage};
 
 /// Why one step follows another, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +39,8 @@ pub struct Step {
     /// Always earlier steps.
     pub(crate) needs: Vec<(usize, DependencyKind)>,
     pub(crate) depends_on: Vec<ObjectId>,
-    /// A Namespace that is not in the input.
-    pub(crate) implied: bool,
+    /// The manifest's own, unless its stage or the run only creates.
+    pub(crate) role: Role,
 }
 
 impl Step {
@@ -86,7 +86,7 @@ impl Step {
 
     /// Whether this step supplies a whole object of the kind. A patch is part of an object that someone else makes.
     pub(crate) fn provides(&self, kind: (&str, &str)) -> bool {
-        self.id.is(kind) && !self.manifest.directives.patch
+        self.id.is(kind) && !self.role.is_patch()
     }
 }
 
@@ -99,12 +99,11 @@ pub(super) struct Placer<'a> {
 }
 
 impl Placer<'_> {
-    pub(super) fn step(&mut self, mut manifest: Arc<Manifest>, stage: usize) -> Step {
+    pub(super) fn step(&mut self, manifest: Arc<Manifest>, stage: usize) -> Step {
         let settings = self.stages.get(stage);
         // A patch only ever changes an object that exists, so creating only would make it do nothing.
-        if settings.is_some_and(|stage| stage.create_only) && !manifest.directives.patch {
-            Arc::make_mut(&mut manifest).directives.create_only = true;
-        }
+        let creates_only = settings.is_some_and(|stage| stage.create_only) && manifest.role() == Role::Whole;
+        let role = if creates_only { Role::CreateOnly } else { manifest.role() };
         let namespace = settings.and_then(|stage| stage.namespace.as_deref()).unwrap_or(self.default_namespace);
         let id = self.place(&manifest.id, namespace);
         let own_namespace = id.namespace.as_deref().unwrap_or(namespace);
@@ -113,7 +112,7 @@ impl Placer<'_> {
             tier if tier > Tier::Definitions && self.order == Order::Files => Tier::Files,
             tier => tier,
         };
-        Step { id, manifest, tier, stage, also_in: Vec::new(), phase: 0, needs: Vec::new(), depends_on, implied: false }
+        Step { id, manifest, tier, stage, also_in: Vec::new(), phase: 0, needs: Vec::new(), depends_on, role }
     }
 
     fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {

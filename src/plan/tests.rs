@@ -155,7 +155,7 @@ fn a_reference_in_a_cycle_gives_way_and_a_declared_cycle_is_refused() {
 #[test]
 fn a_patch_is_neither_a_namespace_nor_a_definition() {
     let patch = |mut manifest: Manifest| {
-        manifest.directives.patch = true;
+        manifest.directives.role = crate::manifest::Role::Patch;
         manifest
     };
     let plan = plan(&Input::of(vec![patch(crd()), patch(namespace("n")), inside(widget("w"), "n")]));
@@ -182,7 +182,7 @@ fn a_stage_gives_its_namespace_and_create_only_to_its_objects_alone() {
     let stage = &mut input.stages[1];
     (stage.namespace, stage.create_namespace, stage.create_only) = (Some("own".to_owned()), true, true);
     let describe = |plan: Plan| -> Vec<_> {
-        plan.steps.iter().map(|step| (step.id.to_string(), step.manifest.directives.create_only)).collect()
+        plan.steps.iter().map(|step| (step.id.to_string(), step.role.creates_only())).collect()
     };
     let expected = [("configmap/c (default)", false), ("namespace/own", true), ("configmap/c (own)", true)];
     assert_eq!(describe(plan(&input)), expected.map(|(id, create_only)| (id.to_owned(), create_only)));

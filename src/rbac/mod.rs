@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::kinds::{NAMESPACE, RBAC, SERVICE_ACCOUNT, SYSTEM_NAMESPACES};
-use crate::manifest::{Input, Manifest};
+use crate::manifest::{Input, Manifest, Role};
 use crate::plan::Step;
 use crate::resolve;
 
@@ -46,7 +46,7 @@ pub async fn rbac(
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
     let (input, releases) = chart::render_for(cluster, input, &options.field_manager, RenderedFor::Rbac).await?;
-    let plan = resolve::plan_writes(cluster, &input, &options.plan).await?;
+    let plan = resolve::plan_writes(cluster, &input, &options.plan()).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
     if cluster.namespace() != namespace
@@ -127,6 +127,6 @@ fn object(kind: (&str, &str), namespace: Option<&str>, name: &str, mut body: Val
         body["metadata"]["namespace"] = namespace.into();
     }
     let mut manifest = Manifest::synthetic(id, "v1", "rbac", &body);
-    manifest.directives.create_only = kind == NAMESPACE;
+    manifest.directives.role = if kind == NAMESPACE { Role::CreateOnly } else { Role::Whole };
     manifest
 }

@@ -14,7 +14,7 @@ use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
-use crate::manifest::HookRunCause;
+use crate::manifest::{HookRunCause, Role};
 use crate::plan::{Plan, Step};
 use crate::ssa::normalize::split_repeated_ports;
 
@@ -34,34 +34,36 @@ pub(super) fn plural(resource: &Resource) -> Plural<'_> {
 
 impl Rights<'_> {
     pub(super) fn read(&mut self, resource: &Resource, id: &ObjectId) {
-        let id = resource.place(id, self.cluster.namespace());
+        let id = resource.scoped(id);
         self.grants.allow(id.namespace.as_deref(), plural(resource), Some(&id.name), &["get"]);
     }
 
     /// An apply names its object, so even its `create` can be granted by name. A POST cannot.
     pub(super) fn write(&mut self, step: &Step, resource: &Resource) {
-        let (id, directives) = (resource.place(&step.id, self.cluster.namespace()), &step.manifest.directives);
-        let creates_only = self.options.creates_only(step);
-        let may_recreate = directives.recreate && !directives.patch && !kinds::holds_data(&id.kind);
+        let id = resource.scoped(&step.id);
+        let may_recreate = step.manifest.directives.recreate && !kinds::holds_data(&id.kind);
         let has_repeated_ports =
             kinds::pod_spec(&id.kind).is_some() && split_repeated_ports(&id.kind, &step.manifest.body()).is_some();
-        // The output of `rbac` includes implied Namespaces, so the apply never has to POST them.
-        let posts = creates_only && !step.implied || may_recreate || has_repeated_ports;
         let mut allow = |name, verbs| self.grants.allow(id.namespace.as_deref(), plural(resource), name, verbs);
-        if !directives.generated {
-            let verbs = if directives.patch { &["get", "patch"] } else { APPLY };
-            allow(Some(&id.name), if creates_only { &["get"] } else { verbs });
+        let (by_name, posts): (&[_], _) = match step.role {
+            Role::Whole if may_recreate => (&["create", "delete", "get", "patch"], true),
+            Role::Whole => (APPLY, has_repeated_ports),
+            Role::Patch => (&["get", "patch"], false),
+            Role::CreateOnly => (&["get"], true),
+            Role::Generated => (&[], true),
+            // The output of `rbac` includes implied Namespaces, so the apply never has to POST them.
+            Role::ImpliedNamespace | Role::SkippedPatch => (&["get"], false),
+        };
+        if !by_name.is_empty() {
+            allow(Some(&id.name), by_name);
         }
-        if posts && !directives.patch {
+        if posts {
             allow(None, &["create"]);
         }
-        if may_recreate && !creates_only {
-            allow(Some(&id.name), &["delete"]);
-        }
-        if step.manifest.hook.is_some() && !directives.patch && !kinds::holds_data(&id.kind) {
+        if step.manifest.hook.is_some() && !step.role.is_patch() && !kinds::holds_data(&id.kind) {
             let is_charts = step.manifest.hook_run.is_some_and(|hook_run| hook_run.cause != HookRunCause::Unrecorded);
             if is_charts || kinds::runs_to_completion(&id) {
-                allow(if directives.generated { None } else { Some(&id.name) }, &["delete", "get"]);
+                allow(if step.role == Role::Generated { None } else { Some(&id.name) }, &["delete", "get"]);
             }
         }
     }
@@ -152,7 +154,7 @@ impl Rights<'_> {
                 }
             } else if !self.grants.cover(namespace, body) {
                 // A POST has no name in its path, so a rule for it cannot have one.
-                let name = if self.options.creates_only(step) { None } else { Some(step.id.name.as_str()) };
+                let name = if step.role.creates_only() { None } else { Some(step.id.name.as_str()) };
                 needed.push((namespace, &step.id.kind.kind, name, "escalate"));
             }
         }

@@ -11,7 +11,7 @@ use crate::deletion::{ApplySetOptions, ProtectedKind, SetName};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::CRD;
-use crate::plan::Step;
+use crate::manifest::Role;
 use crate::resolve;
 
 impl Rights<'_> {
@@ -46,10 +46,10 @@ impl Rights<'_> {
         for id in scope.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
             self.record(id, &["delete", "get"]);
         }
-        let applied = self.plan.steps.iter().filter(|step| is_applied_whole(step));
+        let applied = self.plan.steps.iter().filter(|step| step.role.joins_a_set());
         scope.extend(applied.clone().map(|step| &step.id));
         scope.namespaces.insert(home.to_owned());
-        members.extend(applied.filter(|step| !step.manifest.directives.generated).map(|step| step.id.clone()));
+        members.extend(applied.filter(|step| step.role != Role::Generated).map(|step| step.id.clone()));
         for kind in &scope.kinds {
             let members: Vec<_> = members.iter().filter(|id| id.kind == *kind).collect();
             self.prune(kind, &scope.namespaces, &members, &options.prune_kinds).await.map_err(Failure::into_error)?;
@@ -89,14 +89,14 @@ impl Rights<'_> {
         let cluster = self.cluster;
         let resource = cluster.retrying(kind, || async { cluster.mapper().find(kind).await }).await;
         let resource = resource.map_err(Failure::into_error)?;
-        self.read(&resource, &resource.kind.named(None, name));
+        self.read(&resource, &resource.kind.named(Some(cluster.namespace()), name));
         for step in &self.plan.steps {
-            if !is_applied_whole(step) || step.manifest.directives.generated {
+            if !matches!(step.role, Role::Whole | Role::CreateOnly) {
                 continue;
             }
             // OwnerReferencesPermissionEnforcement lets only those change an object's owners who may delete it.
             let resource = self.resource(&step.id.kind).await.map_err(Failure::into_error)?;
-            let id = resource.place(&step.id, cluster.namespace());
+            let id = resource.scoped(&step.id);
             self.grants.allow(id.namespace.as_deref(), plural(&resource), Some(&id.name), &["delete"]);
             self.search(&id);
         }
@@ -113,8 +113,4 @@ impl Rights<'_> {
             self.grants.allow(Some(&name), ("*", "*"), None, &["list"]);
         }
     }
-}
-
-fn is_applied_whole(step: &Step) -> bool {
-    !step.implied && !step.manifest.directives.patch
 }

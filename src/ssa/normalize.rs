@@ -50,7 +50,7 @@ pub(crate) fn build_body(
     }
     // A patch sets just the fields that it names, so the annotations that steer bootapply stay out of its object.
     let directives = body["metadata"]["annotations"].entries().map(|(key, _)| key.clone());
-    let directives: Vec<_> = directives.filter(|key| manifest.directives.patch && is_directive(key)).collect();
+    let directives: Vec<_> = directives.filter(|key| manifest.role().is_patch() && is_directive(key)).collect();
     for key in directives.iter().map(String::as_str).chain([kinds::LAST_APPLIED, MADE_BY, DIGEST]) {
         body.remove_annotation(key);
     }

@@ -1,6 +1,6 @@
 //! The decisions about one object: what it needs, and what follows each refusal. No I/O.
 
-use super::desired::{Desired, Role};
+use super::desired::Desired;
 use super::write::{Observed, Sent, Settings, WriteState};
 use crate::apply::options::{DryRun, Validation};
 use crate::client::failure::Refusal;
@@ -8,7 +8,7 @@ use crate::client::{Failure, Reason, RetryPolicy};
 use crate::health::blockers;
 use crate::json::Json;
 use crate::kinds::SERVICE;
-use crate::manifest::directives::OnConflict;
+use crate::manifest::directives::{OnConflict, Role};
 use crate::ssa::merge::Conflict;
 use crate::ssa::no_op::is_no_op;
 use crate::ssa::{FieldPath, Live, ManagedFields, leftovers};
@@ -39,22 +39,22 @@ pub(super) enum Method {
 pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings) -> Action {
     match observed {
         Observed::Present(live) if live.is_terminating() => Action::Fail(terminating(live)),
-        Observed::Present(_) if desired.leaves_existing_alone() => Action::Nothing,
+        Observed::Present(_) if desired.role.creates_only() => Action::Nothing,
         Observed::Present(live) => decide_update(desired, live),
         Observed::Unreadable if settings.is_in_set => Action::Fail(unreadable("it may belong to another set")),
-        Observed::Unreadable if desired.is_patch() => Action::Fail(unreadable("it cannot be patched")),
+        Observed::Unreadable if desired.role.is_patch() => Action::Fail(unreadable("it cannot be patched")),
         Observed::Unreadable if settings.with_diff && desired.role == Role::Whole => {
             Action::Fail(unreadable("it cannot be compared"))
         }
         // Whatever creates the object may be in this run, and a dry run does not run it.
-        _ if desired.is_patch() && settings.dry_run != DryRun::None && settings.is_in_new_namespace_or_crd => {
+        _ if desired.role.is_patch() && settings.dry_run != DryRun::None && settings.is_in_new_namespace_or_crd => {
             Action::Write(Method::Apply)
         }
-        _ if desired.is_patch() => Action::Fail(
+        _ if desired.role.is_patch() => Action::Fail(
             Failure::new(Reason::Missing, "it does not exist, and a patch never creates its object")
                 .remedy("check its name and namespace, or raise --missing-timeout if something else makes it later"),
         ),
-        _ if desired.role == Role::CreateOnly || desired.has_repeated_ports() => Action::Write(Method::Create),
+        _ if desired.role.creates_only() || desired.has_repeated_ports() => Action::Write(Method::Create),
         _ => Action::Write(Method::Apply),
     }
 }
@@ -145,13 +145,13 @@ pub(super) fn on_failure(failure: &Failure, action: &Action, now: &Situation<'_>
         }
         _ if is_update && may_be_immutable(failure) => Next::Do(Action::Recreate(failure.clone())),
 
-        Reason::AlreadyExists if settings.is_generated && state.sent == Sent::Nothing => {
+        Reason::AlreadyExists if desired.role == Role::Generated && state.sent == Sent::Nothing => {
             Next::FailWithRemedy("the generated name was taken; run it again")
         }
-        Reason::AlreadyExists if is_blind_creation && desired.role == Role::CreateOnly => Next::Do(Action::Nothing),
+        Reason::AlreadyExists if is_blind_creation && desired.role.creates_only() => Next::Do(Action::Nothing),
         Reason::AlreadyExists if !is_blind_creation => retry_now,
         // A namespace that we may neither read nor create may well exist. Its objects will show whether it does.
-        Reason::Denied if is_blind_creation && settings.is_implied => Next::Do(Action::Nothing),
+        Reason::Denied if is_blind_creation && desired.role == Role::ImpliedNamespace => Next::Do(Action::Nothing),
 
         Reason::Conflict if may_force(failure, now) => Next::Force,
         // The other manager may have written since the object was read.

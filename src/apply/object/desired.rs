@@ -13,7 +13,7 @@ use crate::client::failure::ConflictingManager;
 use crate::id::ObjectId;
 use crate::json::{Json, encode};
 use crate::kinds::SECRET;
-use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict};
+use crate::manifest::directives::{DIGEST, MADE_BY, OnConflict, Role};
 use crate::ownership::marks::is_our_mark;
 use crate::ownership::{CONTROLLER_MANAGER, OurManager, is_controller, is_person, recorded_creator};
 use crate::ownership::{creator_to_record, own_updates, patch_manager, predecessors};
@@ -23,19 +23,6 @@ use crate::ssa::normalize::split_repeated_ports;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema};
 
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
-
-/// What the manifest is to its object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::apply) enum Role {
-    /// It is the whole object.
-    Whole,
-    /// It is the object as first created. An object that exists is left alone.
-    CreateOnly,
-    /// It is a part of an object that someone else creates.
-    Patch,
-    /// It is a patch under `--create-only`, so its object must exist, and is left alone.
-    SkippedPatch,
-}
 
 #[derive(Clone)]
 pub(in crate::apply) struct Desired {
@@ -67,20 +54,12 @@ impl Desired {
         OurManager { adopt_from: &self.adopt_from, ..OurManager::new(&self.manager) }
     }
 
-    pub(super) fn is_patch(&self) -> bool {
-        matches!(self.role, Role::Patch | Role::SkippedPatch)
-    }
-
-    pub(super) fn leaves_existing_alone(&self) -> bool {
-        matches!(self.role, Role::CreateOnly | Role::SkippedPatch)
-    }
-
     pub(super) fn has_repeated_ports(&self) -> bool {
         split_repeated_ports(&self.id.kind, &self.body).is_some()
     }
 
     pub(super) fn predecessors<'a>(&self, live: &'a Live) -> Vec<Predecessor<'a>> {
-        if self.is_patch() { own_updates(live, &self.manager) } else { predecessors(live, &self.our_manager()) }
+        if self.role.is_patch() { own_updates(live, &self.manager) } else { predecessors(live, &self.our_manager()) }
     }
 
     /// The entries that are not ours, and that an apply would not adopt.

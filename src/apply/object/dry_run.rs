@@ -23,7 +23,7 @@ pub(super) async fn on_server(write: &mut ObjectWrite<'_, impl ObjectApi>, metho
     };
     let result = if !is_new {
         write.send_by(method).await
-    } else if write.desired.is_patch() {
+    } else if write.desired.role.is_patch() {
         return unvalidated(write, "its object does not exist yet");
     } else if crd == Some(Outcome::Created) {
         return unvalidated(write, "its CRD is new, so only the schema without its rules was checked");
@@ -67,7 +67,10 @@ pub(super) fn refuse_conflicts(desired: &Desired, live: &Live) -> Result<(), Fai
 fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
     let desired = &write.desired;
     let Some(live) = write.observed.live() else {
-        return Change::new(if desired.is_patch() { Effect::Updated } else { Effect::Created }, desired.body.clone());
+        return Change::new(
+            if desired.role.is_patch() { Effect::Updated } else { Effect::Created },
+            desired.body.clone(),
+        );
     };
     let mut ownership = desired.adoption(live);
     let earlier_manifest = last_applied(&desired.id, live);

@@ -22,7 +22,7 @@ use std::ops::ControlFlow::{Break, Continue};
 pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, RunContext, Verb, WriteRequest};
 use self::decide::{Action, Next, on_failure};
 pub(super) use self::decide::{RunFacts, retry_policy};
-pub(super) use self::desired::{Desired, Role};
+pub(super) use self::desired::Desired;
 pub(super) use self::write::{Applied, Failed, Observed, Settings};
 use self::write::{Change, ObjectWrite};
 use super::options::DryRun;

@@ -31,7 +31,7 @@ use crate::ssa::{FieldPath, FieldSet, Live, ManagedFields, merge};
 /// object would fail, or be recreated, on every run. Returns whether there are any.
 pub(super) async fn keep_admitted_values(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Result<bool, Failure> {
     let (desired, live) = (write.desired.clone(), write.live()?);
-    if desired.is_patch() {
+    if desired.role.is_patch() {
         return Ok(false);
     }
     let admitted = match live.annotation(DIGEST) {
@@ -223,7 +223,7 @@ async fn confirm_immutable(
     if refusal.reason == Reason::Immutable {
         return Ok(naming_changed_fields(refusal.clone(), desired, live));
     }
-    if desired.is_patch() {
+    if desired.role.is_patch() {
         return Err(refusal.clone());
     }
     if let Err(failure) = dry_run_create(api, desired, live).await {
@@ -263,7 +263,7 @@ fn naming_changed_fields(mut refusal: Failure, desired: &Desired, live: &Live) -
 
 /// Why the object is not recreated, with the remedy.
 fn obstacle(desired: &Desired, live: &Live) -> Option<String> {
-    if desired.is_patch() {
+    if desired.role.is_patch() {
         return Some("undo the change; a patch never recreates its object".to_owned());
     }
     let candidate = Candidate::new(desired.resource.clone(), live.clone(), &desired.body, &desired.our_manager());

@@ -13,7 +13,7 @@ use crate::client::{Detail, Reason, Resource, RetryPolicy, Selection};
 use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::{CLAIM, CONFIG_MAP, SERVICE};
-use crate::manifest::directives::OnConflict;
+use crate::manifest::directives::{OnConflict, Role};
 use crate::report::Outcome;
 use crate::ssa::{Live, Schema};
 

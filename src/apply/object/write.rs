@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::{Answer, Known, ObjectApi, Verb, WriteRequest};
 use super::decide::{Action, Method, Situation, decide, terminating};
-use super::desired::{Desired, Role};
+use super::desired::Desired;
 use super::patch;
 use super::recreate::{self, Replacement};
 use crate::apply::options::{DryRun, Validation};
@@ -18,7 +18,7 @@ use crate::health::Written;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
-use crate::manifest::directives::{MADE_BY, OnConflict};
+use crate::manifest::directives::{MADE_BY, OnConflict, Role};
 use crate::ownership::marks::{HELM_MANAGER, PART_OF, is_helm_hook};
 use crate::ownership::other_applier;
 use crate::report::Outcome;
@@ -33,10 +33,6 @@ pub(in crate::apply) struct Settings {
     pub is_in_set: bool,
     /// The run names no set and applies only some stages, so a member stays in the set that it is in.
     pub keeps_set_label: bool,
-    /// It has only a `generateName`, and we chose its name.
-    pub is_generated: bool,
-    /// It is a namespace that the input needs and does not hold.
-    pub is_implied: bool,
     /// A new object of this size is answered with its metadata only, since the whole reply would double the time that
     /// it takes on a slow link. A field that the server dropped from it is found by the next run.
     pub is_large: bool,
@@ -211,7 +207,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             self.desired_mut().adopt_from.push(HELM_MANAGER.to_owned());
         }
         self.api.check_may_write(&self.desired, &live).await?;
-        if self.desired.leaves_existing_alone() {
+        if self.desired.role.creates_only() {
             return Ok(());
         }
         if self.settings.keeps_set_label
@@ -376,7 +372,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         };
         let unknown = schema.unknown_fields(&self.desired.body);
         let mut errors: Vec<_> = unknown.iter().map(|path| format!("{path}: unknown field")).collect();
-        if server_has_no_say && !self.desired.is_patch() && unknown.is_empty() {
+        if server_has_no_say && !self.desired.role.is_patch() && unknown.is_empty() {
             let (desired, live) = (&self.desired, self.observed.live());
             let config = ApplyConfig { schema: Some(schema), ..desired.config() };
             let after = live.map_or_else(
@@ -433,7 +429,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
         let mut desired = self.desired.clone();
-        if desired.is_patch()
+        if desired.role.is_patch()
             && let Some(live) = self.observed.live()
         {
             // An apply that names a UID cannot create an object.
@@ -528,7 +524,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             (_, _, Sent::Delete | Sent::Recreated) => Outcome::Configured,
             (Effect::Created, _, _) => Outcome::Created,
             (Effect::None, _, Sent::Nothing) => Outcome::Unchanged,
-            (Effect::None, _, _) if self.desired.role == Role::CreateOnly => Outcome::Created,
+            (Effect::None, _, _) if self.desired.role.creates_only() => Outcome::Created,
             (Effect::Updated, Observed::Absent, Sent::MayHaveLanded | Sent::Changed) => Outcome::Created,
             // The content is compared, since the server also raises the resourceVersion for a controller's status.
             (Effect::Updated, Observed::Present(live), Sent::Nothing | Sent::MayHaveLanded)
