@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::crd::CrdWaits;
 use super::hooks::Releases;
-use super::options::ApplyOptions;
+use super::options::{ApplyOptions, RunMode};
 use super::policy_probe::Probes;
 use super::prefetch::Prefetched;
 use super::progress::Done;
@@ -51,7 +51,7 @@ impl<'a> Context<'a> {
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
         releases: Releases<'a>,
-        with_diffs: bool,
+        mode: RunMode,
     ) -> Self {
         let mut steps_by_stage = vec![Vec::new(); plan.stages.len().max(1)];
         let mut loaded = HashMap::new();
@@ -68,7 +68,7 @@ impl<'a> Context<'a> {
             cluster,
             plan,
             options,
-            writer: Writer::new(cluster, plan, options, set, releases.recorded_charts(), with_diffs),
+            writer: Writer::new(cluster, plan, options, set, releases.recorded_charts(), mode),
             cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_final_wait(options.wait),
             prefetched: Prefetched::new(cluster.take_early_reads(), set.is_some()),
             steps_by_stage,
@@ -79,6 +79,10 @@ impl<'a> Context<'a> {
             probes: Probes::new(),
             backend_problems: Mutex::default(),
         }
+    }
+
+    pub(super) fn writes(&self) -> bool {
+        self.writer.mode == RunMode::Apply
     }
 
     pub(super) fn done(&self, index: usize) -> Option<&Done> {

@@ -160,7 +160,7 @@ impl<'a> Driver<'a> {
 
     fn blocked_by(&mut self, webhook: String) {
         self.schedule.blocked_by(&webhook);
-        if !self.context.options.dry_run && self.blocking_webhooks.insert(webhook.clone()) {
+        if self.context.writes() && self.blocking_webhooks.insert(webhook.clone()) {
             self.background.push(admission::diagnose_backend(self.context, webhook).boxed());
         }
     }
@@ -183,7 +183,7 @@ impl<'a> Driver<'a> {
             return self.halt_if_strict();
         }
         self.schedule.succeeded(index);
-        if step.provides(CRD) && !self.context.options.dry_run {
+        if step.provides(CRD) && self.context.writes() {
             self.work.push(crd::await_listed(self.context, index).map(|_| Answer::Other).boxed());
         }
         if result.outcome == Outcome::Created

@@ -20,7 +20,7 @@ pub(super) enum GateResult {
 }
 
 pub(super) async fn pass(context: &Context<'_>, phase: usize) -> GateResult {
-    if context.options.dry_run {
+    if !context.writes() {
         return GateResult::NotAwaited;
     }
     let of_hooks = Box::pin(hooks::end_phase(context, phase)).await;

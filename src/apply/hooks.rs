@@ -99,7 +99,7 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
 /// A dry run deletes nothing, so the server compares a hook with the object of its last run.
 pub(super) fn as_predicted(context: &Context<'_>, step: &Step, result: ObjectResult) -> ObjectResult {
     let is_replaced = due_hook(step).is_some() && runs_to_completion(&step.id) && !step.role.creates_only();
-    if context.options.dry_run && is_replaced && result.outcome != Outcome::Created {
+    if !context.writes() && is_replaced && result.outcome != Outcome::Created {
         ObjectResult { outcome: Outcome::Created, cause: Some("a hook that runs again".to_owned()), ..result }
     } else {
         result

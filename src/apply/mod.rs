@@ -24,6 +24,7 @@ use std::collections::HashSet;
 use self::context::Context;
 use self::drive::Driver;
 use self::hooks::Releases;
+pub(crate) use self::options::RunMode;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use crate::applyset::ApplySet;
 use crate::chart::{self, RenderedFor};
@@ -42,7 +43,10 @@ use crate::resolve;
 /// # Errors
 /// Only for what stops the whole run. Check [`Report::is_success`] for the fate of the objects.
 pub async fn apply(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
-    execute(cluster, input, options, false).await
+    if options.read_only {
+        return Err(Error::input(Problem::new("a read-only run cannot apply").remedy("ask for a diff")));
+    }
+    execute(cluster, input, options, if options.dry_run { RunMode::DryRun } else { RunMode::Apply }).await
 }
 
 /// A dry run whose results carry a [`diff`](crate::ObjectResult::diff) of each change.
@@ -50,10 +54,10 @@ pub async fn apply(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> 
 /// # Errors
 /// As for [`apply`].
 pub async fn diff(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> Result<Report, Error> {
-    execute(cluster, input, &ApplyOptions { dry_run: true, ..options.clone() }, true).await
+    execute(cluster, input, options, if options.read_only { RunMode::ReadOnlyDiff } else { RunMode::Diff }).await
 }
 
-async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_diffs: bool) -> Result<Report, Error> {
+async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode: RunMode) -> Result<Report, Error> {
     options.check()?;
     if options.applyset.as_ref().is_some_and(|set| set.prune) {
         input.check_prunable()?;
@@ -73,31 +77,27 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, with_
         .emit(Event::Started { objects: plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).count() });
 
     let in_run = Releases::new(&releases, set.as_ref().map(|set| set.id.as_str()), input.owner.as_ref());
-    let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, with_diffs);
+    let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, mode);
     let mut driver = Driver::new(&context);
     let mut membership = None;
     if let Some(set) = &set {
         let record = set.read(cluster).await?;
-        if record.is_none() && !options.dry_run {
+        if record.is_none() && mode == RunMode::Apply {
             driver.run_namespace(set.parent.namespace.as_deref()).await?;
         }
-        membership = Some(
-            Membership::begin(cluster, set, record, &plan, &releases, &options.field_manager, options.dry_run).await?,
-        );
+        membership = Some(Membership::begin(cluster, set, record, &plan, &releases, options, mode).await?);
     }
     warnings::warn_without_metrics(cluster, &plan).await;
     let mut report = driver.run().await;
     report.problems.extend(hooks::conclude(&context).await);
-    let awaits_the_end = !options.dry_run && (report.is_success() || options.mode == Mode::BestEffort);
+    let awaits_the_end = mode == RunMode::Apply && (report.is_success() || options.mode == Mode::BestEffort);
     if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
     }
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
-    if let Some((membership, set)) = membership.zip(options.applyset.as_ref()) {
-        let unscaled = membership
-            .finish(input, &context.writer.progress.applied(), set, options.wait, with_diffs, &mut report)
-            .await;
+    if let Some(membership) = membership {
+        let unscaled = membership.finish(input, &context.writer.progress.applied(), &mut report).await;
         report.problems.extend(context.writer.restore_replicas(&unscaled).await);
     }
     Ok(cluster.run().close(report))

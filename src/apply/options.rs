@@ -55,7 +55,7 @@ pub struct ApplyOptions {
     pub adopt_from: Vec<String>,
     /// What to do about a field that its kind does not have.
     pub validation: Validation,
-    /// In a dry run or a diff, send only reads. Defaults, validation and admission are then not in the result.
+    /// In a diff, send only reads. Defaults, validation and admission are then not in the result.
     pub read_only: bool,
     /// Our name in `managedFields`.
     pub field_manager: String,
@@ -116,20 +116,7 @@ impl ApplyOptions {
         self.yield_to_webhook_controllers && is_webhook && is_by_default
     }
 
-    pub(super) fn dry_run_mode(&self) -> DryRun {
-        match (self.dry_run, self.read_only) {
-            (false, _) => DryRun::None,
-            (true, false) => DryRun::Server,
-            (true, true) => DryRun::Client,
-        }
-    }
-
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self.read_only && !self.dry_run {
-            return Err(Error::input(
-                Problem::new("a read-only run cannot apply").remedy("ask for a diff or a dry run"),
-            ));
-        }
         let name = &self.field_manager;
         if (1..=128).contains(&name.len()) && !name.contains(char::is_control) {
             return Ok(());
@@ -139,13 +126,21 @@ impl ApplyOptions {
     }
 }
 
-/// Whether writes change the cluster.
+/// What a run does about each change that it finds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum DryRun {
+pub(crate) enum RunMode {
     #[default]
-    None,
+    Apply,
     /// The server says what it would store.
-    Server,
-    /// Nothing but reads is sent, and the result is worked out locally.
-    Client,
+    DryRun,
+    /// A dry run that also gives the diff.
+    Diff,
+    /// Nothing but reads is sent, and the diff is worked out locally.
+    ReadOnlyDiff,
+}
+
+impl RunMode {
+    pub(crate) fn has_diffs(self) -> bool {
+        matches!(self, Self::Diff | Self::ReadOnlyDiff)
+    }
 }

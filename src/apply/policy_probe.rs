@@ -72,7 +72,7 @@ pub(super) fn covers(id: &ObjectId) -> bool {
 /// have made a probe is spared the two lists. A failure is not reported, since a probe matches no request.
 pub(super) async fn remove_leftovers(context: &Context<'_>) -> bool {
     let remove = || async {
-        if context.options.dry_run || !may_probe(context.plan) {
+        if !context.writes() || !may_probe(context.plan) {
             return false;
         }
         let (binding, policy) = tokio::join!(

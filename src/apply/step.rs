@@ -47,7 +47,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     let hold = |hold| signal(Signal::Holds(index, hold));
     let result = |id, outcome| ObjectResult::new(id, Some(&step.manifest.source), outcome);
 
-    if !context.options.dry_run
+    if context.writes()
         && let Err(problem) = Box::pin(await_turn(context, step, hold)).await
     {
         return result(step.id.clone(), Outcome::Skipped).because(problem);
@@ -65,7 +65,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     };
     let failed = |failure: Failure| (Outcome::Failed, failure.into());
     let written = async {
-        if !context.options.dry_run {
+        if context.writes() {
             Box::pin(hooks::before_write(context, step)).await.map_err(failed)?;
         }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;

@@ -12,6 +12,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
 use super::object::{Answer, Autoscaler, Desired, Known, ObjectApi, RunContext, RunFacts, Verb, WriteRequest};
+use super::options::RunMode;
 use super::progress::Done;
 use super::writer::Writer;
 use crate::client::failure::NamedObject;
@@ -169,7 +170,7 @@ impl RunContext for StepApi<'_, '_> {
         let Attempts { writer, step, .. } = *self.attempts;
         // The server may quote the live values too.
         self.secrets = Secrets::of(&self.id, [&desired.body, &live.body]);
-        if writer.with_diffs {
+        if writer.mode.has_diffs() {
             client::hide_live_values(writer.cluster.run().masker(), &self.id, &live.body);
         }
         let is_namespace_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(NAMESPACE));
@@ -199,7 +200,7 @@ impl RunContext for StepApi<'_, '_> {
         let Attempts { writer, step, .. } = *self.attempts;
         let is_in_input = step.needs().any(|need| writer.plan.steps[need].id.is(SERVICE_ACCOUNT));
         let would_come_with_namespace =
-            writer.options.dry_run && name == "default" && writer.progress.is_in_new_namespace_or_crd(step);
+            writer.mode != RunMode::Apply && name == "default" && writer.progress.is_in_new_namespace_or_crd(step);
         if is_in_input || would_come_with_namespace || !is_valid_name(name) {
             return Ok(());
         }

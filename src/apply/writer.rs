@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::lookups::CachedReads;
 use super::object::{Applied, Desired, Failed, Observed, RunContext, RunFacts, Settings, apply_object, retry_policy};
-use super::options::{ApplyOptions, DryRun};
+use super::options::{ApplyOptions, RunMode};
 use super::prefetch::Listed;
 use super::progress::Progress;
 use super::step_api::{Attempts, StepApi};
@@ -46,7 +46,7 @@ pub(super) struct Writer<'a> {
     pub set: Option<&'a ApplySet>,
     /// The charts that are ours, by their batches. What Helm left of their hooks is ours to replace.
     pub recorded_charts: HashSet<usize>,
-    pub with_diffs: bool,
+    pub mode: RunMode,
     pub lookups: CachedReads<'a>,
     pub progress: Progress<'a>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
@@ -65,9 +65,9 @@ impl<'a> Writer<'a> {
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
         recorded_charts: HashSet<usize>,
-        with_diffs: bool,
+        mode: RunMode,
     ) -> Self {
-        if options.dry_run_mode() == DryRun::Client {
+        if mode == RunMode::ReadOnlyDiff {
             let cause = "a read-only comparison shows no defaults, and nothing that validation or admission would do";
             cluster.run().warn(Problem::new(cause));
         }
@@ -77,7 +77,7 @@ impl<'a> Writer<'a> {
             options,
             set,
             recorded_charts,
-            with_diffs,
+            mode,
             lookups: CachedReads::new(cluster, plan, options, set),
             progress: Progress::new(plan),
             halt: CancellationToken::new(),
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
             match resolve::resource(self.cluster, self.plan, step).await {
                 Ok(resource) => break resource,
                 Err(failure) => {
-                    let policy = retry_policy(&failure, self.options.dry_run_mode(), &RunFacts::default());
+                    let policy = retry_policy(&failure, self.mode, &RunFacts::default());
                     attempts.pause(failure.retried(policy)).await?;
                 }
             }
@@ -147,9 +147,9 @@ impl<'a> Writer<'a> {
             return result;
         }
         // A patch says that the object is someone else's now, so no later run may prune it, even if this patch failed.
-        let (manager, dry_run) = (&self.options.field_manager, self.options.dry_run);
-        let released = match self.options.dry_run_mode() {
-            DryRun::Client => Ok(Outcome::Released),
+        let (manager, dry_run) = (&self.options.field_manager, self.mode != RunMode::Apply);
+        let released = match self.mode {
+            RunMode::ReadOnlyDiff => Ok(Outcome::Released),
             _ => release_one(self.cluster, &api.resource, &api.id, manager, dry_run).await,
         };
         let applied = result?;
@@ -164,7 +164,7 @@ impl<'a> Writer<'a> {
     /// Whether the first read can be skipped.
     fn cannot_exist(&self, step: &Step) -> bool {
         // While the step waited for a stage or a dependency, a controller may have created the object.
-        let has_waited = !self.options.dry_run
+        let has_waited = self.mode == RunMode::Apply
             && (!step.depends_on.is_empty() || step.needs().any(|need| self.plan.steps[need].phase != step.phase));
         step.role == Role::Generated
             || self.progress.is_in_new_namespace_or_crd(step) && !step.role.is_patch() && !has_waited
@@ -205,8 +205,7 @@ impl<'a> Writer<'a> {
 
     fn settings(&self, step: &Step) -> Settings {
         Settings {
-            dry_run: self.options.dry_run_mode(),
-            with_diff: self.with_diffs,
+            mode: self.mode,
             validation: self.options.validation,
             is_in_set: self.set_of(step).is_some(),
             keeps_set_label: self.plan.is_selection && self.set.is_none() && !step.role.is_patch(),

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::guard::{Candidate, GuardFacts, Purpose};
 use super::hooks::LeavingChart;
-use super::options::ApplySetOptions;
 use super::removal::{Removal, Scope, publish};
+use crate::apply::{ApplyOptions, RunMode};
 use crate::applyset::{ApplySet, ParentRecord, SetLease, SetScope, members};
 use crate::chart::Release;
 use crate::client::{Failure, Reason};
@@ -26,7 +26,8 @@ pub(crate) struct Membership<'a> {
     set: &'a ApplySet,
     plan: &'a Plan,
     releases: &'a [Release],
-    manager: &'a str,
+    options: &'a ApplyOptions,
+    mode: RunMode,
     /// The parent as earlier runs left it.
     before: ParentRecord,
     /// None in a dry run.
@@ -51,15 +52,15 @@ impl<'a> Membership<'a> {
         record: Option<ParentRecord>,
         plan: &'a Plan,
         releases: &'a [Release],
-        manager: &'a str,
-        dry_run: bool,
+        options: &'a ApplyOptions,
+        mode: RunMode,
     ) -> Result<Self, Error> {
         let (mut before, mut lease) = (record.clone().unwrap_or_default(), None);
-        if !dry_run {
-            let taken = set.lease(cluster, record, &scope_of(plan, releases), manager).await?;
+        if mode == RunMode::Apply {
+            let taken = set.lease(cluster, record, &scope_of(plan, releases), &options.field_manager).await?;
             (before, lease) = (taken.before.clone(), Some(taken));
         }
-        Ok(Self { cluster, set, plan, releases, manager, before, lease, unscaled: Vec::new() })
+        Ok(Self { cluster, set, plan, releases, options, mode, before, lease, unscaled: Vec::new() })
     }
 
     /// `applied` has the identity and UID of each object of the input. Returns the workloads whose autoscalers were pruned.
@@ -67,9 +68,6 @@ impl<'a> Membership<'a> {
         mut self,
         input: &Input,
         applied: &[(&ObjectId, &str)],
-        options: &ApplySetOptions,
-        wait: bool,
-        with_diffs: bool,
         report: &mut Report,
     ) -> Vec<ObjectId> {
         let objection = match input.reason_not_to_prune() {
@@ -78,9 +76,9 @@ impl<'a> Membership<'a> {
         };
         let mut shrunk = None;
         match objection {
-            _ if !options.prune => {}
+            _ if self.options.applyset.as_ref().is_none_or(|set| !set.prune) => {}
             Some(objection) => self.cluster.run().warn(Problem::new(format!("nothing is pruned, since {objection}"))),
-            None => match self.prune(applied, options, wait, with_diffs, report).await {
+            None => match self.prune(applied, report).await {
                 Ok(scope) => shrunk = scope,
                 Err(failure) => report
                     .problems
@@ -106,17 +104,10 @@ impl<'a> Membership<'a> {
     }
 
     /// Returns the scope of the remaining members, unless this is a dry run or a deletion failed.
-    async fn prune(
-        &mut self,
-        applied: &[(&ObjectId, &str)],
-        options: &ApplySetOptions,
-        wait: bool,
-        with_diffs: bool,
-        report: &mut Report,
-    ) -> Result<Option<SetScope>, Failure> {
+    async fn prune(&mut self, applied: &[(&ObjectId, &str)], report: &mut Report) -> Result<Option<SetScope>, Failure> {
         let scope = Scope {
             cluster: self.cluster.clone(),
-            manager: self.manager.to_owned(),
+            manager: self.options.field_manager.clone(),
             sets: vec![(self.set.clone(), self.before.clone())],
         };
         let us = scope.us();
@@ -127,7 +118,9 @@ impl<'a> Membership<'a> {
         let (staying, leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(self.is_in_input(applied));
         let mut facts = GuardFacts {
             unseen_kind: members.unseen.first().cloned(),
-            ..GuardFacts::new(Purpose::Prune(options.prune_kinds.clone()))
+            ..GuardFacts::new(Purpose::Prune(
+                self.options.applyset.iter().flat_map(|set| set.prune_kinds.clone()).collect(),
+            ))
         };
         if !leaving.is_empty() {
             facts.needed.add(&self.set.parent, &Value::Null);
@@ -163,13 +156,13 @@ impl<'a> Membership<'a> {
             scope.namespaces.extend(self.before.scope.namespaces.iter().cloned());
         }
         let Some(lease) = &self.lease else {
-            removal.preview(with_diffs).into_iter().for_each(|result| publish(self.cluster, report, result));
+            removal.preview(self.mode.has_diffs()).into_iter().for_each(|result| publish(self.cluster, report, result));
             return Ok(None);
         };
         let autoscalers = removal.waves.iter().flatten().filter(|member| is_autoscaler(&member.id));
         self.unscaled =
             autoscalers.map(|member| scale_target(&member.live.body, member.id.namespace.as_deref())).collect();
-        scope.extend(&removal.execute(std::slice::from_ref(lease), wait, false, report).await.members);
+        scope.extend(&removal.execute(std::slice::from_ref(lease), self.options.wait, false, report).await.members);
         Ok(report.is_success().then_some(scope))
     }
 

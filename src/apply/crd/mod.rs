@@ -112,7 +112,7 @@ impl<'a> CrdWrite<'a> {
         match with_definition(context, index, |definition| definition.served().count()) {
             Some(0) => Err(Failure::new(Reason::Rejected, "it serves no version")
                 .remedy("set served: true on one of its versions")),
-            _ if context.options.dry_run || !context.crds.milestones.contains_key(&index) => Ok(None),
+            _ if !context.writes() || !context.crds.milestones.contains_key(&index) => Ok(None),
             _ => {
                 let group = &context.crds.groups[group_of(&context.plan.steps[index])];
                 group.writing.fetch_add(1, Ordering::Relaxed);

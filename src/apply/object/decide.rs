@@ -2,7 +2,7 @@
 
 use super::desired::Desired;
 use super::write::{Observed, Sent, Settings, WriteState};
-use crate::apply::options::{DryRun, Validation};
+use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::Refusal;
 use crate::client::{Failure, Reason, RetryPolicy};
 use crate::health::blockers;
@@ -43,11 +43,11 @@ pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings
         Observed::Present(live) => decide_update(desired, live),
         Observed::Unreadable if settings.is_in_set => Action::Fail(unreadable("it may belong to another set")),
         Observed::Unreadable if desired.role.is_patch() => Action::Fail(unreadable("it cannot be patched")),
-        Observed::Unreadable if settings.with_diff && desired.role == Role::Whole => {
+        Observed::Unreadable if settings.mode.has_diffs() && desired.role == Role::Whole => {
             Action::Fail(unreadable("it cannot be compared"))
         }
         // Whatever creates the object may be in this run, and a dry run does not run it.
-        _ if desired.role.is_patch() && settings.dry_run != DryRun::None && settings.is_in_new_namespace_or_crd => {
+        _ if desired.role.is_patch() && settings.mode != RunMode::Apply && settings.is_in_new_namespace_or_crd => {
             Action::Write(Method::Apply)
         }
         _ if desired.role.is_patch() => Action::Fail(
@@ -157,12 +157,12 @@ pub(super) fn on_failure(failure: &Failure, action: &Action, now: &Situation<'_>
         // The other manager may have written since the object was read.
         Reason::Conflict if may_yield(failure, desired) && !state.has_reread_for_conflict => retry_now,
         Reason::Conflict if !yieldable.is_empty() => Next::Yield(yieldable),
-        Reason::Conflict if settings.with_diff && desired.on_conflict != OnConflict::Force => Next::ForceForDiff,
+        Reason::Conflict if settings.mode.has_diffs() && desired.on_conflict != OnConflict::Force => Next::ForceForDiff,
 
         Reason::Outdated | Reason::NotFound => retry_now,
         // Having deleted the object, we wait for it to go for as long as the run lasts.
         Reason::Terminating if state.sent == Sent::Delete => retry_now,
-        _ => match retry_policy(failure, settings.dry_run, facts) {
+        _ => match retry_policy(failure, settings.mode, facts) {
             RetryPolicy::Never => Next::Fail,
             policy => Next::Retry { policy, reread: may_have_changed(failure, now) },
         },
@@ -255,9 +255,9 @@ pub(in crate::apply) struct RunFacts {
     pub has_waited_for_rbac: bool,
 }
 
-pub(in crate::apply) fn retry_policy(failure: &Failure, dry_run: DryRun, facts: &RunFacts) -> RetryPolicy {
+pub(in crate::apply) fn retry_policy(failure: &Failure, mode: RunMode, facts: &RunFacts) -> RetryPolicy {
     match failure.reason {
-        _ if dry_run != DryRun::None => failure.clone().without_retry().retry,
+        _ if mode != RunMode::Apply => failure.clone().without_retry().retry,
         Reason::Denied if facts.has_waited_for_rbac => RetryPolicy::Never,
         // One of several servers has not heard of the CRD yet.
         Reason::NotServed if facts.is_kind_defined => RetryPolicy::UntilDeadline,

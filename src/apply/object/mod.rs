@@ -25,7 +25,7 @@ pub(super) use self::decide::{RunFacts, retry_policy};
 pub(super) use self::desired::Desired;
 pub(super) use self::write::{Applied, Failed, Observed, Settings};
 use self::write::{Change, ObjectWrite};
-use super::options::DryRun;
+use super::options::RunMode;
 use crate::client::Failure;
 
 /// `observed` is what is known of the object already.
@@ -50,7 +50,7 @@ pub(super) async fn apply_object(
                 Err(failure) => Err(failure),
             },
             Action::Recreate(refusal) => match Box::pin(recreate::prepare(&mut write, refusal)).await {
-                Ok(predicted) if settings.dry_run != DryRun::None => Ok(Break(predicted)),
+                Ok(predicted) if settings.mode != RunMode::Apply => Ok(Break(predicted)),
                 // `decide` fails for a terminating object, and that is retried until the object is gone.
                 Ok(_) => Box::pin(recreate::delete(&mut write)).await.map(|()| Continue(Action::Read)),
                 Err(failure) => Err(failure),
@@ -96,9 +96,9 @@ pub(super) async fn apply_object(
 
 async fn execute(write: &mut ObjectWrite<'_, impl ObjectApi>, method: &decide::Method) -> Result<Change, Failure> {
     write.validate().await?;
-    match write.settings.dry_run {
-        DryRun::None => write.send_by(method).await,
-        DryRun::Server => dry_run::on_server(write, method).await,
-        DryRun::Client => dry_run::on_client(write, method),
+    match write.settings.mode {
+        RunMode::Apply => write.send_by(method).await,
+        RunMode::DryRun | RunMode::Diff => dry_run::on_server(write, method).await,
+        RunMode::ReadOnlyDiff => dry_run::on_client(write, method),
     }
 }

@@ -11,7 +11,7 @@ use super::api::{ObjectApi, Verb, WriteRequest};
 use super::desired::Desired;
 use super::dry_run::refuse_conflicts;
 use super::write::{ObjectWrite, Sent};
-use crate::apply::options::DryRun;
+use crate::apply::options::RunMode;
 use crate::client::failure::{ConflictingManager, Refusal};
 use crate::client::{Failure, Reason};
 use crate::diff::without_server_fields;
@@ -48,7 +48,7 @@ pub(super) async fn merge_patch(
 ) -> Result<Live, Failure> {
     let desired = write.desired.clone();
     let checked = dry_run_patch(write.api, &desired, live, in_the_way).await?;
-    if write.settings.dry_run != DryRun::None {
+    if write.settings.mode != RunMode::Apply {
         checked.emit_warnings(write.api);
         return Ok(checked.after);
     }

@@ -17,7 +17,7 @@ use super::api::{ObjectApi, Verb, WriteRequest};
 use super::desired::Desired;
 use super::patch;
 use super::write::{Change, Effect, ObjectWrite, Observed, Sent};
-use crate::apply::options::DryRun;
+use crate::apply::options::RunMode;
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::deletion::guard::{Candidate, GuardFacts, KeepReason, Purpose, reason_to_keep};
 use crate::error::{Problem, listed};
@@ -51,7 +51,7 @@ async fn dry_run_create_renamed(
     live: &Live,
 ) -> Result<Option<Value>, Failure> {
     const LONGEST_STEM: usize = 40;
-    if write.settings.dry_run == DryRun::Client {
+    if write.settings.mode == RunMode::ReadOnlyDiff {
         return Ok(None);
     }
     let mut renamed = without_held_addresses(desired, live);
@@ -92,7 +92,7 @@ pub(super) async fn prepare(write: &mut ObjectWrite<'_, impl ObjectApi>, refusal
     }
     let replacement = Replacement::of(write, &live);
     let new = replacement.desired.clone();
-    if write.settings.dry_run != DryRun::Client {
+    if write.settings.mode != RunMode::ReadOnlyDiff {
         // The refused update does not prove that a creation would succeed.
         dry_run_create(write.api, &new, &live).await?;
         check_addresses(write, &new, &live).await?;
@@ -415,7 +415,7 @@ async fn check_addresses(
     if !desired.id.is(SERVICE) || wanted.is_empty() {
         return Ok(());
     }
-    if write.settings.dry_run == DryRun::None {
+    if write.settings.mode == RunMode::Apply {
         // A real creation allocates the addresses, then fails over the name that the old object has, and frees them.
         return match write.send(WriteRequest::new(Verb::Create, &without_held_addresses(desired, live))).await {
             Err(failure) if failure.reason == Reason::AlreadyExists => Ok(()),

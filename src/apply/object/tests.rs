@@ -386,7 +386,7 @@ fn conflict(field: &str, manager: &str, subresource: &str) -> Failure {
 fn a_conflict_is_final_unless_it_may_be_yielded() {
     let by_them = conflict(".data.a", "them", "");
     assert_eq!(after(&by_them, |_| ()), "Fail");
-    assert_eq!(after(&by_them, |case| case.settings.with_diff = true), "ForceForDiff");
+    assert_eq!(after(&by_them, |case| case.settings.mode = RunMode::Diff), "ForceForDiff");
     assert_eq!(after(&by_them, |case| case.desired.on_conflict = OnConflict::Yield), "UntilDeadline after a read");
     let after_reading_again =
         |case: &mut Refused| (case.desired.on_conflict, case.state.has_reread_for_conflict) = (OnConflict::Yield, true);
@@ -404,12 +404,12 @@ fn the_retry_policy_follows_from_the_reason_and_from_what_the_run_has_done() {
     assert_eq!(after(&failed(Reason::NotFound), |_| ()), "UntilDeadline after a read");
     assert_eq!(after(&failed(Reason::Missing), |_| ()), "UntilMissingTimeout");
     assert_eq!(after(&failed(Reason::Missing), |case| case.facts.is_blamed_just_written = true), "UntilDeadline");
-    assert_eq!(after(&failed(Reason::Missing), |case| case.settings.dry_run = DryRun::Server), "Fail");
+    assert_eq!(after(&failed(Reason::Missing), |case| case.settings.mode = RunMode::DryRun), "Fail");
     assert_eq!(after(&failed(Reason::Terminating), |_| ()), "UntilMissingTimeout after a read");
     assert_eq!(
         after(&failed(Reason::Terminating), |case| case.state.sent = Sent::Delete),
         "UntilDeadline after a read"
     );
     assert_eq!(after(&failed(Reason::Denied), |case| case.facts.has_waited_for_rbac = true), "Fail");
-    assert_eq!(retry_policy(&failed(Reason::Denied), DryRun::None, &RunFacts::default()), RetryPolicy::Briefly);
+    assert_eq!(retry_policy(&failed(Reason::Denied), RunMode::Apply, &RunFacts::default()), RetryPolicy::Briefly);
 }

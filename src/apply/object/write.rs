@@ -9,7 +9,7 @@ use super::decide::{Action, Method, Situation, decide, terminating};
 use super::desired::Desired;
 use super::patch;
 use super::recreate::{self, Replacement};
-use crate::apply::options::{DryRun, Validation};
+use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::diff::{self, without_server_fields};
@@ -27,8 +27,7 @@ use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 /// What the run has decided about one object before its write begins.
 #[derive(Clone, Copy, Default)]
 pub(in crate::apply) struct Settings {
-    pub dry_run: DryRun,
-    pub with_diff: bool,
+    pub mode: RunMode,
     pub validation: Validation,
     pub is_in_set: bool,
     /// The run names no set and applies only some stages, so a member stays in the set that it is in.
@@ -234,7 +233,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     async fn reveal_ownership(&mut self) -> Result<(), Failure> {
         let live = self.live()?;
         let needs_write = !live.is_terminating() && (live.annotation(MADE_BY).is_some() || self.desired.adds_to(&live));
-        if !needs_write || self.desired.role != Role::Whole || self.settings.dry_run == DryRun::Client {
+        if !needs_write || self.desired.role != Role::Whole || self.settings.mode == RunMode::ReadOnlyDiff {
             return Ok(());
         }
         drop(live);
@@ -353,7 +352,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 Ok(())
             }
             // A creation refuses every unknown field.
-            Known::Hidden if self.settings.dry_run != DryRun::Client => {
+            Known::Hidden if self.settings.mode != RunMode::ReadOnlyDiff => {
                 match self.api.send(WriteRequest::new(Verb::Create, &desired.body).probe()).await {
                     Err(failure) if failure.reason == Reason::Malformed || failure.is_transient() => Err(failure),
                     _ => Ok(()),
@@ -365,10 +364,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     fn check_schema(&self, schema: &Schema) -> Result<(), Failure> {
         let has_new_schema = self.settings.crd.is_some_and(|outcome| outcome != Outcome::Unchanged);
-        let server_has_no_say = match self.settings.dry_run {
-            DryRun::None => false,
-            DryRun::Server => has_new_schema,
-            DryRun::Client => true,
+        let server_has_no_say = match self.settings.mode {
+            RunMode::Apply => false,
+            RunMode::DryRun | RunMode::Diff => has_new_schema,
+            RunMode::ReadOnlyDiff => true,
         };
         let unknown = schema.unknown_fields(&self.desired.body);
         let mut errors: Vec<_> = unknown.iter().map(|path| format!("{path}: unknown field")).collect();
@@ -392,9 +391,8 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// In a dry run, the same requests change nothing.
     pub(super) async fn send_by(&mut self, method: &Method) -> Result<Change, Failure> {
-        let is_large = self.settings.is_large
-            && matches!(self.observed, Observed::Absent)
-            && self.settings.dry_run == DryRun::None;
+        let is_large =
+            self.settings.is_large && matches!(self.observed, Observed::Absent) && self.settings.mode == RunMode::Apply;
         let desired = self.desired.clone();
         let Answer { is_created, object } = match method {
             Method::Create => self.create().await?,
@@ -441,7 +439,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     async fn create(&mut self) -> Result<Answer, Failure> {
         let desired = self.desired.clone();
         let answer = self.send(WriteRequest::new(Verb::Create, &desired.body)).await?;
-        if desired.role != Role::Whole || self.settings.dry_run != DryRun::None {
+        if desired.role != Role::Whole || self.settings.mode != RunMode::Apply {
             return Ok(answer);
         }
         self.note(Sent::Changed);
@@ -458,7 +456,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// Sends a write that changes the cluster, unless the whole run is a dry run.
     pub(super) async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure> {
-        if self.settings.dry_run != DryRun::None {
+        if self.settings.mode != RunMode::Apply {
             return self.api.send(request.dry_run()).await;
         }
         let result = self.api.send(request).await;
@@ -487,7 +485,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let before = live.map(|live| &live.body);
         let after = if change.effect == Effect::None { before.unwrap_or(&change.after) } else { &change.after };
         let outcome = self.outcome(&change);
-        let has_diff = self.settings.with_diff && outcome != Outcome::Unchanged;
+        let has_diff = self.settings.mode.has_diffs() && outcome != Outcome::Unchanged;
         let diff = has_diff.then(|| diff::unified(&desired.resource, &desired.id, before, Some(after)));
         if let Some(failure) = self.state.conflict {
             return Err(Failed { failure, diff });
@@ -545,8 +543,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             };
             failure.message.insert_str(0, state);
         }
-        let is_diff_on_server = self.settings.with_diff && self.settings.dry_run == DryRun::Server;
-        if failure.reason == Reason::Denied && is_diff_on_server && !matches!(self.observed, Observed::Unreadable) {
+        if failure.reason == Reason::Denied
+            && self.settings.mode == RunMode::Diff
+            && !matches!(self.observed, Observed::Unreadable)
+        {
             failure = failure.remedy(
                 "a diff asks the server for a dry run of each write; with --read-only it needs only get and list",
             );
