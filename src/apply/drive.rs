@@ -217,12 +217,12 @@ impl<'a> Driver<'a> {
 
     fn halt_if_strict(&self) {
         if self.context.options.mode == Mode::Strict {
-            self.context.writer.halt.cancel();
+            self.context.halt.cancel();
         }
     }
 
     fn why_stopped(&self) -> Option<String> {
-        if self.context.writer.halt.is_cancelled() {
+        if self.context.halt.is_cancelled() {
             return Some(Failure::halted().message);
         }
         self.context.cluster.run().stop().map(|stop| stop.to_string())

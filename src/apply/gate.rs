@@ -73,7 +73,7 @@ pub(super) async fn await_ready(context: &Context<'_>, steps: &[usize]) -> GateR
 }
 
 pub(super) async fn unless_halted(context: &Context<'_>, wait: impl Future<Output = Vec<ObjectHealth>>) -> GateResult {
-    match context.writer.halt.run_until_cancelled(wait).await {
+    match context.halt.run_until_cancelled(wait).await {
         None => GateResult::NotAwaited,
         Some(health) if health.iter().all(|entry| entry.health.passes()) => GateResult::Ready(health),
         Some(health) => GateResult::NotReady(health),

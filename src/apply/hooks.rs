@@ -86,9 +86,9 @@ pub(super) async fn before_write(context: &Context<'_>, step: &Step) -> Result<(
         // Until the record's namespace exists, each further step tries again.
         let _ = run.begun.get_or_try_init(|| begin(context, run.release)).await;
     }
-    if step.manifest.hook.is_some() && !context.writer.halt.is_cancelled() {
+    if step.manifest.hook.is_some() && !context.halt.is_cancelled() {
         let only_if_failed = due_hook(step).is_none() || step.role.creates_only();
-        let replaces_helms_hooks = context.writer.recorded_charts.contains(&step.manifest.batch);
+        let replaces_helms_hooks = context.recorded_charts.contains(&step.manifest.batch);
         let remover = HookRemover { replaces_helms_hooks, ..remover(context) };
         let deleted = remover.make_way(&step.id, &step.manifest, only_if_failed).await?;
         lock(&context.releases.deleted).extend(deleted);
@@ -160,7 +160,7 @@ pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> GateResult
     if is_awaited && !running.is_empty() {
         gate_result = gate::await_ready(context, &running).await;
     }
-    if context.writer.halt.is_cancelled() {
+    if context.halt.is_cancelled() {
         return gate_result;
     }
 

@@ -14,7 +14,6 @@ mod prefetch;
 mod progress;
 mod schedule;
 mod step;
-mod step_api;
 mod timeline;
 mod warnings;
 mod writer;
@@ -26,6 +25,7 @@ use self::drive::Driver;
 use self::hooks::Releases;
 pub(crate) use self::options::RunMode;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
+use self::writer::Writer;
 use crate::applyset::ApplySet;
 use crate::chart::{self, RenderedFor};
 use crate::cluster::Cluster;
@@ -33,6 +33,7 @@ use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
+use crate::id::ObjectId;
 use crate::manifest::{HookRunCause, Input, Role};
 use crate::plan::{Plan, PlanOptions};
 use crate::report::Report;
@@ -75,6 +76,10 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
     cluster
         .run()
         .emit(Event::Started { objects: plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).count() });
+    if mode == RunMode::ReadOnlyDiff {
+        let cause = "a read-only comparison shows no defaults, and nothing that validation or admission would do";
+        cluster.run().warn(Problem::new(cause));
+    }
 
     let in_run = Releases::new(&releases, set.as_ref().map(|set| set.id.as_str()), input.owner.as_ref());
     let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, mode);
@@ -97,10 +102,22 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some(membership) = membership {
-        let unscaled = membership.finish(input, &context.writer.progress.applied(), &mut report).await;
-        report.problems.extend(context.writer.restore_replicas(&unscaled).await);
+        let unscaled = membership.finish(input, &context.progress.applied(), &mut report).await;
+        report.problems.extend(restore_replicas(&context, &unscaled).await);
     }
     Ok(cluster.run().close(report))
+}
+
+/// Writes these workloads again, since their autoscalers may have scaled them until they were pruned.
+async fn restore_replicas(context: &Context<'_>, targets: &[ObjectId]) -> Vec<Problem> {
+    context.lookups.note_pruned_autoscalers_of(targets);
+    let mut problems = Vec::new();
+    for step in context.plan.steps.iter().filter(|step| targets.contains(&step.id) && !context.cannot_exist(step)) {
+        if let Err((_, failed)) = Writer::new(context, step, &mut |_, _| ()).write(None).await {
+            problems.push(step.locate(failed.failure.into()));
+        }
+    }
+    problems
 }
 
 /// `--wait` judges the earlier stages again, since exit 0 describes the cluster as it is at the end.

@@ -77,7 +77,7 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
         let step = &context.plan.steps[index];
         // A list of CRDs can be huge, and an object with dependencies is read only once they are ready.
         let listable = !step.id.is(CRD) && step.depends_on.is_empty() && step.role != Role::Generated;
-        if listable && !context.writer.progress.is_in_new_namespace_or_crd(step) {
+        if listable && !context.progress.is_in_new_namespace_or_crd(step) {
             kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
         }
     }
@@ -89,7 +89,7 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
 async fn read_kind(context: &Context<'_>, indices: Vec<usize>) {
     let step = &context.plan.steps[indices[0]];
     // Under a schema that has just changed, a read would show the old defaults.
-    if context.writer.progress.definition_of(step).is_some_and(|crd| crd.outcome == Outcome::Configured) {
+    if context.progress.definition_of(step).is_some_and(|crd| crd.outcome == Outcome::Configured) {
         return;
     }
     let Ok(resource) = resolve::resource(context.cluster, context.plan, step).await else { return };

@@ -18,6 +18,7 @@ use super::hooks;
 use super::object::{Applied, Failed};
 use super::progress::Done;
 use super::schedule::Hold;
+use super::writer::Writer;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::error::Problem;
 use crate::health;
@@ -53,7 +54,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
         return result(step.id.clone(), Outcome::Skipped).because(problem);
     }
     let mut blocked_by = None;
-    let before_retry = |failure: &Failure, elapsed| {
+    let mut before_retry = |failure: &Failure, elapsed| {
         hold(hold_for(failure, elapsed));
         let webhook = if let Reason::Backend(webhook) = &failure.reason { webhook.clone() } else { None };
         if let Some(name) = &webhook
@@ -70,7 +71,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
         }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;
         let listed = Box::pin(context.prefetched.take(index, step)).await;
-        let applied = context.writer.write(step, listed, before_retry).await?;
+        let applied = Writer::new(context, step, &mut before_retry).write(listed).await?;
         if let Some(crd) = crd {
             hold(Hold::LaterTiers);
             Box::pin(crd.await_served(&applied.written, applied.outcome)).await.map_err(failed)?;
@@ -78,14 +79,11 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
         Ok(applied)
     };
     match written.await {
-        Ok(Applied { id, outcome, resource, written, caveat, diff }) => {
-            context
-                .writer
-                .progress
-                .record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
+        Ok(Applied { id, outcome, resource, written, caveat, diff, .. }) => {
+            context.progress.record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
             hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
         }
-        Err((outcome, Failed { failure, diff })) => {
+        Err((outcome, Failed { failure, diff, .. })) => {
             let failure = admission::with_backend_problem(context, blocked_by.as_deref(), failure);
             let result = ObjectResult { diff, ..result(step.id.clone(), outcome) };
             if outcome == Outcome::Failed {
@@ -104,7 +102,7 @@ async fn await_turn(context: &Context<'_>, step: &Step, hold: impl Fn(Hold)) -> 
         let step_aside = async {
             sleep(FIRST_LOOK).await;
             hold(Hold::Nothing);
-            context.writer.halt.cancelled().await;
+            context.halt.cancelled().await;
         };
         tokio::select! {
             ready = await_dependencies(context, step) => ready?,

@@ -1,244 +1,368 @@
-//! Turns each step of the plan into the write of one object.
+//! Writes the object of one step.
 //!
-//! The [`Writer`] holds what all writes share. For one step it resolves the kind, builds the desired object from the
-//! manifest and the options, and hands that to `apply_object`, with a [`StepApi`] as its server.
+//! A [`Writer`] resolves the step's kind, builds the desired object from the manifest and the options, and hands that
+//! to `apply_object`. It is also that loop's way to the server, and paces its retries.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+use k8s_openapi::api::core::v1::{ResourceQuota, ServiceAccount};
+use serde_json::Value;
+use tokio::sync::MutexGuard;
+use tokio::time::Instant;
 
-use super::lookups::CachedReads;
-use super::object::{Applied, Desired, Failed, Observed, RunContext, RunFacts, Settings, apply_object, retry_policy};
-use super::options::{ApplyOptions, RunMode};
+use super::context::Context;
+use super::object::{Answer, Applied, Autoscaler, Desired, Failed, Known, ObjectApi, Observed, RunFacts, Settings};
+use super::object::{Verb, WriteRequest, apply_object, retry_policy};
+use super::options::RunMode;
 use super::prefetch::Listed;
-use super::progress::Progress;
-use super::step_api::{Attempts, StepApi};
-use crate::applyset::ApplySet;
-use crate::client::{self, Failure, Reason, Resource};
-use crate::cluster::Cluster;
+use super::progress::Done;
+use crate::client::failure::NamedObject;
+use crate::client::{self, Detail, Failure, Reason, Request, Resource, RetryPolicy, Secrets, Selection};
+use crate::cluster::Retry;
 use crate::deletion::release_one;
 use crate::error::Problem;
-use crate::id::{GroupKind, ObjectId};
+use crate::event::Event;
+use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
+use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
 use crate::manifest::Role;
-use crate::ownership::marks::MADE_BY;
-use crate::ownership::patch_manager;
-use crate::plan::{Plan, Step};
+use crate::ownership::marks::{MADE_BY, PART_OF};
+use crate::ownership::{OurManager, patch_manager};
+use crate::plan::{Step, Tier};
 use crate::report::Outcome;
 use crate::resolve;
-use crate::ssa::Schema;
 use crate::ssa::normalize::build_body;
-use crate::sync::lock;
+use crate::ssa::{Live, Schema};
 
 /// A manifest above this size counts as large.
 const LARGE_MANIFEST: usize = 128 << 10;
+/// For this long after its CRD changed, a refusal of a custom resource may come from the old schema.
+const OLD_SCHEMA: Duration = Duration::from_secs(5);
+/// For this long after a class or a quota was written, admission may still go by the old state in its cache.
+const ADMISSION_CACHE: Duration = Duration::from_secs(3);
 
-type Schemas = HashMap<(GroupKind, String), Option<Arc<Schema>>>;
+/// Hears each failure that is retried, and the time spent so far.
+type BeforeRetry<'a> = &'a mut (dyn FnMut(&Failure, Duration) + Send);
 
-/// What the writes of all objects share.
 pub(super) struct Writer<'a> {
-    pub cluster: &'a Cluster,
-    pub plan: &'a Plan,
-    pub options: &'a ApplyOptions,
-    pub set: Option<&'a ApplySet>,
-    /// The charts that are ours, by their batches. What Helm left of their hooks is ours to replace.
-    pub recorded_charts: HashSet<usize>,
-    pub mode: RunMode,
-    pub lookups: CachedReads<'a>,
-    pub progress: Progress<'a>,
-    /// Cancelled at the first failure under `--strict`, which starts no further write.
-    pub halt: CancellationToken,
-    /// In file order, even retries go one at a time.
-    pub turn: tokio::sync::Mutex<()>,
-    /// Whether RBAC has refused an object for good.
-    pub was_denied: AtomicBool,
-    schemas: Mutex<Schemas>,
+    context: &'a Context<'a>,
+    step: &'a Step,
+    retry: Retry<'a>,
+    before_retry: BeforeRetry<'a>,
+    turn: Option<MutexGuard<'a, ()>>,
+    secrets: Secrets,
+    warnings: Vec<Problem>,
+    is_attempted: bool,
+    /// Strict mode never stops a write between a deletion and the creation that must follow.
+    has_deleted: bool,
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(
-        cluster: &'a Cluster,
-        plan: &'a Plan,
-        options: &'a ApplyOptions,
-        set: Option<&'a ApplySet>,
-        recorded_charts: HashSet<usize>,
-        mode: RunMode,
-    ) -> Self {
-        if mode == RunMode::ReadOnlyDiff {
-            let cause = "a read-only comparison shows no defaults, and nothing that validation or admission would do";
-            cluster.run().warn(Problem::new(cause));
-        }
-        Self {
-            cluster,
-            plan,
-            options,
-            set,
-            recorded_charts,
-            mode,
-            lookups: CachedReads::new(cluster, plan, options, set),
-            progress: Progress::new(plan),
-            halt: CancellationToken::new(),
-            turn: Default::default(),
-            was_denied: Default::default(),
-            schemas: Default::default(),
-        }
+    pub(super) fn new(context: &'a Context<'a>, step: &'a Step, before_retry: BeforeRetry<'a>) -> Self {
+        let retry = Retry::new(context.cluster.run(), step.id.to_string());
+        let (turn, secrets, warnings) = Default::default();
+        Self { context, step, retry, before_retry, turn, secrets, warnings, is_attempted: false, has_deleted: false }
     }
 
-    /// Makes one object as its manifest says. `before_retry` hears each failure that is retried, and the time spent so
-    /// far. A failure comes with its outcome, which is `Skipped` if the run ended before the object was attempted.
-    pub(super) async fn write(
-        &self,
-        step: &Step,
-        listed: Option<Listed>,
-        before_retry: impl FnMut(&Failure, Duration) + Send,
-    ) -> Result<Applied, (Outcome, Failed)> {
-        let mut attempts = Attempts::new(self, step, Box::new(before_retry));
-        let mut failed = match Box::pin(self.apply_step(&mut attempts, listed)).await {
-            Ok(applied) => return Ok(applied),
-            Err(failed) => failed,
-        };
-        let is_attempted = attempts.is_attempted || !is_stop(&failed.failure);
-        failed.failure = attempts.retry.with_last_cause(failed.failure);
-        self.was_denied.fetch_or(failed.failure.reason == Reason::Denied, Ordering::Relaxed);
-        Err((if is_attempted { Outcome::Failed } else { Outcome::Skipped }, failed))
-    }
-
-    /// Writes these workloads again, since their autoscalers may have scaled them until they were pruned.
-    pub(super) async fn restore_replicas(&self, targets: &[ObjectId]) -> Vec<Problem> {
-        self.lookups.note_pruned_autoscalers_of(targets);
-        let mut problems = Vec::new();
-        for step in self.plan.steps.iter().filter(|step| targets.contains(&step.id) && !self.cannot_exist(step)) {
-            if let Err((_, failed)) = self.write(step, None, |_, _| ()).await {
-                problems.push(step.locate(failed.failure.into()));
-            }
-        }
-        problems
-    }
-
-    async fn apply_step(&self, attempts: &mut Attempts<'_>, listed: Option<Listed>) -> Result<Applied, Failed> {
-        let step = attempts.step;
-        attempts.await_turn().await;
-        let resource = loop {
-            match resolve::resource(self.cluster, self.plan, step).await {
-                Ok(resource) => break resource,
-                Err(failure) => {
-                    let policy = retry_policy(&failure, self.mode, &RunFacts::default());
-                    attempts.pause(failure.retried(policy)).await?;
-                }
+    /// Makes the object as its manifest says. A failure comes with its outcome, which is `Skipped` if the run ended
+    /// before the object was attempted.
+    pub(super) async fn write(mut self, listed: Option<Listed>) -> Result<Applied, (Outcome, Failed)> {
+        let result = async {
+            let resource = self.resolve().await?;
+            let mut observed = self.observed(listed, &resource)?;
+            let (desired, settings) = (self.desired(resource.clone())?, self.settings());
+            self.note_secrets(&desired, observed.live().map(AsRef::as_ref));
+            let result = apply_object(&mut self, desired, &mut observed, settings).await;
+            match observed.live() {
+                Some(live) => self.after_update(result, &resource, live).await,
+                None => result,
             }
         };
-        let observed = match listed {
-            _ if self.cannot_exist(step) && !attempts.is_attempted => Observed::Absent,
-            Some(Listed::Present(json)) => Observed::Present(client::live(resource.item(json.as_bytes())?)?.into()),
-            Some(Listed::Parsed(live)) => Observed::Present(live.into()),
-            Some(Listed::Absent) if !attempts.is_attempted => Observed::Absent,
-            _ => Observed::Unread,
-        };
-        let (desired, warnings) = self.desired(step, resource)?;
-        let mut api = StepApi::new(attempts, &desired);
-        for warning in warnings {
-            api.warn(warning);
-        }
-        let result = apply_object(&mut api, desired, observed, self.settings(step)).await;
-        if !api.is_patch_to_a_member {
-            return result;
-        }
-        // A patch says that the object is someone else's now, so no later run may prune it, even if this patch failed.
-        let (manager, dry_run) = (&self.options.field_manager, self.mode != RunMode::Apply);
-        let released = match self.mode {
-            RunMode::ReadOnlyDiff => Ok(Outcome::Released),
-            _ => release_one(self.cluster, &api.resource, &api.id, manager, dry_run).await,
-        };
-        let applied = result?;
-        released?;
-        Ok(Applied {
-            outcome: Outcome::Configured,
-            caveat: Some("it leaves the set, being a patch".to_owned()),
-            ..applied
+        Box::pin(result).await.map_err(|failed| {
+            let is_stop = matches!(failed.failure.reason, Reason::Stopped(_) | Reason::Halted);
+            let mut failure = self.retry.with_last_cause(failed.failure);
+            failure.message.insert_str(0, failed.fate);
+            self.context.was_denied.fetch_or(failure.reason == Reason::Denied, Ordering::Relaxed);
+            (
+                if is_stop && !self.is_attempted { Outcome::Skipped } else { Outcome::Failed },
+                Failed { failure, ..failed },
+            )
         })
     }
 
-    /// Whether the first read can be skipped.
-    fn cannot_exist(&self, step: &Step) -> bool {
-        // While the step waited for a stage or a dependency, a controller may have created the object.
-        let has_waited = self.mode == RunMode::Apply
-            && (!step.depends_on.is_empty() || step.needs().any(|need| self.plan.steps[need].phase != step.phase));
-        step.role == Role::Generated
-            || self.progress.is_in_new_namespace_or_crd(step) && !step.role.is_patch() && !has_waited
+    async fn await_turn(&mut self) {
+        if self.step.tier == Tier::Files {
+            self.turn = Some(self.context.turn.lock().await);
+        }
     }
 
-    fn desired(&self, step: &Step, resource: Arc<Resource>) -> Result<(Desired, Vec<Problem>), Failure> {
-        let (options, directives) = (self.options, &step.manifest.directives);
-        let (id, schema) = (resource.scoped(&step.id), self.schema(step));
+    async fn resolve(&mut self) -> Result<Arc<Resource>, Failure> {
+        self.await_turn().await;
+        loop {
+            match resolve::resource(self.context.cluster, self.context.plan, self.step).await {
+                Ok(resource) => return Ok(resource),
+                Err(failure) => {
+                    let policy = retry_policy(&failure, self.context.mode, &RunFacts::default());
+                    self.pause(failure.retried(policy)).await?;
+                }
+            }
+        }
+    }
+
+    fn observed(&self, listed: Option<Listed>, resource: &Resource) -> Result<Observed, Failure> {
+        Ok(match listed {
+            _ if self.context.cannot_exist(self.step) && !self.is_attempted => Observed::Absent,
+            Some(Listed::Present(json)) => Observed::Present(client::live(resource.item(json.as_bytes())?)?.into()),
+            Some(Listed::Parsed(live)) => Observed::Present(live.into()),
+            Some(Listed::Absent) if !self.is_attempted => Observed::Absent,
+            _ => Observed::Unread,
+        })
+    }
+
+    fn desired(&mut self, resource: Arc<Resource>) -> Result<Desired, Failure> {
+        let Self { context, step, .. } = *self;
+        let (options, id, schema) = (context.options, resource.scoped(&step.id), context.schema(step));
         let (mut body, warnings) = build_body(&step.manifest, &id, resource.has_status, schema.as_deref())
             .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) })?;
-        if let Some(set) = self.set_of(step) {
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+        if let Some(set) = context.set_of(step) {
             set.label(&mut body);
         }
-        if !step.role.is_patch() {
-            body.set_annotation(MADE_BY, &options.field_manager);
+        let mut manager = options.field_manager.clone();
+        if step.role.is_patch() {
+            manager = patch_manager(&manager);
+        } else {
+            body.set_annotation(MADE_BY, &manager);
         }
-        let desired = Desired {
+        Ok(Desired {
             id,
             resource,
             body,
             schema,
             role: step.role,
-            manager: if step.role.is_patch() {
-                patch_manager(&options.field_manager)
-            } else {
-                options.field_manager.clone()
-            },
+            manager,
             adopt_from: options.adopt_from.clone(),
-            adopts_helms_hook: step.manifest.hook.is_some() && self.recorded_charts.contains(&step.manifest.batch),
+            adopts_helms_hook: step.manifest.hook.is_some() && context.recorded_charts.contains(&step.manifest.batch),
             on_conflict: options.on_conflict_of(step),
             yields_to_controllers: options.yields_to_controllers(step),
-            may_recreate: directives.recreate,
+            may_recreate: step.manifest.directives.recreate,
             overrules: false,
             takes_replicas: false,
-        };
-        Ok((desired, warnings))
+        })
     }
 
-    fn settings(&self, step: &Step) -> Settings {
+    fn settings(&self) -> Settings<'a> {
+        let Self { context, step, .. } = *self;
         Settings {
-            mode: self.mode,
-            validation: self.options.validation,
-            is_in_set: self.set_of(step).is_some(),
-            keeps_set_label: self.plan.is_selection && self.set.is_none() && !step.role.is_patch(),
+            mode: context.mode,
+            validation: context.options.validation,
+            default_namespace: context.cluster.namespace(),
+            is_in_set: context.set_of(step).is_some(),
+            keeps_set_label: context.plan.is_selection && context.set.is_none() && !step.role.is_patch(),
             is_large: step.manifest.json().len() > LARGE_MANIFEST,
-            is_in_new_namespace_or_crd: self.progress.is_in_new_namespace_or_crd(step),
-            crd: self.progress.definition_of(step).map(|crd| crd.outcome),
+            is_in_new_namespace_or_crd: context.progress.is_in_new_namespace_or_crd(step),
+            crd: context.progress.definition_of(step).map(|crd| crd.outcome),
         }
     }
 
-    /// Whether the object is only to be created, and this run has not created it.
-    pub(super) fn leaves_alone(&self, index: usize) -> bool {
-        self.plan.steps[index].role.creates_only() && !self.progress.ended_as(index, Outcome::Created)
-    }
-
-    /// The schema in force for a custom resource, where the input's CRD tells.
-    pub(super) fn schema(&self, step: &Step) -> Option<Arc<Schema>> {
-        let (index, definition) = self.plan.definitions.get(&step.id.kind)?;
-        if self.leaves_alone(*index) {
-            return None;
+    /// What the write of an object that existed means for whoever else counts it as theirs.
+    async fn after_update(
+        &mut self,
+        result: Result<Applied, Failed>,
+        resource: &Resource,
+        live: &Live,
+    ) -> Result<Applied, Failed> {
+        let Self { context, step, .. } = *self;
+        let warn = |problem| context.cluster.run().warn(step.locate(problem));
+        result.iter().flat_map(|applied| applied.notices.clone()).for_each(warn);
+        let (manager, Some(its_set)) = (&context.options.field_manager, live.label(PART_OF)) else { return result };
+        // If the label stayed, an object that was moved to another input would be pruned from under that input.
+        if context.set.is_none() && step.role == Role::Whole && !context.plan.is_selection {
+            let problem = Problem::new("it is a member of a set, and an apply without --applyset takes it out of that");
+            warn(problem.remedy("to put it back, apply the whole set with --applyset"));
         }
-        let key = (step.id.kind.clone(), step.manifest.version.clone());
-        lock(&self.schemas)
-            .entry(key)
-            .or_insert_with(|| definition.schema(&step.manifest.version).map(|root| Arc::new(Schema::new(root))))
-            .clone()
+        let is_member = context.set.is_some_and(|set| set.id == its_set) && OurManager::new(manager).has_written(live);
+        if !is_member || !step.role.is_patch() {
+            return result;
+        }
+        // A patch says that the object is someone else's now, so no later run may prune it, even if this patch failed.
+        let released = match context.mode {
+            RunMode::ReadOnlyDiff => Ok(Outcome::Released),
+            _ => release_one(context.cluster, resource, &resource.scoped(&step.id), manager, !context.writes()).await,
+        };
+        let applied = result?;
+        released?;
+        let caveat = Some("it leaves the set, being a patch".to_owned());
+        Ok(Applied { outcome: Outcome::Configured, caveat, ..applied })
     }
 
-    /// The set that a step's object joins.
-    pub(super) fn set_of(&self, step: &Step) -> Option<&ApplySet> {
-        self.set.filter(|_| step.role.joins_a_set())
+    /// What this run did to the object that a failure blames, such as a missing class or an exceeded quota.
+    fn blamed_write(&self, failure: &Failure) -> Option<&'a Done> {
+        let named = failure.details.named_object.as_ref()?;
+        let is_blamed = |id: &ObjectId| {
+            id.name == named.name
+                && id.kind.kind.ends_with(named.kind)
+                && (id.namespace.is_none() || id.namespace == self.step.id.namespace)
+        };
+        let done = self.context.done(self.context.plan.steps.iter().position(|other| is_blamed(&other.id))?)?;
+        (done.outcome != Outcome::Unchanged).then_some(done)
+    }
+
+    /// The server may quote the live values too.
+    fn note_secrets(&mut self, desired: &Desired, live: Option<&Live>) {
+        self.secrets = Secrets::of(&desired.id, live.map(|live| &live.body).into_iter().chain([&desired.body]));
+        if let (Some(live), true) = (live, self.context.mode.has_diffs()) {
+            client::hide_live_values(self.context.cluster.run().masker(), &desired.id, &live.body);
+        }
+    }
+
+    /// This is the last point at which strict mode stops a write.
+    fn begin_write(&mut self, request: Request, id: &ObjectId) -> Result<Request, Failure> {
+        if self.context.halt.is_cancelled() && !self.has_deleted {
+            return Err(Failure::halted());
+        }
+        self.is_attempted |= self.context.cluster.run().stop().is_none();
+        Ok(request.about(id, &self.step.manifest.source).hiding(self.secrets.clone()))
     }
 }
 
-fn is_stop(failure: &Failure) -> bool {
-    matches!(failure.reason, Reason::Stopped(_) | Reason::Halted)
+impl ObjectApi for Writer<'_> {
+    async fn get(&mut self, desired: &Desired) -> Result<Option<Live>, Failure> {
+        let live = self.context.cluster.get_live(&desired.resource, &desired.id).await?;
+        self.note_secrets(desired, live.as_ref());
+        Ok(live)
+    }
+
+    async fn send(&mut self, desired: &Desired, write: WriteRequest<'_>) -> Result<Answer, Failure> {
+        let Desired { resource, id, manager, .. } = desired;
+        let mut request = match write.verb {
+            Verb::Create => Request::create(resource, &resource.id_of(write.body), write.body, manager),
+            Verb::Apply { force } => Request::apply(resource, id, write.body, manager, force),
+            Verb::MergePatch => {
+                Request::merge_patch(resource, id, write.body, manager).with("fieldValidation", "Strict")
+            }
+        };
+        request.reports_warnings = write.reports_warnings;
+        if write.reply == Detail::Metadata {
+            request = request.metadata_only();
+        }
+        let reply = self.context.cluster.send(self.begin_write(request.dry_run(write.dry_run), id)?).await?;
+        Ok(Answer { is_created: reply.created(), object: reply.live()? })
+    }
+
+    async fn delete(&mut self, Desired { resource, id, .. }: &Desired, live: &Live) -> Result<(), Failure> {
+        let request = Request::delete_version(resource, id, live.uid(), live.resource_version());
+        let result = self.context.cluster.send(self.begin_write(request, id)?).await;
+        self.has_deleted |= result.as_ref().err().is_none_or(Failure::is_ambiguous);
+        result.map(drop)
+    }
+
+    async fn list(
+        &mut self,
+        detail: Detail,
+        resource: &Resource,
+        selection: &Selection,
+        each: impl FnMut(Value) + Send,
+    ) -> Result<(), Failure> {
+        self.context.cluster.list_as(detail, resource, selection, each).await.map(drop)
+    }
+
+    async fn serves(&mut self, version: &str) -> Result<bool, Failure> {
+        Ok(self.context.cluster.mapper().lookup(&self.step.id.kind, version).await?.is_some())
+    }
+
+    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+        let write_began = Instant::now() - self.retry.elapsed();
+        self.context.lookups.pruning_schema(resource, fresh.then_some(write_began)).await
+    }
+
+    async fn autoscaler(&mut self, id: &ObjectId) -> Result<Autoscaler, Failure> {
+        self.context.lookups.autoscaler_of(id).await
+    }
+
+    async fn check_may_write(&mut self, live: &Live) -> Result<(), Failure> {
+        let Self { context, step, .. } = *self;
+        let is_namespace_in_input = step.needs().any(|need| context.plan.steps[need].id.is(NAMESPACE));
+        if !is_namespace_in_input
+            && !live.is_terminating()
+            && let Some(namespace) = live.body.namespace()
+        {
+            context.lookups.check_namespace(namespace).await?;
+        }
+        match context.set_of(step) {
+            Some(set) => set.check_membership(context.cluster, live).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn check_account(&mut self, name: &str) -> Result<(), Failure> {
+        let Self { context, step, .. } = *self;
+        let is_in_input = step.needs().any(|need| context.plan.steps[need].id.is(SERVICE_ACCOUNT));
+        let would_come_with_namespace =
+            !context.writes() && name == "default" && context.progress.is_in_new_namespace_or_crd(step);
+        if is_in_input || would_come_with_namespace || !is_valid_name(name) {
+            return Ok(());
+        }
+        let account =
+            context.lookups.get(&Resource::of::<ServiceAccount>(), step.id.namespace.as_deref(), name).await?;
+        if !matches!(account, Known::As(None)) {
+            return Ok(());
+        }
+        let cause = format!("its service account {name:?} does not exist, so it would be deleted at once");
+        let mut failure = Failure::new(Reason::Missing, cause).remedy("add the ServiceAccount to the input");
+        failure.details.named_object = Some(NamedObject { kind: "ServiceAccount", name: name.to_owned() });
+        Err(failure)
+    }
+
+    async fn facts(&mut self, failure: &Failure) -> RunFacts {
+        let Self { context, step, .. } = *self;
+        let (crd, blamed) = (context.progress.definition_of(step), self.blamed_write(failure));
+        let mut is_quota_catching_up = false;
+        if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.named_object) {
+            let quota =
+                context.lookups.get(&Resource::of::<ResourceQuota>(), step.id.namespace.as_deref(), &quota.name).await;
+            is_quota_catching_up =
+                matches!(quota, Ok(Known::As(Some(quota))) if quota["spec"]["hard"] != quota["status"]["hard"]);
+        }
+        RunFacts {
+            is_kind_defined: crd.is_some_and(|crd| crd.outcome != Outcome::Unchanged || context.schema(step).is_some()),
+            has_new_schema: crd.is_some_and(|crd| crd.outcome == Outcome::Configured && crd.at.elapsed() < OLD_SCHEMA),
+            is_blamed_written: blamed.is_some(),
+            is_blamed_just_written: blamed.is_some_and(|done| done.at.elapsed() < ADMISSION_CACHE),
+            is_quota_catching_up,
+            has_waited_for_rbac: step.tier == Tier::Files && context.was_denied.load(Ordering::Relaxed),
+        }
+    }
+
+    async fn pause(&mut self, mut failure: Failure) -> Result<(), Failure> {
+        let context = self.context;
+        if let Some(set) = context.set {
+            let is_in_input = |id: &ObjectId| context.plan.steps.iter().any(|step| step.id == *id);
+            failure = set.explain_webhook(context.cluster, failure, is_in_input).await;
+        }
+        if failure.retry == RetryPolicy::Never {
+            return Err(failure);
+        }
+        (self.turn, self.is_attempted) = (None, true);
+        (self.before_retry)(&failure, self.retry.elapsed());
+        self.retry.extend_missing(context.progress.last_write());
+        let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);
+        let abandoned = Failure { message, ..failure.clone() };
+        tokio::select! {
+            biased;
+            paused = self.retry.pause(failure) => paused?,
+            () = context.halt.cancelled(), if !self.has_deleted => return Err(abandoned),
+        }
+        self.await_turn().await;
+        Ok(())
+    }
+
+    fn warn(&mut self, problem: Problem) {
+        if !self.warnings.contains(&problem) {
+            self.warnings.push(problem.clone());
+            self.context.cluster.run().emit(Event::Warning(self.step.locate(problem)));
+        }
+    }
 }

@@ -165,7 +165,7 @@ impl<'a> GroupWait<'a> {
 
     /// Tells steps and gates how far each CRD is, and drops those whose wait has ended.
     fn publish(&mut self) {
-        let is_halted = self.context.writer.halt.is_cancelled();
+        let is_halted = self.context.halt.is_cancelled();
         for crd in &mut self.crds {
             if is_halted && matches!(crd.milestone, Milestone::Served) {
                 crd.milestone = Milestone::Abandoned;
@@ -388,7 +388,7 @@ fn naming(crd: &Value, has_short_names: bool) -> Naming {
 /// A server establishes a CRD only on seeing it change. A server that was restarted between accepting the names and
 /// establishing would leave the CRD for five minutes, so this adds an annotation and removes it again.
 async fn nudge(context: &Context<'_>, index: usize) {
-    if context.writer.leaves_alone(index) {
+    if context.leaves_alone(index) {
         return;
     }
     let (cluster, id, crds) = (context.cluster, &context.plan.steps[index].id, crds());

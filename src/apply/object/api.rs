@@ -8,31 +8,16 @@ use super::decide::RunFacts;
 use super::desired::Desired;
 use crate::client::{Detail, Failure, Resource, Selection};
 use crate::error::Problem;
+use crate::id::ObjectId;
 use crate::ssa::{Live, Schema};
 
-/// The requests for one object. Each is one attempt.
-pub(in crate::apply) trait ObjectApi: RunContext {
+/// Each request is one attempt.
+pub(in crate::apply) trait ObjectApi {
     /// None when the object does not exist.
-    async fn get(&mut self) -> Result<Option<Live>, Failure>;
-    async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure>;
+    async fn get(&mut self, desired: &Desired) -> Result<Option<Live>, Failure>;
+    async fn send(&mut self, desired: &Desired, request: WriteRequest<'_>) -> Result<Answer, Failure>;
     /// Deletes the object, with the UID and the resourceVersion of `live` as preconditions.
-    async fn delete(&mut self, live: &Live) -> Result<(), Failure>;
-}
-
-/// What a write must know of other objects, and what it tells the run.
-pub(in crate::apply) trait RunContext {
-    /// The namespace of objects that name none.
-    fn default_namespace(&self) -> &str;
-    /// Fails for an object that is another set's member, or whose namespace is being deleted.
-    async fn check_may_write(&mut self, desired: &Desired, live: &Live) -> Result<(), Failure>;
-    /// Fails unless the ServiceAccount exists, or will by the time that this object is written.
-    async fn check_account(&mut self, name: &str) -> Result<(), Failure>;
-    async fn autoscaler(&mut self) -> Result<Autoscaler, Failure>;
-    /// The schema of a CRD outside the input. None for a kind that has no CRD, or whose CRD does not prune.
-    /// It may have been read for an earlier object, unless it must be `fresh`.
-    async fn schema(&mut self, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure>;
-    /// Whether the object's kind is served in this version.
-    async fn serves(&mut self, version: &str) -> Result<bool, Failure>;
+    async fn delete(&mut self, desired: &Desired, live: &Live) -> Result<(), Failure>;
     async fn list(
         &mut self,
         detail: Detail,
@@ -40,16 +25,22 @@ pub(in crate::apply) trait RunContext {
         selection: &Selection,
         each: impl FnMut(Value) + Send,
     ) -> Result<(), Failure>;
+    /// Whether the object's kind is served in this version.
+    async fn serves(&mut self, version: &str) -> Result<bool, Failure>;
+    /// The schema of a CRD outside the input. None for a kind that has no CRD, or whose CRD does not prune.
+    /// It may have been read for an earlier object, unless it must be `fresh`.
+    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure>;
+    async fn autoscaler(&mut self, id: &ObjectId) -> Result<Autoscaler, Failure>;
+    /// Fails for an object that is another set's member, or whose namespace is being deleted.
+    async fn check_may_write(&mut self, live: &Live) -> Result<(), Failure>;
+    /// Fails unless the ServiceAccount exists, or will by the time that this object is written.
+    async fn check_account(&mut self, name: &str) -> Result<(), Failure>;
     /// What this run has done that bears on a failure.
     async fn facts(&mut self, failure: &Failure) -> RunFacts;
     /// Waits until the next attempt is due, or gives up with the failure to report.
     async fn pause(&mut self, failure: Failure) -> Result<(), Failure>;
-    /// The failure to report. A stop is joined with the failure that was being retried.
-    fn give_up(&mut self, failure: Failure) -> Failure;
     /// Warns once, however many attempts the object takes.
     fn warn(&mut self, problem: Problem);
-    /// Warns only for the first object that has this problem.
-    fn warn_once_a_run(&mut self, problem: Problem);
 }
 
 /// A fact that RBAC may keep from us.

@@ -36,7 +36,7 @@ pub(super) enum Method {
     MergePatch(Vec<FieldPath>),
 }
 
-pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings) -> Action {
+pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings<'_>) -> Action {
     match observed {
         Observed::Present(live) if live.is_terminating() => Action::Fail(terminating(live)),
         Observed::Present(_) if desired.role.creates_only() => Action::Nothing,
@@ -123,7 +123,7 @@ pub(super) struct Situation<'a> {
     pub desired: &'a Desired,
     pub observed: &'a Observed,
     pub state: &'a WriteState,
-    pub settings: &'a Settings,
+    pub settings: &'a Settings<'a>,
 }
 
 /// What follows when `action` has ended in `failure`.

@@ -89,14 +89,14 @@ fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
 /// the manifest is an error: that namespace's policies, quotas and objects say nothing about the manifest. Returns
 /// the caveat that tells what was not checked.
 async fn create_in_another_namespace(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Result<String, Failure> {
-    let mut namespaces = vec!["default".to_owned(), write.api.default_namespace().to_owned()];
+    let mut namespaces = vec!["default".to_owned(), write.settings.default_namespace.to_owned()];
     namespaces.retain(|name| Some(name) != write.desired.id.namespace.as_ref());
     namespaces.dedup();
     let mut obstacle = String::new();
     for namespace in namespaces {
         let mut body = write.desired.body.clone();
         body.set_metadata("namespace", namespace.as_str().into());
-        let failure = match write.api.send(WriteRequest::new(Verb::Create, &body).probe()).await {
+        let failure = match write.api.send(&write.desired, WriteRequest::new(Verb::Create, &body).probe()).await {
             // The server checks the name last, so AlreadyExists means that the manifest is valid.
             Err(failure) if failure.reason != Reason::AlreadyExists => failure,
             _ => return Ok("validated without the policies and quotas of its new namespace".to_owned()),

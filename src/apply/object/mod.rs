@@ -4,7 +4,7 @@
 //! nothing, or one server-side apply. When the server refuses, `on_failure` says what comes next: a merge patch, a
 //! recreation, a retry or a failure. Both functions are pure, and are in `decide.rs`.
 //!
-//! The server and the rest of the run are behind the traits in `api.rs`. `apply/writer.rs` implements them for a real
+//! The server and the rest of the run are behind the trait in `api.rs`. `apply/writer.rs` implements it for a real
 //! cluster, and `tests.rs` for a fake one.
 
 mod api;
@@ -19,21 +19,20 @@ mod write;
 
 use std::ops::ControlFlow::{Break, Continue};
 
-pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, RunContext, Verb, WriteRequest};
+pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, Verb, WriteRequest};
 use self::decide::{Action, Next, on_failure};
 pub(super) use self::decide::{RunFacts, retry_policy};
 pub(super) use self::desired::Desired;
 pub(super) use self::write::{Applied, Failed, Observed, Settings};
 use self::write::{Change, ObjectWrite};
 use super::options::RunMode;
-use crate::client::Failure;
 
-/// `observed` is what is known of the object already.
+/// `observed` is what is known of the object already, and is left as the object was last read.
 pub(super) async fn apply_object(
     api: &mut impl ObjectApi,
     manifest: Desired,
-    observed: Observed,
-    settings: Settings,
+    observed: &mut Observed,
+    settings: Settings<'_>,
 ) -> Result<Applied, Failed> {
     let mut write = ObjectWrite::new(api, manifest, observed, settings);
     let mut action = Action::Read;
@@ -43,7 +42,12 @@ pub(super) async fn apply_object(
             Action::Read => write.read().await.map(|()| Continue(write.decide())),
             Action::Nothing => Ok(Break(Change::none())),
             Action::Fail(failure) => Err(failure.clone()),
-            Action::Write(method) => Box::pin(execute(&mut write, method)).await.map(Break),
+            Action::Write(method) => match (Box::pin(write.validate()).await, settings.mode) {
+                (Err(failure), _) => Err(failure),
+                (_, RunMode::Apply) => Box::pin(write.send_by(method)).await.map(Break),
+                (_, RunMode::ReadOnlyDiff) => dry_run::on_client(&write, method).map(Break),
+                _ => Box::pin(dry_run::on_server(&mut write, method)).await.map(Break),
+            },
             Action::KeepAdmittedValues(refusal) => match Box::pin(recreate::keep_admitted_values(&mut write)).await {
                 Ok(true) => Ok(Continue(write.decide())),
                 Ok(false) => Ok(Continue(Action::Recreate(refusal.clone()))),
@@ -91,14 +95,5 @@ pub(super) async fn apply_object(
             Next::Fail => return Err(write.fail(failure)),
             Next::FailWithRemedy(remedy) => return Err(write.fail(failure.remedy(remedy))),
         };
-    }
-}
-
-async fn execute(write: &mut ObjectWrite<'_, impl ObjectApi>, method: &decide::Method) -> Result<Change, Failure> {
-    write.validate().await?;
-    match write.settings.mode {
-        RunMode::Apply => write.send_by(method).await,
-        RunMode::DryRun | RunMode::Diff => dry_run::on_server(write, method).await,
-        RunMode::ReadOnlyDiff => dry_run::on_client(write, method),
     }
 }

@@ -49,14 +49,14 @@ pub(super) async fn merge_patch(
     let desired = write.desired.clone();
     let checked = dry_run_patch(write.api, &desired, live, in_the_way).await?;
     if write.settings.mode != RunMode::Apply {
-        checked.emit_warnings(write.api);
+        emit_warnings(write, &checked);
         return Ok(checked.after);
     }
     let patched = write.send(WriteRequest::new(Verb::MergePatch, &patch_to(live, &checked.merged))).await?.object;
     if without_server_fields(&desired.resource, &live.body) != without_server_fields(&desired.resource, &patched.body) {
         write.note(Sent::Changed);
     }
-    checked.emit_warnings(write.api);
+    emit_warnings(write, &checked);
 
     // The server has booked the changed fields as an update, and they belong in our apply's entry.
     let mut ownership = Adoption::of(&patched, desired.config(), &own_updates(&patched, &desired.manager));
@@ -76,11 +76,9 @@ pub(super) async fn merge_patch(
     if desired.has_repeated_ports() { Ok(patched) } else { Ok(write.apply().await?.object) }
 }
 
-impl CheckedPatch {
-    fn emit_warnings(&self, api: &mut impl ObjectApi) {
-        self.warnings.iter().for_each(|warning| api.warn(warning.clone()));
-        self.helm_warning.iter().for_each(|warning| api.warn_once_a_run(warning.clone()));
-    }
+fn emit_warnings(write: &mut ObjectWrite<'_, impl ObjectApi>, checked: &CheckedPatch) {
+    checked.warnings.iter().for_each(|warning| write.api.warn(warning.clone()));
+    write.state.notices.extend(checked.helm_warning.clone());
 }
 
 /// The patch has the resourceVersion of `live` as its precondition.
@@ -120,7 +118,7 @@ pub(super) async fn dry_run_patch(
     }
 
     let mut warnings = Vec::new();
-    let after = match try_patch(api, live, &merged).await {
+    let after = match try_patch(api, desired, live, &merged).await {
         Err(refusal) if refusal.reason == Reason::Invalid => {
             let (blocking, after) = find_leftovers(api, desired, live, &merged, refusal).await?;
             for path in &blocking {
@@ -146,17 +144,17 @@ async fn dry_run_apply(api: &mut impl ObjectApi, desired: &Desired, live: &Live)
     let body = without_repeats.as_ref().unwrap_or(&desired.body);
     let request = |force| WriteRequest::new(Verb::Apply { force }, body).dry_run();
     let is_adopted = |other: &ConflictingManager| desired.adopts_from(other, live);
-    let answer = match api.send(request(desired.is_forced())).await {
+    let answer = match api.send(desired, request(desired.is_forced())).await {
         Err(failure) if failure.reason == Reason::Conflict && failure.details.managers.iter().all(is_adopted) => {
-            api.send(request(true)).await
+            api.send(desired, request(true)).await
         }
         answer => answer,
     };
     Ok(answer?.object)
 }
 
-async fn try_patch(api: &mut impl ObjectApi, live: &Live, merged: &Value) -> Result<Live, Failure> {
-    Ok(api.send(WriteRequest::new(Verb::MergePatch, &patch_to(live, merged)).dry_run()).await?.object)
+async fn try_patch(api: &mut impl ObjectApi, desired: &Desired, live: &Live, merged: &Value) -> Result<Live, Failure> {
+    Ok(api.send(desired, WriteRequest::new(Verb::MergePatch, &patch_to(live, merged)).dry_run()).await?.object)
 }
 
 /// Before Kubernetes 1.29, the server cannot apply to an object that lists one port twice.
@@ -189,13 +187,13 @@ async fn find_leftovers(
 ) -> Result<(Vec<FieldPath>, Live), Failure> {
     let guesses = leftovers::suspects(merged, &desired.body, refusal.details.paths(Refusal::NotAllowed));
     for mut suspects in guesses {
-        let Some(mut after) = accepted(api, live, &without(merged, &suspects)).await? else { continue };
+        let Some(mut after) = accepted(api, desired, live, &without(merged, &suspects)).await? else { continue };
         // A default that came back as it was is not in the way.
         suspects.retain(|path| path.get(&after.body) != path.get(merged));
         for left_out in suspects.clone() {
             let fewer: Vec<_> = suspects.iter().filter(|&path| *path != left_out).cloned().collect();
             if !fewer.is_empty()
-                && let Some(stored) = accepted(api, live, &without(merged, &fewer)).await?
+                && let Some(stored) = accepted(api, desired, live, &without(merged, &fewer)).await?
             {
                 (suspects, after) = (fewer, stored);
             }
@@ -206,8 +204,13 @@ async fn find_leftovers(
 }
 
 /// What the server would store, or None if it refuses that content.
-async fn accepted(api: &mut impl ObjectApi, live: &Live, wanted: &Value) -> Result<Option<Live>, Failure> {
-    match try_patch(api, live, wanted).await {
+async fn accepted(
+    api: &mut impl ObjectApi,
+    desired: &Desired,
+    live: &Live,
+    wanted: &Value,
+) -> Result<Option<Live>, Failure> {
+    match try_patch(api, desired, live, wanted).await {
         Err(failure) if is_refused_content(&failure) => Ok(None),
         result => result.map(Some),
     }

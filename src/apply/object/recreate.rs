@@ -58,7 +58,7 @@ async fn dry_run_create_renamed(
     let stem: String = desired.id.name.chars().take(LONGEST_STEM).collect();
     let name = format!("{stem}{:010}", fastrand::u32(..));
     renamed.set_metadata("name", name.as_str().into());
-    match write.api.send(WriteRequest::new(Verb::Create, &renamed).probe()).await {
+    match write.api.send(desired, WriteRequest::new(Verb::Create, &renamed).probe()).await {
         // The server may have copied the name, as into a Job's labels.
         Ok(answer) => Ok(serde_json::from_str(&answer.object.body.to_string().replace(&name, &desired.id.name)).ok()),
         Err(failure) if failure.is_transient() => Err(failure),
@@ -179,7 +179,7 @@ pub(super) async fn return_carried_fields(
         };
         // Its controller has usually written a status by now, which fails the patch's precondition.
         write.api.pause(failure).await.map_err(|failure| failure.retried(RetryPolicy::Never))?;
-        read = write.api.get().await;
+        read = write.api.get(&write.desired).await;
     }
 }
 
@@ -285,7 +285,7 @@ fn obstacle(desired: &Desired, live: &Live) -> Option<String> {
 }
 
 async fn dry_run_create(api: &mut impl ObjectApi, desired: &Desired, live: &Live) -> Result<(), Failure> {
-    match api.send(WriteRequest::new(Verb::Create, &without_held_addresses(desired, live)).dry_run()).await {
+    match api.send(desired, WriteRequest::new(Verb::Create, &without_held_addresses(desired, live)).dry_run()).await {
         // The server checks the name last, so AlreadyExists means that the manifest is valid.
         Err(failure) if failure.reason != Reason::AlreadyExists => Err(failure),
         _ => Ok(()),
@@ -316,10 +316,10 @@ async fn warn_of_dependents(api: &mut impl ObjectApi, desired: &Desired, live: &
 pub(super) async fn delete(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Result<(), Failure> {
     // The checks took time. A new status does not matter, but a keep mark or another tool's takeover does.
     let checked = write.live()?;
-    let Some(now) = write.api.get().await?.filter(|now| is_as_checked(now, &checked)) else {
+    let Some(now) = write.api.get(&write.desired).await?.filter(|now| is_as_checked(now, &checked)) else {
         return Err(Failure::new(Reason::Outdated, "it changed while its replacement was being checked"));
     };
-    let result = write.api.delete(&now).await;
+    let result = write.api.delete(&write.desired, &now).await;
     // After a lost reply, the next read shows whether the object is still there.
     if result
         .as_ref()
@@ -327,7 +327,7 @@ pub(super) async fn delete(write: &mut ObjectWrite<'_, impl ObjectApi>) -> Resul
         .is_none_or(|failure| failure.is_ambiguous() || matches!(failure.reason, Reason::Stopped(_)))
     {
         write.note(Sent::Delete);
-        write.observed = Observed::Unread;
+        *write.observed = Observed::Unread;
     }
     result
 }

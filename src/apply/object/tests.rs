@@ -9,7 +9,7 @@ use super::decide::{Method, Situation, decide};
 use super::write::{Sent, WriteState};
 use super::*;
 use crate::client::failure::{ConflictingManager, Refusal, RefusedField};
-use crate::client::{Detail, Reason, Resource, RetryPolicy, Selection};
+use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
 use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::{CLAIM, CONFIG_MAP, SERVICE};
@@ -78,8 +78,11 @@ impl Server {
     }
 
     fn apply(&mut self, desired: Desired) -> Result<Outcome, Failure> {
-        let result = apply_object(self, desired, Observed::Unread, Settings::default()).now_or_never().unwrap();
-        result.map(|applied| applied.outcome).map_err(|failed| failed.failure)
+        let result = apply_object(self, desired, &mut Observed::Unread, Settings::default()).now_or_never().unwrap();
+        result.map(|applied| applied.outcome).map_err(|Failed { fate, failure, .. }| Failure {
+            message: format!("{fate}{}", failure.message),
+            ..failure
+        })
     }
 
     fn writes(&self) -> Vec<&str> {
@@ -88,7 +91,7 @@ impl Server {
 }
 
 impl ObjectApi for Server {
-    async fn get(&mut self) -> Result<Option<Live>, Failure> {
+    async fn get(&mut self, _: &Desired) -> Result<Option<Live>, Failure> {
         self.receive("get");
         if self.object.as_ref().is_some_and(Live::is_terminating) {
             match self.lingers.checked_sub(1) {
@@ -99,7 +102,7 @@ impl ObjectApi for Server {
         Ok(self.object.clone())
     }
 
-    async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure> {
+    async fn send(&mut self, _: &Desired, request: WriteRequest<'_>) -> Result<Answer, Failure> {
         self.receive(match request.verb {
             _ if request.dry_run => "dry run",
             Verb::Create => "create",
@@ -124,21 +127,15 @@ impl ObjectApi for Server {
         self.reply(answer)
     }
 
-    async fn delete(&mut self, live: &Live) -> Result<(), Failure> {
+    async fn delete(&mut self, _: &Desired, live: &Live) -> Result<(), Failure> {
         self.receive("delete");
         let object = self.object.as_mut().filter(|object| object.uid() == live.uid());
         let object = object.ok_or_else(|| Failure::new(Reason::Outdated, "the precondition failed"))?;
         object.meta.deletion_timestamp = serde_json::from_value(json!("2030-01-01T00:00:00Z")).unwrap();
         self.reply(())
     }
-}
 
-impl RunContext for Server {
-    fn default_namespace(&self) -> &str {
-        "default"
-    }
-
-    async fn check_may_write(&mut self, _: &Desired, _: &Live) -> Result<(), Failure> {
+    async fn check_may_write(&mut self, _: &Live) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -146,11 +143,11 @@ impl RunContext for Server {
         Ok(())
     }
 
-    async fn autoscaler(&mut self) -> Result<Autoscaler, Failure> {
+    async fn autoscaler(&mut self, _: &crate::ObjectId) -> Result<Autoscaler, Failure> {
         Ok(Autoscaler::None)
     }
 
-    async fn schema(&mut self, _: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+    async fn schema(&mut self, _: &Resource, _: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
         Ok(Known::As(None))
     }
 
@@ -172,13 +169,7 @@ impl RunContext for Server {
         if self.pauses > 20 { Err(failure) } else { Ok(()) }
     }
 
-    fn give_up(&mut self, failure: Failure) -> Failure {
-        failure
-    }
-
     fn warn(&mut self, _: Problem) {}
-
-    fn warn_once_a_run(&mut self, _: Problem) {}
 }
 
 fn web(selector: &str, image: &str) -> Desired {
@@ -342,7 +333,7 @@ fn a_service_cannot_stop_being_headless_unless_that_was_never_our_choice() {
 struct Refused {
     desired: Desired,
     state: WriteState,
-    settings: Settings,
+    settings: Settings<'static>,
     facts: RunFacts,
 }
 

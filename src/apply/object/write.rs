@@ -26,9 +26,11 @@ use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 
 /// What the run has decided about one object before its write begins.
 #[derive(Clone, Copy, Default)]
-pub(in crate::apply) struct Settings {
+pub(in crate::apply) struct Settings<'a> {
     pub mode: RunMode,
     pub validation: Validation,
+    /// The namespace of objects that name none.
+    pub default_namespace: &'a str,
     pub is_in_set: bool,
     /// The run names no set and applies only some stages, so a member stays in the set that it is in.
     pub keeps_set_label: bool,
@@ -51,7 +53,7 @@ pub(in crate::apply) enum Observed {
 }
 
 impl Observed {
-    pub(super) fn live(&self) -> Option<&Arc<Live>> {
+    pub(in crate::apply) fn live(&self) -> Option<&Arc<Live>> {
         if let Self::Present(live) = self { Some(live) } else { None }
     }
 }
@@ -81,6 +83,7 @@ pub(super) struct WriteState {
     pub yielded: Vec<FieldPath>,
     /// What is to be created in place of the object that is recreated.
     pub replacement: Option<Replacement>,
+    pub notices: Vec<Problem>,
     /// The conflict to fail with, once a forced dry run has given the diff.
     conflict: Option<Failure>,
     caveat: Option<&'static str>,
@@ -122,9 +125,13 @@ pub(in crate::apply) struct Applied {
     /// What the outcome alone does not tell.
     pub caveat: Option<String>,
     pub diff: Option<String>,
+    /// Warnings that a run gives only for the first object that has them.
+    pub notices: Vec<Problem>,
 }
 
 pub(in crate::apply) struct Failed {
+    /// What has become of an object that was being recreated. It goes before the failure's message.
+    pub fate: &'static str,
     pub failure: Failure,
     /// The change that a conflict keeps out.
     pub diff: Option<String>,
@@ -132,29 +139,29 @@ pub(in crate::apply) struct Failed {
 
 impl From<Failure> for Failed {
     fn from(failure: Failure) -> Self {
-        Self { failure, diff: None }
+        Self { fate: "", failure, diff: None }
     }
 }
 
 pub(super) struct ObjectWrite<'a, A> {
     pub api: &'a mut A,
-    pub settings: Settings,
+    pub settings: Settings<'a>,
     /// The object as the input has it.
     pub manifest: Arc<Desired>,
     /// The manifest as this attempt has fitted it to the live object.
     pub desired: Arc<Desired>,
-    pub observed: Observed,
+    pub observed: &'a mut Observed,
     pub state: WriteState,
 }
 
 impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
-    pub(super) fn new(api: &'a mut A, manifest: Desired, observed: Observed, settings: Settings) -> Self {
+    pub(super) fn new(api: &'a mut A, manifest: Desired, observed: &'a mut Observed, settings: Settings<'a>) -> Self {
         let manifest = Arc::new(manifest);
         Self { api, settings, desired: manifest.clone(), manifest, observed, state: WriteState::default() }
     }
 
     pub(super) fn situation(&self) -> Situation<'_> {
-        Situation { desired: &self.desired, observed: &self.observed, state: &self.state, settings: &self.settings }
+        Situation { desired: &self.desired, observed: self.observed, state: &self.state, settings: &self.settings }
     }
 
     pub(super) fn decide(&self) -> Action {
@@ -175,7 +182,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     pub(super) async fn read(&mut self) -> Result<(), Failure> {
         // A denied read is repeated, because the denial may have come from a server that was starting.
         if matches!(self.observed, Observed::Unread | Observed::Unreadable) {
-            self.observed = match self.api.get().await {
+            *self.observed = match self.api.get(&self.desired).await {
                 Ok(Some(live)) => Observed::Present(live.into()),
                 Ok(None) => Observed::Absent,
                 Err(failure) if failure.reason == Reason::Denied => Observed::Unreadable,
@@ -205,7 +212,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if self.desired.adopts_helms_hook && is_helm_hook(&live.body) {
             self.desired_mut().adopt_from.push(HELM_MANAGER.to_owned());
         }
-        self.api.check_may_write(&self.desired, &live).await?;
+        self.api.check_may_write(&live).await?;
         if self.desired.role.creates_only() {
             return Ok(());
         }
@@ -222,7 +229,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if self.desired.schema.is_none()
             && !is_built_in(&self.desired.id.kind.group)
             && matches!(self.decide(), Action::Write(_))
-            && let Known::As(schema) = self.api.schema(false).await?
+            && let Known::As(schema) = self.api.schema(&self.desired.resource, false).await?
         {
             self.desired_mut().schema = schema;
         }
@@ -240,7 +247,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let Desired { body, id, .. } = &*self.desired;
         let empty = json!({ "apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": { "name": id.name } });
         let request = WriteRequest::new(Verb::Apply { force: false }, &empty).probe().metadata_only();
-        match (self.api.send(request).await, &mut self.observed) {
+        match (self.api.send(&self.desired, request).await, &mut *self.observed) {
             (Ok(answer), Observed::Present(live)) => Arc::make_mut(live).managers = answer.object.managers,
             (Err(failure), _) if failure.retry != RetryPolicy::Never => return Err(failure),
             // The write itself will meet this refusal, or mend its cause.
@@ -253,7 +260,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     async fn merge_live_values(&mut self) -> Result<(), Failure> {
         let live = self.live()?;
         if self.desired.would_rescale(&live) {
-            let autoscaler = self.api.autoscaler().await?;
+            let autoscaler = self.api.autoscaler(&self.desired.id).await?;
             self.state.caveat = self.desired_mut().leave_replicas_to(autoscaler, &live);
         }
         if self.desired.may_yield() {
@@ -272,21 +279,6 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             _ if self.desired.body.annotation(MADE_BY) == creator => {}
             Some(creator) => self.desired_mut().body.set_annotation(MADE_BY, creator),
             None => self.desired_mut().body.remove_annotation(MADE_BY),
-        }
-    }
-
-    /// Applies to an object that was absent. If someone has created it since, the record is corrected.
-    async fn apply_new(&mut self, is_large: bool) -> Result<Answer, Failure> {
-        let desired = self.desired.clone();
-        let request = self.apply_request(&desired.body);
-        let answer = self.send(if is_large { request.metadata_only() } else { request }).await?;
-        let creator = answer.object.main_entries().find(|entry| entry.manager != desired.manager);
-        match creator {
-            Some(creator) if !answer.is_created && self.state.sent == Sent::Nothing => {
-                self.record_creator(Some(&creator.manager));
-                self.apply().await
-            }
-            _ => Ok(answer),
         }
     }
 
@@ -339,10 +331,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if let Some(schema) = &self.manifest.schema {
             return self.check_schema(schema);
         }
-        let mut known = self.api.schema(false).await?;
+        let mut known = self.api.schema(&self.desired.resource, false).await?;
         if matches!(&known, Known::As(Some(schema)) if self.check_schema(schema).is_err()) {
             // An operator of an earlier stage may have upgraded the CRD since it was read.
-            known = self.api.schema(true).await?;
+            known = self.api.schema(&self.desired.resource, true).await?;
         }
         match known {
             Known::As(Some(schema)) => {
@@ -353,7 +345,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             }
             // A creation refuses every unknown field.
             Known::Hidden if self.settings.mode != RunMode::ReadOnlyDiff => {
-                match self.api.send(WriteRequest::new(Verb::Create, &desired.body).probe()).await {
+                match self.api.send(&self.desired, WriteRequest::new(Verb::Create, &desired.body).probe()).await {
                     Err(failure) if failure.reason == Reason::Malformed || failure.is_transient() => Err(failure),
                     _ => Ok(()),
                 }
@@ -396,8 +388,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let desired = self.desired.clone();
         let Answer { is_created, object } = match method {
             Method::Create => self.create().await?,
-            Method::Apply if matches!(self.observed, Observed::Absent) => self.apply_new(is_large).await?,
-            Method::Apply => self.apply().await?,
+            Method::Apply => {
+                let desired = self.to_apply();
+                let request = WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body);
+                let answer = self.send(if is_large { request.metadata_only() } else { request }).await?;
+                self.correct_creator(answer).await?
+            }
             Method::MergePatch(in_the_way) => {
                 let live = self.live()?;
                 Answer { is_created: false, object: patch::merge_patch(self, &live, in_the_way).await? }
@@ -421,19 +417,27 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         Ok(Change::new(if is_created { Effect::Created } else { Effect::Updated }, object.body))
     }
 
-    fn apply_request<'b>(&self, body: &'b Value) -> WriteRequest<'b> {
-        WriteRequest::new(Verb::Apply { force: self.desired.is_forced() }, body)
+    /// Someone else may have created an object since we found it absent.
+    async fn correct_creator(&mut self, answer: Answer) -> Result<Answer, Failure> {
+        let was_absent = matches!(self.observed, Observed::Absent) && self.state.sent == Sent::Nothing;
+        let creator = answer.object.main_entries().find(|entry| entry.manager != self.desired.manager);
+        let Some(creator) = creator.filter(|_| was_absent && !answer.is_created) else { return Ok(answer) };
+        self.record_creator(Some(&creator.manager));
+        self.apply().await
     }
 
     pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
+        let desired = self.to_apply();
+        self.send(WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body)).await
+    }
+
+    fn to_apply(&self) -> Arc<Desired> {
         let mut desired = self.desired.clone();
-        if desired.role.is_patch()
-            && let Some(live) = self.observed.live()
-        {
+        if let (Some(live), true) = (self.observed.live(), desired.role.is_patch()) {
             // An apply that names a UID cannot create an object.
             Arc::make_mut(&mut desired).body.set_metadata("uid", live.uid().into());
         }
-        self.send(self.apply_request(&desired.body)).await
+        desired
     }
 
     async fn create(&mut self) -> Result<Answer, Failure> {
@@ -457,9 +461,9 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     /// Sends a write that changes the cluster, unless the whole run is a dry run.
     pub(super) async fn send(&mut self, request: WriteRequest<'_>) -> Result<Answer, Failure> {
         if self.settings.mode != RunMode::Apply {
-            return self.api.send(request.dry_run()).await;
+            return self.api.send(&self.desired, request.dry_run()).await;
         }
-        let result = self.api.send(request).await;
+        let result = self.api.send(&self.desired, request).await;
         if result.as_ref().is_err_and(Failure::is_ambiguous) {
             self.note(Sent::MayHaveLanded);
         }
@@ -475,12 +479,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         self.api.pause(failure).await?;
         self.state.has_reread_for_conflict |= is_conflict;
         if reread {
-            self.observed = Observed::Unread;
+            *self.observed = Observed::Unread;
         }
         Ok(())
     }
 
-    pub(super) fn finish(self, change: Change) -> Result<Applied, Failed> {
+    pub(super) fn finish(mut self, change: Change) -> Result<Applied, Failed> {
         let (desired, live) = (&*self.desired, self.observed.live());
         let before = live.map(|live| &live.body);
         let after = if change.effect == Effect::None { before.unwrap_or(&change.after) } else { &change.after };
@@ -488,16 +492,16 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let has_diff = self.settings.mode.has_diffs() && outcome != Outcome::Unchanged;
         let diff = has_diff.then(|| diff::unified(&desired.resource, &desired.id, before, Some(after)));
         if let Some(failure) = self.state.conflict {
-            return Err(Failed { failure, diff });
+            return Err(Failed { diff, ..failure.into() });
         }
         if change.effect == Effect::Updated
             && desired.role == Role::Whole
             && let Some(other) = live.and_then(|live| other_applier(live, &desired.our_manager()))
         {
             let problem = Problem::new(format!("{other}, which may undo this apply or delete the object"));
-            self.api.warn_once_a_run(
-                problem.remedy("drop that tool's objects from the input, or take them with --adopt-from"),
-            );
+            self.state
+                .notices
+                .push(problem.remedy("drop that tool's objects from the input, or take them with --adopt-from"));
         }
         let caveat = if change.effect == Effect::Recreated || self.state.sent >= Sent::Delete {
             Some("recreated".to_owned())
@@ -512,13 +516,14 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             written: Written::of(after).after_changes_in(live.map(AsRef::as_ref)),
             caveat,
             diff,
+            notices: self.state.notices,
         })
     }
 
     /// Never says "unchanged" of an object that an earlier attempt may have changed.
     fn outcome(&self, change: &Change) -> Outcome {
         let content = |object| without_server_fields(&self.desired.resource, object);
-        match (change.effect, &self.observed, self.state.sent) {
+        match (change.effect, &*self.observed, self.state.sent) {
             (_, _, Sent::Delete | Sent::Recreated) => Outcome::Configured,
             (Effect::Created, _, _) => Outcome::Created,
             (Effect::None, _, Sent::Nothing) => Outcome::Unchanged,
@@ -535,14 +540,12 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     }
 
     pub(super) fn fail(self, failure: Failure) -> Failed {
-        let mut failure = self.api.give_up(self.state.conflict.unwrap_or(failure));
-        if self.state.sent == Sent::Delete {
-            let state = match self.observed {
-                Observed::Absent => "it is gone: it was deleted to be recreated, and was not created again: ",
-                _ => "it may be gone: its deletion was sent in order to recreate it, and it is not created again yet: ",
-            };
-            failure.message.insert_str(0, state);
-        }
+        let mut failure = self.state.conflict.unwrap_or(failure);
+        let fate = match self.observed {
+            _ if self.state.sent != Sent::Delete => "",
+            Observed::Absent => "it is gone: it was deleted to be recreated, and was not created again: ",
+            _ => "it may be gone: its deletion was sent in order to recreate it, and it is not created again yet: ",
+        };
         if failure.reason == Reason::Denied
             && self.settings.mode == RunMode::Diff
             && !matches!(self.observed, Observed::Unreadable)
@@ -551,6 +554,6 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 "a diff asks the server for a dry run of each write; with --read-only it needs only get and list",
             );
         }
-        failure.into()
+        Failed { fate, ..failure.into() }
     }
 }
