@@ -11,11 +11,11 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::object::{Autoscaler, Known};
+use super::object::Autoscaler;
 use super::options::ApplyOptions;
 use crate::applyset::ApplySet;
 use crate::client::{self, Failure, Reason, Resource, Selection};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Read};
 use crate::deletion::guard::{Candidate, GuardFacts, Purpose, reason_to_keep};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -28,10 +28,10 @@ use crate::ssa::{Live, Schema};
 use crate::sync::lock;
 
 /// One read for each key, however many objects ask at once. A failure is not remembered.
-struct Once<K, V>(Mutex<HashMap<K, Arc<Read<V>>>>);
+struct Once<K, V>(Mutex<HashMap<K, Arc<Timed<V>>>>);
 
 /// A value, with the time at which its read ended.
-type Read<V> = OnceCell<(Instant, V)>;
+type Timed<V> = OnceCell<(Instant, V)>;
 
 impl<K: Eq + Hash, V: Clone> Once<K, V> {
     fn new() -> Self {
@@ -50,21 +50,14 @@ impl<K: Eq + Hash, V: Clone> Once<K, V> {
     }
 }
 
-fn unless_denied<T>(result: Result<T, Failure>) -> Result<Known<T>, Failure> {
-    match result {
-        Err(failure) if failure.reason == Reason::Denied => Ok(Known::Hidden),
-        result => result.map(Known::As),
-    }
-}
-
 pub(super) struct CachedReads<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
     options: &'a ApplyOptions,
     set: Option<&'a ApplySet>,
     living_namespaces: Once<String, ()>,
-    schemas: Once<(GroupKind, String), Known<Option<Arc<Schema>>>>,
-    autoscaled: Once<String, Known<Arc<HashMap<ObjectId, Autoscaler>>>>,
+    schemas: Once<(GroupKind, String), Read<Arc<Schema>>>,
+    autoscaled: Once<String, Read<Arc<HashMap<ObjectId, Autoscaler>>>>,
     /// The workloads whose autoscalers this run has pruned.
     unscaled: Mutex<HashSet<ObjectId>>,
     autoscaled_by_input: OnceLock<HashSet<ObjectId>>,
@@ -97,7 +90,7 @@ impl<'a> CachedReads<'a> {
         }
         let check = async {
             match self.get(&Resource::of::<Namespace>(), None, name).await? {
-                Known::As(Some(namespace)) if namespace.is_terminating() => {
+                Read::Found(namespace) if namespace.is_terminating() => {
                     Err(Failure::new(Reason::Terminating, format!("namespace {name:?} is being deleted"))
                         .remedy("wait until it is gone, and create it again"))
                 }
@@ -107,30 +100,23 @@ impl<'a> CachedReads<'a> {
         self.living_namespaces.get(name.to_owned(), check).await
     }
 
-    /// The schema by which the server prunes a custom resource. None for a kind that has no CRD or is not pruned.
+    /// The schema by which the server prunes a custom resource. Absent for a kind that has no CRD or is not pruned.
     pub(super) async fn pruning_schema(
         &self,
         resource: &Resource,
         read_since: Option<Instant>,
-    ) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+    ) -> Result<Read<Arc<Schema>>, Failure> {
         let key = (resource.kind.clone(), resource.version.clone());
         if let Some(since) = read_since {
             self.schemas.forget_if_older(&key, since);
         }
         let read = async {
             let name = format!("{}.{}", resource.plural, resource.kind.group);
-            Ok(match self.get(&Resource::of::<CustomResourceDefinition>(), None, &name).await? {
-                Known::As(crd) => {
-                    let definition = crd.and_then(|crd| Definition::parse(crd.to_string().as_bytes()));
-                    let pruning = definition.filter(Definition::prunes);
-                    Known::As(
-                        pruning
-                            .and_then(|definition| definition.schema(&resource.version))
-                            .map(|root| Arc::new(Schema::new(root))),
-                    )
-                }
-                Known::Hidden => Known::Hidden,
-            })
+            let crd = self.get(&Resource::of::<CustomResourceDefinition>(), None, &name).await?;
+            Read::of(crd.allowed().map(|crd| {
+                let definition = Definition::parse(crd?.to_string().as_bytes()).filter(Definition::prunes)?;
+                Some(Arc::new(Schema::new(definition.schema(&resource.version)?)))
+            }))
         };
         self.schemas.get(key, read).await
     }
@@ -145,10 +131,10 @@ impl<'a> CachedReads<'a> {
             return Ok(Autoscaler::Present);
         }
         let Some(namespace) = id.namespace.as_deref() else { return Ok(Autoscaler::None) };
-        let read = async { unless_denied(self.list_autoscalers(namespace).await.map(Arc::new)) };
+        let read = async { Read::of(self.list_autoscalers(namespace).await.map(|found| Some(Arc::new(found)))) };
         let found = match self.autoscaled.get(namespace.to_owned(), read).await? {
-            Known::As(targets) => targets.get(id).copied().unwrap_or(Autoscaler::None),
-            Known::Hidden => Autoscaler::Hidden,
+            Read::Denied(_) => Autoscaler::Hidden,
+            read => read.found().and_then(|targets| targets.get(id).copied()).unwrap_or(Autoscaler::None),
         };
         Ok(if found != Autoscaler::Present && lock(&self.unscaled).contains(id) { Autoscaler::Pruned } else { found })
     }
@@ -203,7 +189,7 @@ impl<'a> CachedReads<'a> {
         resource: &Resource,
         namespace: Option<&str>,
         name: &str,
-    ) -> Result<Known<Option<Value>>, Failure> {
-        unless_denied(self.cluster.get(resource, &resource.kind.named(namespace, name)).await)
+    ) -> Result<Read<Value>, Failure> {
+        Read::of(self.cluster.get(resource, &resource.kind.named(namespace, name)).await)
     }
 }

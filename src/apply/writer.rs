@@ -13,14 +13,14 @@ use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::object::{Answer, Applied, Autoscaler, Desired, Failed, Known, ObjectApi, Observed, RunFacts, Settings};
+use super::object::{Answer, Applied, Autoscaler, Desired, Failed, ObjectApi, Observed, RunFacts, Settings};
 use super::object::{Verb, WriteRequest, apply_object, retry_policy};
 use super::options::RunMode;
 use super::prefetch::Listed;
 use super::progress::Done;
 use crate::client::failure::NamedObject;
 use crate::client::{self, Detail, Failure, Reason, Request, Resource, RetryPolicy, Secrets, Selection};
-use crate::cluster::Retry;
+use crate::cluster::{Read, Retry};
 use crate::deletion::release_one;
 use crate::error::Problem;
 use crate::event::Event;
@@ -273,7 +273,7 @@ impl ObjectApi for Writer<'_> {
         Ok(self.context.cluster.mapper().lookup(&self.step.id.kind, version).await?.is_some())
     }
 
-    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
+    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Read<Arc<Schema>>, Failure> {
         let write_began = Instant::now() - self.retry.elapsed();
         self.context.lookups.pruning_schema(resource, fresh.then_some(write_began)).await
     }
@@ -307,7 +307,7 @@ impl ObjectApi for Writer<'_> {
         }
         let account =
             context.lookups.get(&Resource::of::<ServiceAccount>(), step.id.namespace.as_deref(), name).await?;
-        if !matches!(account, Known::As(None)) {
+        if !matches!(account, Read::Absent) {
             return Ok(());
         }
         let cause = format!("its service account {name:?} does not exist, so it would be deleted at once");
@@ -324,7 +324,7 @@ impl ObjectApi for Writer<'_> {
             let quota =
                 context.lookups.get(&Resource::of::<ResourceQuota>(), step.id.namespace.as_deref(), &quota.name).await;
             is_quota_catching_up =
-                matches!(quota, Ok(Known::As(Some(quota))) if quota["spec"]["hard"] != quota["status"]["hard"]);
+                matches!(quota, Ok(Read::Found(quota)) if quota["spec"]["hard"] != quota["status"]["hard"]);
         }
         RunFacts {
             is_kind_defined: crd.is_some_and(|crd| crd.outcome != Outcome::Unchanged || context.schema(step).is_some()),

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::decide::RunFacts;
 use super::desired::Desired;
 use crate::client::{Detail, Failure, Resource, Selection};
+use crate::cluster::Read;
 use crate::error::Problem;
 use crate::id::ObjectId;
 use crate::ssa::{Live, Schema};
@@ -27,9 +28,9 @@ pub(in crate::apply) trait ObjectApi {
     ) -> Result<(), Failure>;
     /// Whether the object's kind is served in this version.
     async fn serves(&mut self, version: &str) -> Result<bool, Failure>;
-    /// The schema of a CRD outside the input. None for a kind that has no CRD, or whose CRD does not prune.
+    /// The schema of a CRD outside the input. Absent for a kind that has no CRD, or whose CRD does not prune.
     /// It may have been read for an earlier object, unless it must be `fresh`.
-    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Known<Option<Arc<Schema>>>, Failure>;
+    async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Read<Arc<Schema>>, Failure>;
     async fn autoscaler(&mut self, id: &ObjectId) -> Result<Autoscaler, Failure>;
     /// Fails for an object that is another set's member, or whose namespace is being deleted.
     async fn check_may_write(&mut self, live: &Live) -> Result<(), Failure>;
@@ -41,13 +42,6 @@ pub(in crate::apply) trait ObjectApi {
     async fn pause(&mut self, failure: Failure) -> Result<(), Failure>;
     /// Warns once, however many attempts the object takes.
     fn warn(&mut self, problem: Problem);
-}
-
-/// A fact that RBAC may keep from us.
-#[derive(Clone)]
-pub(in crate::apply) enum Known<T> {
-    As(T),
-    Hidden,
 }
 
 /// Whether an autoscaler targets the object.

@@ -19,7 +19,7 @@ mod write;
 
 use std::ops::ControlFlow::{Break, Continue};
 
-pub(super) use self::api::{Answer, Autoscaler, Known, ObjectApi, Verb, WriteRequest};
+pub(super) use self::api::{Answer, Autoscaler, ObjectApi, Verb, WriteRequest};
 use self::decide::{Action, Next, on_failure};
 pub(super) use self::decide::{RunFacts, retry_policy};
 pub(super) use self::desired::Desired;

@@ -10,6 +10,7 @@ use super::write::{Sent, WriteState};
 use super::*;
 use crate::client::failure::{ConflictingManager, Refusal, RefusedField};
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Selection};
+use crate::cluster::Read;
 use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::{CLAIM, CONFIG_MAP, SERVICE};
@@ -147,8 +148,8 @@ impl ObjectApi for Server {
         Ok(Autoscaler::None)
     }
 
-    async fn schema(&mut self, _: &Resource, _: bool) -> Result<Known<Option<Arc<Schema>>>, Failure> {
-        Ok(Known::As(None))
+    async fn schema(&mut self, _: &Resource, _: bool) -> Result<Read<Arc<Schema>>, Failure> {
+        Ok(Read::Absent)
     }
 
     async fn serves(&mut self, _: &str) -> Result<bool, Failure> {

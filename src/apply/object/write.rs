@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::api::{Answer, Known, ObjectApi, Verb, WriteRequest};
+use super::api::{Answer, ObjectApi, Verb, WriteRequest};
 use super::decide::{Action, Method, Situation, decide, terminating};
 use super::desired::Desired;
 use super::patch;
@@ -12,6 +12,7 @@ use super::recreate::{self, Replacement};
 use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
+use crate::cluster::Read;
 use crate::diff::{self, without_server_fields};
 use crate::error::{Problem, listed};
 use crate::health::Written;
@@ -182,10 +183,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     pub(super) async fn read(&mut self) -> Result<(), Failure> {
         // A denied read is repeated, because the denial may have come from a server that was starting.
         if matches!(self.observed, Observed::Unread | Observed::Unreadable) {
-            *self.observed = match self.api.get(&self.desired).await {
-                Ok(Some(live)) => Observed::Present(live.into()),
-                Ok(None) => Observed::Absent,
-                Err(failure) if failure.reason == Reason::Denied => Observed::Unreadable,
+            *self.observed = match Read::of(self.api.get(&self.desired).await) {
+                Ok(Read::Found(live)) => Observed::Present(live.into()),
+                Ok(Read::Absent) => Observed::Absent,
+                Ok(Read::Denied(_)) => Observed::Unreadable,
                 // The kind is not served. The write will fail too, with a more useful error.
                 Err(failure) if failure.reason == Reason::NotServed => Observed::Absent,
                 Err(failure) => return Err(failure),
@@ -229,9 +230,9 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if self.desired.schema.is_none()
             && !is_built_in(&self.desired.id.kind.group)
             && matches!(self.decide(), Action::Write(_))
-            && let Known::As(schema) = self.api.schema(&self.desired.resource, false).await?
+            && let Read::Found(schema) = self.api.schema(&self.desired.resource, false).await?
         {
-            self.desired_mut().schema = schema;
+            self.desired_mut().schema = Some(schema);
         }
         Ok(())
     }
@@ -332,19 +333,19 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             return self.check_schema(schema);
         }
         let mut known = self.api.schema(&self.desired.resource, false).await?;
-        if matches!(&known, Known::As(Some(schema)) if self.check_schema(schema).is_err()) {
+        if matches!(&known, Read::Found(schema) if self.check_schema(schema).is_err()) {
             // An operator of an earlier stage may have upgraded the CRD since it was read.
             known = self.api.schema(&self.desired.resource, true).await?;
         }
         match known {
-            Known::As(Some(schema)) => {
+            Read::Found(schema) => {
                 self.check_schema(&schema)?;
                 // The local merge must know which maps are atomic.
                 self.desired_mut().schema = Some(schema);
                 Ok(())
             }
             // A creation refuses every unknown field.
-            Known::Hidden if self.settings.mode != RunMode::ReadOnlyDiff => {
+            Read::Denied(_) if self.settings.mode != RunMode::ReadOnlyDiff => {
                 match self.api.send(&self.desired, WriteRequest::new(Verb::Create, &desired.body).probe()).await {
                     Err(failure) if failure.reason == Reason::Malformed || failure.is_transient() => Err(failure),
                     _ => Ok(()),
