@@ -10,9 +10,8 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::context::Context;
+use super::context::{Context, Done};
 use super::policy_probe;
-use super::progress::Done;
 use crate::client::{Failure, Reason, Request, Resource};
 use crate::error::Problem;
 use crate::health::{self, Projection, Subject, View, WatchError, Written};
@@ -20,7 +19,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::ADMISSION;
 use crate::manifest::is_blank_ca_bundle;
-use crate::plan::{Step, service_of_webhook, workloads_behind};
+use crate::plan::{StageId, Step, StepId, service_of_webhook, workloads_behind};
 use crate::report::Outcome;
 use crate::resolve;
 use crate::run::QUIET_WAIT;
@@ -37,7 +36,7 @@ const TIMESTAMP_MARGIN: Duration = Duration::from_secs(3);
 const RECENT: Duration = Duration::from_secs(10);
 
 /// Waits until the server has loaded these steps' objects. One that has long been as it is costs nothing.
-pub(super) async fn await_loaded(context: &Context<'_>, steps: &[usize]) {
+pub(super) async fn await_loaded(context: &Context<'_>, steps: &[StepId]) {
     let mut waits = Vec::new();
     for &index in steps {
         if let (Some(loaded), Some(done)) = (context.loaded.get(&index), context.done(index)) {
@@ -114,9 +113,9 @@ fn fail_open_webhooks(configuration: &Value) -> impl Iterator<Item = &Value> {
 /// At the gate of a stage, only the webhooks whose CA is due by then count. Fails with the step whose CA did not come.
 pub(super) async fn await_ca_bundles(
     context: &Context<'_>,
-    steps: &[usize],
-    gate: Option<usize>,
-) -> Result<(), (usize, Failure)> {
+    steps: &[StepId],
+    gate: Option<StageId>,
+) -> Result<(), (StepId, Failure)> {
     for &index in steps {
         let (step, Some(done)) = (&context.plan.steps[index], context.done(index)) else { continue };
         let lacks_ca = |configuration: &Value| {
@@ -137,7 +136,7 @@ pub(super) async fn await_ca_bundles(
 
 /// A webhook's own server often injects its CA, as Istio's does. So if the webhook's Service comes in a later stage,
 /// the CA is awaited at the end of that stage.
-fn is_ca_due(context: &Context<'_>, configuration: &Step, webhook: &Value, stage: usize) -> bool {
+fn is_ca_due(context: &Context<'_>, configuration: &Step, webhook: &Value, stage: StageId) -> bool {
     let (plan, service) = (context.plan, service_of_webhook(webhook));
     match plan.steps.iter().find(|step| step.id == service) {
         Some(service) if configuration.stages().any(|own| plan.stage_follows(service.stage, own)) => {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use index_vec::{IndexVec, index_vec};
 use tokio::sync::mpsc;
 
 use super::context::Context;
@@ -22,21 +23,14 @@ use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::kinds::{CRD, NAMESPACE};
 use crate::manifest::Role;
+use crate::plan::{PhaseId, StepId};
 use crate::report::{ObjectHealth, ObjectResult, Outcome, Report};
 
 /// How a piece of work ended.
 enum Answer {
-    Prefetched {
-        phase: usize,
-    },
-    Written {
-        step: usize,
-        result: Box<ObjectResult>,
-    },
-    Gate {
-        phase: usize,
-        gate_result: GateResult,
-    },
+    Prefetched(PhaseId),
+    Written(StepId, Box<ObjectResult>),
+    Gate(PhaseId, GateResult),
     /// The schedule need not know of it.
     Other,
 }
@@ -53,9 +47,9 @@ pub(super) struct Driver<'a> {
     signals: mpsc::UnboundedSender<Signal>,
     signalled: mpsc::UnboundedReceiver<Signal>,
     /// The outcome of each step that was started and has ended.
-    outcomes: Vec<Option<Outcome>>,
+    outcomes: IndexVec<StepId, Option<Outcome>>,
     /// What each gate saw last, by phase, so that the report's order does not depend on timing.
-    health: BTreeMap<usize, Vec<ObjectHealth>>,
+    health: BTreeMap<PhaseId, Vec<ObjectHealth>>,
     results: Vec<ObjectResult>,
     has_warned_of_bypass: bool,
 }
@@ -72,7 +66,7 @@ impl<'a> Driver<'a> {
             blocking_webhooks: HashSet::new(),
             signals,
             signalled,
-            outcomes: vec![None; context.plan.steps.len()],
+            outcomes: index_vec![None; context.plan.steps.len()],
             health: BTreeMap::new(),
             results: Vec::with_capacity(context.plan.steps.len()),
             has_warned_of_bypass: false,
@@ -81,7 +75,7 @@ impl<'a> Driver<'a> {
 
     /// Applies one Namespace ahead of everything, if the plan has it.
     pub(super) async fn run_namespace(&mut self, name: Option<&str>) -> Result<(), Error> {
-        let mut steps = self.context.plan.steps.iter();
+        let steps = &self.context.plan.steps;
         let found =
             steps.position(|step| step.provides(NAMESPACE) && Some(&*step.id.name) == name && step.needs.is_empty());
         let Some(index) = found else { return Ok(()) };
@@ -129,7 +123,7 @@ impl<'a> Driver<'a> {
             results: self.results,
             health,
             stages: self.timeline.into_results(),
-            has_unmet_dependency: self.outcomes.contains(&Some(Outcome::Skipped)),
+            has_unmet_dependency: self.outcomes.raw.contains(&Some(Outcome::Skipped)),
             stage_names: self.context.plan.stage_names(),
             ..Report::default()
         }
@@ -143,16 +137,14 @@ impl<'a> Driver<'a> {
                 ScheduleAction::End { phase, end } => self.timeline.end(phase, end),
                 ScheduleAction::Skip { step, blocker } => self.skip(step, blocker),
                 ScheduleAction::Prefetch { phase, steps } => {
-                    self.work.push(prefetch::read(context, steps).map(move |()| Answer::Prefetched { phase }).boxed());
+                    self.work.push(prefetch::read(context, steps).map(move |()| Answer::Prefetched(phase)).boxed());
                 }
                 ScheduleAction::Write { step } => {
                     let write = step::run(context, step, self.signals.clone());
-                    self.work.push(write.map(move |result| Answer::Written { step, result: result.into() }).boxed());
+                    self.work.push(write.map(move |result| Answer::Written(step, result.into())).boxed());
                 }
                 ScheduleAction::AwaitGate { phase } => {
-                    self.work.push(
-                        gate::pass(context, phase).map(move |gate_result| Answer::Gate { phase, gate_result }).boxed(),
-                    );
+                    self.work.push(gate::pass(context, phase).map(move |result| Answer::Gate(phase, result)).boxed());
                 }
             }
         }
@@ -167,14 +159,14 @@ impl<'a> Driver<'a> {
 
     fn take(&mut self, answer: Answer) {
         match answer {
-            Answer::Prefetched { phase } => self.schedule.prefetched(phase),
-            Answer::Written { step, result } => self.written(step, *result),
-            Answer::Gate { phase, gate_result } => self.left_gate(phase, gate_result),
+            Answer::Prefetched(phase) => self.schedule.prefetched(phase),
+            Answer::Written(step, result) => self.written(step, *result),
+            Answer::Gate(phase, gate_result) => self.left_gate(phase, gate_result),
             Answer::Other => {}
         }
     }
 
-    fn written(&mut self, index: usize, result: ObjectResult) {
+    fn written(&mut self, index: StepId, result: ObjectResult) {
         let step = &self.context.plan.steps[index];
         self.outcomes[index] = Some(result.outcome);
         if self.context.done(index).is_none() {
@@ -199,7 +191,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn left_gate(&mut self, phase: usize, gate_result: GateResult) {
+    fn left_gate(&mut self, phase: PhaseId, gate_result: GateResult) {
         match gate_result {
             GateResult::NotAwaited => self.schedule.gate_passed(phase),
             GateResult::Ready(health) => {
@@ -228,7 +220,7 @@ impl<'a> Driver<'a> {
         self.context.cluster.run().stop().map(|stop| stop.to_string())
     }
 
-    fn skip(&mut self, index: usize, blocker: Blocker) {
+    fn skip(&mut self, index: StepId, blocker: Blocker) {
         let plan = self.context.plan;
         let step = &plan.steps[index];
         let reason = match blocker {

@@ -10,7 +10,7 @@ use super::crd::{self, Milestone};
 use super::{admission, hooks};
 use crate::health;
 use crate::kinds::CRD;
-use crate::plan::PhaseGate;
+use crate::plan::{PhaseGate, PhaseId, StageId, StepId};
 use crate::report::{Health, ObjectHealth};
 
 pub(super) enum GateResult {
@@ -19,7 +19,7 @@ pub(super) enum GateResult {
     NotReady(Vec<ObjectHealth>),
 }
 
-pub(super) async fn pass(context: &Context<'_>, phase: usize) -> GateResult {
+pub(super) async fn pass(context: &Context<'_>, phase: PhaseId) -> GateResult {
     if !context.writes() {
         return GateResult::NotAwaited;
     }
@@ -39,7 +39,7 @@ pub(super) async fn pass(context: &Context<'_>, phase: usize) -> GateResult {
 }
 
 /// Waits until a stage's objects are ready, their CRDs are in discovery, and their webhooks and policies are in force.
-async fn await_usable(context: &Context<'_>, stage: usize) -> GateResult {
+async fn await_usable(context: &Context<'_>, stage: StageId) -> GateResult {
     let steps = &context.steps_by_stage[stage];
     let crds = steps.iter().copied().filter(|&index| context.plan.steps[index].provides(CRD));
     let listings = join_all(crds.map(|index| crd::await_listed(context, index)).collect::<Vec<_>>());
@@ -49,7 +49,7 @@ async fn await_usable(context: &Context<'_>, stage: usize) -> GateResult {
     if listings.iter().any(|listing| matches!(listing, Milestone::Failed(_))) {
         return GateResult::NotReady(health);
     }
-    let mut configurations: Vec<usize> = context.loaded.keys().copied().collect();
+    let mut configurations: Vec<StepId> = context.loaded.keys().copied().collect();
     configurations.sort_unstable();
     let Err((index, failure)) = admission::await_ca_bundles(context, &configurations, Some(stage)).await else {
         return GateResult::Ready(health);
@@ -67,7 +67,7 @@ async fn await_usable(context: &Context<'_>, stage: usize) -> GateResult {
     GateResult::NotReady(health)
 }
 
-pub(super) async fn await_ready(context: &Context<'_>, steps: &[usize]) -> GateResult {
+pub(super) async fn await_ready(context: &Context<'_>, steps: &[StepId]) -> GateResult {
     let subjects = steps.iter().filter_map(|&index| context.subject(index)).collect();
     unless_halted(context, health::await_ready(&context.cache, subjects, &[], &context.options.waiting)).await
 }

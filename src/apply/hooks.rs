@@ -23,7 +23,7 @@ use crate::id::ObjectId;
 use crate::kinds::runs_to_completion;
 use crate::manifest::{Hook, HookRunCause, Manifest};
 use crate::ownership::OurManager;
-use crate::plan::{PhaseGate, Step, Tier};
+use crate::plan::{PhaseGate, PhaseId, Step, StepId, Tier};
 use crate::report::{ObjectResult, Outcome};
 use crate::sync::lock;
 
@@ -148,14 +148,14 @@ fn report_unwritten(context: &Context<'_>, release: &Release, record: &ReleaseRe
 
 /// Awaits the hooks of a phase that is written, and carries out their delete policies. After a stage's last phase, it
 /// also finishes the stage's releases.
-pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> GateResult {
+pub(super) async fn end_phase(context: &Context<'_>, phase: PhaseId) -> GateResult {
     let plan = context.plan;
     let (stage, is_last) = (plan.phases[phase].stage, plan.last_phase_of_stage(phase) == phase);
     let is_awaited = !is_last || plan.phases[phase].gate == PhaseGate::Stage || context.options.wait;
     let hooks =
         context.steps_by_stage[stage].iter().copied().filter(|&index| plan.steps[index].manifest.hook_run.is_some());
-    let own: Vec<usize> = hooks.clone().filter(|&index| plan.steps[index].phase == phase).collect();
-    let running: Vec<usize> = own.iter().copied().filter(|&index| runs_to_completion(&plan.steps[index].id)).collect();
+    let own: Vec<StepId> = hooks.clone().filter(|&index| plan.steps[index].phase == phase).collect();
+    let running: Vec<StepId> = own.iter().copied().filter(|&index| runs_to_completion(&plan.steps[index].id)).collect();
     let mut gate_result = GateResult::NotAwaited;
     if is_awaited && !running.is_empty() {
         gate_result = gate::await_ready(context, &running).await;
@@ -169,7 +169,7 @@ pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> GateResult
         // As in Helm, a hook that has succeeded stays until the others of its event have ended.
         let ended = &plan.steps[index].manifest;
         let is_of_event = |other: &Manifest| (other.batch, other.timing()) == (ended.batch, ended.timing());
-        let event: Vec<usize> = hooks.clone().filter(|&other| is_of_event(&plan.steps[other].manifest)).collect();
+        let event: Vec<StepId> = hooks.clone().filter(|&other| is_of_event(&plan.steps[other].manifest)).collect();
         if let GateResult::NotReady(_) = gate_result {
             clean_up(context, to_delete(context, &event, phase, Some(&running))).await;
         } else if event.last() == Some(&index) {
@@ -196,7 +196,7 @@ pub(super) async fn end_phase(context: &Context<'_>, phase: usize) -> GateResult
 }
 
 /// Those of an event's hooks up to this phase whose policy asks for it. `failed` are the hooks that have failed.
-fn to_delete(context: &Context<'_>, event: &[usize], phase: usize, failed: Option<&[usize]>) -> Vec<ObjectId> {
+fn to_delete(context: &Context<'_>, event: &[StepId], phase: PhaseId, failed: Option<&[StepId]>) -> Vec<ObjectId> {
     let mut ids = Vec::new();
     for &index in event {
         let step = &context.plan.steps[index];

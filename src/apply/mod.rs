@@ -11,7 +11,6 @@ mod object;
 mod options;
 mod policy_probe;
 mod prefetch;
-mod progress;
 mod schedule;
 mod step;
 mod timeline;
@@ -102,7 +101,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some(membership) = membership {
-        let unscaled = membership.finish(input, &context.progress.applied(), &mut report).await;
+        let unscaled = membership.finish(input, &context.applied(), &mut report).await;
         report.problems.extend(restore_replicas(&context, &unscaled).await);
     }
     Ok(cluster.run().close(report))
@@ -125,7 +124,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     let options = context.options;
     let mut subjects = Vec::new();
     if options.wait {
-        subjects.extend((0..context.plan.steps.len()).filter_map(|index| context.subject(index)));
+        subjects.extend(context.plan.steps.indices().filter_map(|index| context.subject(index)));
         subjects.extend(crd::awaiting_ca(context));
         // What failed a gate stays in the report even if it has recovered, since it is why stages were skipped.
         report.health.retain(|entry| !entry.health.passes());

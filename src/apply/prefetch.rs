@@ -15,7 +15,7 @@ use crate::cluster::EarlyReads;
 use crate::id::ObjectId;
 use crate::kinds::CRD;
 use crate::manifest::Role;
-use crate::plan::Step;
+use crate::plan::{Step, StepId};
 use crate::report::Outcome;
 use crate::resolve;
 use crate::ssa::Live;
@@ -41,7 +41,7 @@ pub(super) enum Listed {
 
 /// The objects that were read ahead of their steps.
 pub(super) struct Prefetched {
-    listed: Mutex<HashMap<usize, (Instant, Listed)>>,
+    listed: Mutex<HashMap<StepId, (Instant, Listed)>>,
     early_reads: EarlyReads,
 }
 
@@ -51,7 +51,7 @@ impl Prefetched {
         Self { listed: Mutex::default(), early_reads: if is_in_set { EarlyReads::default() } else { early_reads } }
     }
 
-    pub(super) async fn take(&self, index: usize, step: &Step) -> Option<Listed> {
+    pub(super) async fn take(&self, index: StepId, step: &Step) -> Option<Listed> {
         // What a step has waited for may have changed its object since the early read.
         if let Some(read) = self.early_reads.take(&step.id).await
             && step.phase == 0
@@ -65,19 +65,19 @@ impl Prefetched {
         (at.elapsed() < TRUSTED_FOR).then_some(listed)
     }
 
-    fn put(&self, index: usize, listed: Listed) {
+    fn put(&self, index: StepId, listed: Listed) {
         lock(&self.listed).insert(index, (Instant::now(), listed));
     }
 }
 
 /// Lists the kinds of which these steps have many. Whatever fails or is left over falls to GETs.
-pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
-    let mut kinds = BTreeMap::<_, Vec<usize>>::new();
+pub(super) async fn read(context: &Context<'_>, indices: Vec<StepId>) {
+    let mut kinds = BTreeMap::<_, Vec<StepId>>::new();
     for index in indices {
         let step = &context.plan.steps[index];
         // A list of CRDs can be huge, and an object with dependencies is read only once they are ready.
         let listable = !step.id.is(CRD) && step.depends_on.is_empty() && step.role != Role::Generated;
-        if listable && !context.progress.is_in_new_namespace_or_crd(step) {
+        if listable && !context.is_in_new_namespace_or_crd(step) {
             kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
         }
     }
@@ -86,15 +86,15 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<usize>) {
     let _ = tokio::time::timeout(LONGEST_PREFETCH, join_all(reads)).await;
 }
 
-async fn read_kind(context: &Context<'_>, indices: Vec<usize>) {
+async fn read_kind(context: &Context<'_>, indices: Vec<StepId>) {
     let step = &context.plan.steps[indices[0]];
     // Under a schema that has just changed, a read would show the old defaults.
-    if context.progress.definition_of(step).is_some_and(|crd| crd.outcome == Outcome::Configured) {
+    if context.definition_of(step).is_some_and(|crd| crd.outcome == Outcome::Configured) {
         return;
     }
     let Ok(resource) = resolve::resource(context.cluster, context.plan, step).await else { return };
-    let place = |index: usize| (resource.scoped(&context.plan.steps[index].id), index);
-    let mut wanted: HashMap<ObjectId, usize> = indices.into_iter().map(place).collect();
+    let place = |index: StepId| (resource.scoped(&context.plan.steps[index].id), index);
+    let mut wanted: HashMap<ObjectId, StepId> = indices.into_iter().map(place).collect();
     let first = wanted.keys().next().and_then(|id| id.namespace.clone());
     if wanted.keys().all(|id| id.namespace == first) {
         return list(context, &resource, first, &mut wanted).await;
@@ -131,7 +131,7 @@ async fn list(
     context: &Context<'_>,
     resource: &Resource,
     namespace: Option<String>,
-    wanted: &mut HashMap<ObjectId, usize>,
+    wanted: &mut HashMap<ObjectId, StepId>,
 ) {
     let selection = Selection::of(namespace.as_deref());
     let own_bytes: usize = wanted.values().map(|&index| context.plan.steps[index].manifest.json().len()).sum();

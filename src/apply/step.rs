@@ -12,11 +12,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::admission;
-use super::context::Context;
+use super::context::{Context, Done};
 use super::crd::CrdWrite;
 use super::hooks;
 use super::object::{Applied, Failed};
-use super::progress::Done;
 use super::schedule::Hold;
 use super::writer::Writer;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
@@ -24,7 +23,7 @@ use crate::error::Problem;
 use crate::health;
 use crate::id::ObjectId;
 use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB};
-use crate::plan::{DependencyKind, Step};
+use crate::plan::{DependencyKind, Step, StepId};
 use crate::report::{ObjectResult, Outcome};
 
 /// A step that has retried for this long lets later tiers pass. A shorter failure leaves the order as it is.
@@ -36,12 +35,12 @@ const FIRST_LOOK: Duration = Duration::from_millis(300);
 
 /// What a running step tells the schedule.
 pub(super) enum Signal {
-    Holds(usize, Hold),
+    Holds(StepId, Hold),
     /// The webhook of this name cannot be called.
     BlockedBy(String),
 }
 
-pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedSender<Signal>) -> ObjectResult {
+pub(super) async fn run(context: &Context<'_>, index: StepId, signals: UnboundedSender<Signal>) -> ObjectResult {
     let step = &context.plan.steps[index];
     // The driver's receiver outlives every step.
     let signal = |signal| drop(signals.send(signal));
@@ -80,7 +79,7 @@ pub(super) async fn run(context: &Context<'_>, index: usize, signals: UnboundedS
     };
     match written.await {
         Ok(Applied { id, outcome, resource, written, caveat, diff, .. }) => {
-            context.progress.record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
+            context.record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
             hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
         }
         Err((outcome, Failed { failure, diff, .. })) => {
@@ -123,13 +122,13 @@ async fn await_turn(context: &Context<'_>, step: &Step, hold: impl Fn(Hold)) -> 
 async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Problem> {
     let steps = &context.plan.steps;
     let declared = step.needs.iter().filter(|&&(_, link)| link == DependencyKind::Declared);
-    let mut awaited: Vec<usize> = declared.map(|&(need, _)| need).collect();
+    let mut awaited: Vec<StepId> = declared.map(|&(need, _)| need).collect();
     let inside: HashSet<&ObjectId> = awaited.iter().map(|&need| &steps[need].id).collect();
     let outside: Vec<&ObjectId> = step.depends_on.iter().filter(|id| !inside.contains(id)).collect();
 
     // Admission never applies to its own configuration.
     let is_guard = |id: &ObjectId| id.kind.group == ADMISSION && step.id.kind.group != ADMISSION;
-    let mut guards: Vec<usize> = step.needs().filter(|&need| is_guard(&steps[need].id)).collect();
+    let mut guards: Vec<StepId> = step.needs().filter(|&need| is_guard(&steps[need].id)).collect();
     for guard in guards.clone() {
         // An unchanged binding is in force with its old policy until the changed policy is loaded.
         guards.extend(steps[guard].needs().filter(|&need| is_guard(&steps[need].id)));
@@ -155,7 +154,7 @@ async fn await_dependencies(context: &Context<'_>, step: &Step) -> Result<(), Pr
 
 /// When this run last changed a CRD or an APIService that the step needs.
 fn last_routing_change(context: &Context<'_>, step: &Step) -> Option<Instant> {
-    let changed_at = |need: usize| {
+    let changed_at = |need: StepId| {
         let done = context.done(need)?;
         match (context.plan.steps[need].id.kind.pair(), done.outcome) {
             (CRD, Outcome::Configured) | (API_SERVICE, Outcome::Created | Outcome::Configured) => Some(done.at),

@@ -4,13 +4,14 @@
 
 use std::collections::HashSet;
 
+use index_vec::{IndexVec, index_vec};
 use tokio::time::Instant;
 
 use super::context::Context;
 use super::schedule::PhaseEnd;
 use crate::event::Event;
 use crate::id::ObjectId;
-use crate::plan::Plan;
+use crate::plan::{PhaseId, Plan, StageId, StepId};
 use crate::report::{Report, StageOutcome, StageResult};
 use crate::run::Run;
 
@@ -29,15 +30,15 @@ pub(super) struct Timeline<'a> {
     plan: &'a Plan,
     run: &'a Run,
     /// Empty for an input without stages, which gets no stage events.
-    stages: Vec<StageState>,
+    stages: IndexVec<StageId, StageState>,
 }
 
 impl<'a> Timeline<'a> {
     pub(super) fn new(plan: &'a Plan, run: &'a Run) -> Self {
-        Self { plan, run, stages: vec![StageState::Waiting; plan.stages.len()] }
+        Self { plan, run, stages: index_vec![StageState::Waiting; plan.stages.len()] }
     }
 
-    pub(super) fn begin(&mut self, phase: usize) {
+    pub(super) fn begin(&mut self, phase: PhaseId) {
         let stage = self.plan.phases[phase].stage;
         if let Some(state @ StageState::Waiting) = self.stages.get_mut(stage) {
             *state = StageState::Running { since: Instant::now(), outcome: StageOutcome::Applied };
@@ -45,7 +46,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    pub(super) fn note_ready(&mut self, phase: usize) {
+    pub(super) fn note_ready(&mut self, phase: PhaseId) {
         if let Some(StageState::Running { outcome, .. }) = self.stages.get_mut(self.plan.phases[phase].stage)
             && self.plan.last_phase_of_stage(phase) == phase
         {
@@ -53,7 +54,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    pub(super) fn end(&mut self, phase: usize, end: PhaseEnd) {
+    pub(super) fn end(&mut self, phase: PhaseId, end: PhaseEnd) {
         let stage = self.plan.phases[phase].stage;
         let (outcome, duration) = match (self.stages.get(stage), end) {
             (None | Some(StageState::Ended(_)), _) => return,
@@ -78,7 +79,7 @@ impl<'a> Timeline<'a> {
 pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
     let mut failed: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
     failed.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
-    let has_failed = |&index: &usize| context.done(index).is_some_and(|done| failed.contains(&done.id));
+    let has_failed = |&index: &StepId| context.done(index).is_some_and(|done| failed.contains(&done.id));
     for (stage, steps) in report.stages.iter_mut().zip(&context.steps_by_stage) {
         if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
             continue;

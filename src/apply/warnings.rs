@@ -14,7 +14,7 @@ use crate::error::Problem;
 use crate::json::Json;
 use crate::kinds::{ADMISSION, API_SERVICE, AUTOSCALER, NAMESPACE};
 use crate::manifest::Role;
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, StepId};
 use crate::report::Outcome;
 
 type Labels = BTreeMap<String, String>;
@@ -43,7 +43,7 @@ pub(super) async fn warn_without_metrics(cluster: &Cluster, plan: &Plan) {
 
 /// The warning for a webhook configuration that was just created, if it would have judged an object that its stage
 /// wrote before it. What the webhook itself needs has to come first, and so does not count.
-pub(super) fn bypassed_webhook(context: &Context<'_>, index: usize) -> Option<Problem> {
+pub(super) fn bypassed_webhook(context: &Context<'_>, index: StepId) -> Option<Problem> {
     let (plan, configuration) = (context.plan, &context.plan.steps[index]);
     if configuration.id.kind.group != ADMISSION {
         return None;
@@ -74,7 +74,7 @@ pub(super) fn bypassed_webhook(context: &Context<'_>, index: usize) -> Option<Pr
     None
 }
 
-fn all_needs(plan: &Plan, index: usize) -> HashSet<usize> {
+fn all_needs(plan: &Plan, index: StepId) -> HashSet<StepId> {
     let (mut needed, mut pending) = (HashSet::new(), vec![index]);
     while let Some(index) = pending.pop() {
         pending.extend(plan.steps[index].needs().filter(|&need| needed.insert(need)));

@@ -12,12 +12,11 @@ use serde_json::Value;
 use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
-use super::context::Context;
+use super::context::{Context, Done};
 use super::object::{Answer, Applied, Autoscaler, Desired, Failed, ObjectApi, Observed, RunFacts, Settings};
 use super::object::{Verb, WriteRequest, apply_object, retry_policy};
 use super::options::RunMode;
 use super::prefetch::Listed;
-use super::progress::Done;
 use crate::client::failure::NamedObject;
 use crate::client::{self, Detail, Failure, Reason, Request, Resource, RetryPolicy, Secrets, Selection};
 use crate::cluster::{Read, Retry};
@@ -162,8 +161,8 @@ impl<'a> Writer<'a> {
             is_in_set: context.set_of(step).is_some(),
             keeps_set_label: context.plan.is_selection && context.set.is_none() && !step.role.is_patch(),
             is_large: step.manifest.json().len() > LARGE_MANIFEST,
-            is_in_new_namespace_or_crd: context.progress.is_in_new_namespace_or_crd(step),
-            crd: context.progress.definition_of(step).map(|crd| crd.outcome),
+            is_in_new_namespace_or_crd: context.is_in_new_namespace_or_crd(step),
+            crd: context.definition_of(step).map(|crd| crd.outcome),
         }
     }
 
@@ -206,7 +205,7 @@ impl<'a> Writer<'a> {
                 && id.kind.kind.ends_with(named.kind)
                 && (id.namespace.is_none() || id.namespace == self.step.id.namespace)
         };
-        let done = self.context.done(self.context.plan.steps.iter().position(|other| is_blamed(&other.id))?)?;
+        let done = self.context.done(self.context.plan.steps.position(|other| is_blamed(&other.id))?)?;
         (done.outcome != Outcome::Unchanged).then_some(done)
     }
 
@@ -301,7 +300,7 @@ impl ObjectApi for Writer<'_> {
         let Self { context, step, .. } = *self;
         let is_in_input = step.needs().any(|need| context.plan.steps[need].id.is(SERVICE_ACCOUNT));
         let would_come_with_namespace =
-            !context.writes() && name == "default" && context.progress.is_in_new_namespace_or_crd(step);
+            !context.writes() && name == "default" && context.is_in_new_namespace_or_crd(step);
         if is_in_input || would_come_with_namespace || !is_valid_name(name) {
             return Ok(());
         }
@@ -318,7 +317,7 @@ impl ObjectApi for Writer<'_> {
 
     async fn facts(&mut self, failure: &Failure) -> RunFacts {
         let Self { context, step, .. } = *self;
-        let (crd, blamed) = (context.progress.definition_of(step), self.blamed_write(failure));
+        let (crd, blamed) = (context.definition_of(step), self.blamed_write(failure));
         let mut is_quota_catching_up = false;
         if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.named_object) {
             let quota =
@@ -347,7 +346,7 @@ impl ObjectApi for Writer<'_> {
         }
         (self.turn, self.is_attempted) = (None, true);
         (self.before_retry)(&failure, self.retry.elapsed());
-        self.retry.extend_missing(context.progress.last_write());
+        self.retry.extend_missing(context.last_write());
         let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);
         let abandoned = Failure { message, ..failure.clone() };
         tokio::select! {

@@ -239,7 +239,7 @@ impl Candidate {
         }
         let candidate = Self::new(resource, live, &body, us);
         let ownership = if step.role.is_patch() { OurOwnership::Patch } else { candidate.ownership.clone() };
-        Self { manifest: Some(step.manifest.clone()), phase: step.phase, ownership, ..candidate }
+        Self { manifest: Some(step.manifest.clone()), phase: step.phase.index(), ownership, ..candidate }
     }
 
     pub(super) fn as_namespace_or_crd(&self) -> Option<NamespaceOrCrd> {

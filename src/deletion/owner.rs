@@ -180,7 +180,7 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
         keep_mark: keep_mark(&body),
         live: Live { meta: Default::default(), managers: Vec::new(), body },
         manifest: Some(step.manifest.clone()),
-        phase: step.phase,
+        phase: step.phase.index(),
         ownership: OurOwnership::Nothing,
         other_owner: None,
     };

@@ -6,8 +6,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use index_vec::IndexVec;
+
 use super::phase::{self, Phase, PhaseGate};
-use super::step::{Placer, Step};
+use super::step::{PhaseId, Placer, StageId, Step, StepId, Steps};
 use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
@@ -44,13 +46,13 @@ pub struct PlanOptions {
 /// The input in the order in which it is applied.
 #[derive(Debug)]
 pub struct Plan {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Steps,
     /// Empty for an input without stages.
-    pub(crate) stages: Vec<Stage>,
+    pub(crate) stages: IndexVec<StageId, Stage>,
     /// Never empty. The phases of one stage are adjacent.
-    pub(crate) phases: Vec<Phase>,
+    pub(crate) phases: IndexVec<PhaseId, Phase>,
     /// The input's CRDs by the kind that they define, each with its step.
-    pub(crate) definitions: HashMap<GroupKind, (usize, Definition)>,
+    pub(crate) definitions: HashMap<GroupKind, (StepId, Definition)>,
     /// Whether each kind was taken to be namespaced.
     pub(crate) scopes: HashMap<GroupKind, bool>,
     /// Its stages were chosen by name, out of a larger input.
@@ -70,12 +72,17 @@ impl Plan {
 
     /// The steps, each after all that it needs.
     pub fn steps(&self) -> &[Step] {
-        &self.steps
+        &self.steps.raw
     }
 
     /// The stages, each after those that it needs. Empty for an input without stages.
     pub fn stages(&self) -> &[Stage] {
-        &self.stages
+        &self.stages.raw
+    }
+
+    /// The steps that must be applied before this one, apart from those that only tiers and stages put first.
+    pub fn needs_of(&self, step: &Step) -> impl Iterator<Item = &Step> {
+        step.needs().map(|need| &self.steps[need])
     }
 
     /// What a server would refuse, as far as that can be told without one: misspelt built-in kinds and removed API
@@ -101,10 +108,11 @@ impl Plan {
 
         let mut problems = Vec::new();
         let mut placer = Placer { default_namespace: namespace, stages, order: options.order, scopes };
-        let mut steps: Vec<_> =
+        let mut steps: Steps =
             input.manifests.iter().map(|manifest| placer.step(manifest.clone(), manifest.stage)).collect();
         note_other_stages(&mut steps, stages, &mut problems);
-        let mut steps = merge_duplicates(steps, |step: &Step| (&step.id, &step.manifest), &mut problems);
+        let mut steps =
+            Steps::from(merge_duplicates(steps.raw, |step: &Step| (&step.id, &step.manifest), &mut problems));
         for (manifest, stage) in namespaces::implied(&steps, stages, options) {
             steps.push(placer.step(Arc::new(manifest), stage));
         }
@@ -118,8 +126,8 @@ impl Plan {
         let steps = sort::sort(steps, &phases, stages, &mut problems);
         Error::unless_empty(problems)?;
 
-        let crds = steps.iter().enumerate().filter(|(_, step)| step.id.is(CRD));
-        let positions: HashMap<&String, usize> = crds.map(|(index, step)| (&step.id.name, index)).collect();
+        let crds = steps.iter_enumerated().filter(|(_, step)| step.id.is(CRD));
+        let positions: HashMap<&String, StepId> = crds.map(|(index, step)| (&step.id.name, index)).collect();
         let with_position = |(kind, definition)| {
             let position = *positions.get(crd_names.get(&kind)?)?;
             Some((kind, (position, definition)))
@@ -127,7 +135,7 @@ impl Plan {
         let definitions = definitions.into_iter().filter_map(with_position).collect();
         Ok(Self {
             steps,
-            stages: stages.clone(),
+            stages: stages.clone().into(),
             phases,
             definitions,
             scopes: placer.scopes,
@@ -140,22 +148,22 @@ impl Plan {
     }
 
     /// The last phase of the stage that a phase belongs to.
-    pub(crate) fn last_phase_of_stage(&self, phase: usize) -> usize {
+    pub(crate) fn last_phase_of_stage(&self, phase: PhaseId) -> PhaseId {
         phase::last_of(&self.phases, self.phases[phase].stage)
     }
 
     /// Whether a stage needs another, directly or through others.
-    pub(crate) fn stage_follows(&self, later: usize, earlier: usize) -> bool {
+    pub(crate) fn stage_follows(&self, later: StageId, earlier: StageId) -> bool {
         let (mut pending, mut seen) = (vec![later], HashSet::new());
         while let Some(stage) = pending.pop() {
             let needs = self.stages.get(stage).into_iter().flat_map(|stage| &stage.needs);
-            pending.extend(needs.filter(|&&need| seen.insert(need)));
+            pending.extend(needs.map(|&need| StageId::from(need)).filter(|&need| seen.insert(need)));
         }
         seen.contains(&earlier)
     }
 
     /// The phases that do not end without a step: its own, and the last one of each other stage that holds its object.
-    pub(crate) fn phases_holding(&self, step: &Step) -> impl Iterator<Item = usize> {
+    pub(crate) fn phases_holding(&self, step: &Step) -> impl Iterator<Item = PhaseId> {
         std::iter::once(step.phase).chain(step.also_in.iter().map(|&stage| phase::last_of(&self.phases, stage)))
     }
 
@@ -167,19 +175,19 @@ impl Plan {
 
     /// The name of each object's stage. Empty for an input without stages.
     pub(crate) fn stage_names(&self) -> HashMap<ObjectId, Arc<str>> {
-        let names: Vec<Arc<str>> = self.stages.iter().map(|stage| stage.name.as_str().into()).collect();
+        let names: IndexVec<StageId, Arc<str>> = self.stages.iter().map(|stage| stage.name.as_str().into()).collect();
         self.steps.iter().filter_map(|step| Some((step.id.clone(), names.get(step.stage)?.clone()))).collect()
     }
 }
 
 /// Of the steps for one object only the first is kept, so this tells the first about the stages of the others.
-fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Problem>) {
+fn note_other_stages(steps: &mut Steps, stages: &[Stage], problems: &mut Vec<Problem>) {
     if stages.len() < 2 {
         return;
     }
     let mut firsts = HashMap::new();
     let mut repeats = Vec::new();
-    for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.role != Role::Generated) {
+    for (index, step) in steps.iter_enumerated().filter(|(_, step)| step.role != Role::Generated) {
         let first = *firsts.entry((&step.id, step.manifest.timing())).or_insert(index);
         if steps[first].stage != step.stage {
             repeats.push((first, index));
@@ -189,9 +197,9 @@ fn note_other_stages(steps: &mut [Step], stages: &[Stage], problems: &mut Vec<Pr
         let (kept, other) = (&steps[first], &steps[repeat]);
         let stage = other.stage;
         if kept.role.creates_only() != other.role.creates_only()
-            && stages[kept.stage].create_only != stages[stage].create_only
+            && stages[kept.stage.index()].create_only != stages[stage.index()].create_only
         {
-            let (one, another) = (&stages[kept.stage].name, &stages[stage].name);
+            let (one, another) = (&stages[kept.stage.index()].name, &stages[stage.index()].name);
             let problem = Problem::new(format!("it is in the stages {one} and {another}, which differ in createOnly"));
             problems.push(other.locate(problem.remedy("remove it from one of them, or give both the same setting")));
         }

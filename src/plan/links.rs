@@ -7,28 +7,29 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use index_vec::IndexVec;
+
 use super::references;
-use super::step::{DependencyKind, Step};
-use super::tier::Tier;
+use super::step::{DependencyKind, PhaseId, Step, StepId, Steps};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, API_SERVICE, CRD, NAMESPACE, SERVICE};
 use crate::manifest::HookTiming;
 
 /// Fills in each step's needs, in whatever direction they point. `crd_names` has the input's CRD for each kind.
-pub(super) fn add(steps: &mut [Step], crd_names: &HashMap<GroupKind, String>) {
+pub(super) fn add(steps: &mut Steps, crd_names: &HashMap<GroupKind, String>) {
     let all_needs = find(steps, crd_names);
     for (step, needs) in steps.iter_mut().zip(all_needs) {
         step.needs = needs;
     }
 }
 
-fn find(steps: &[Step], crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(usize, DependencyKind)>> {
+fn find(steps: &Steps, crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(StepId, DependencyKind)>> {
     // An object that is a hook too has several steps, and is there from the first of them on.
-    let mut positions = HashMap::<&ObjectId, usize>::with_capacity(steps.len());
+    let mut positions = HashMap::<&ObjectId, StepId>::with_capacity(steps.len());
     for timing in [Some(HookTiming::Post), None, Some(HookTiming::Pre)] {
-        let with_timing = steps.iter().zip(0..).filter(|(step, _)| step.manifest.timing() == timing);
-        positions.extend(with_timing.map(|(step, index)| (&step.id, index)));
+        let with_timing = steps.iter_enumerated().filter(|(_, step)| step.manifest.timing() == timing);
+        positions.extend(with_timing.map(|(index, step)| (&step.id, index)));
     }
     let backends = LazyCell::new(|| Backends::of(steps));
     let mut all_needs = Vec::with_capacity(steps.len());
@@ -76,24 +77,24 @@ fn must_precede(need: &Step, step: &Step) -> bool {
     !need.role.is_patch() && !is_only_labelled_later
 }
 
-fn keep_strongest(needs: &mut Vec<(usize, DependencyKind)>) {
+fn keep_strongest(needs: &mut Vec<(StepId, DependencyKind)>) {
     needs.sort_unstable();
     needs.dedup_by_key(|&mut (need, _)| need);
 }
 
 /// A reference never moves an object to a later phase, tier or place in file order.
-pub(super) fn drop_forward_references(steps: &mut [Step]) {
-    let places: Vec<(usize, Tier, usize)> =
-        steps.iter().zip(0..).map(|(step, index)| (step.phase, step.tier, index)).collect();
+pub(super) fn drop_forward_references(steps: &mut Steps) {
+    let places: IndexVec<StepId, _> =
+        steps.iter_enumerated().map(|(index, step)| (step.phase, step.tier, index)).collect();
     for (step, place) in steps.iter_mut().zip(&places) {
         step.needs.retain(|&(need, link)| link != DependencyKind::Reference || places[need] < *place);
     }
 }
 
 /// An admission policy acts only through its bindings, so a step that depends on a policy follows those too.
-pub(super) fn add_policy_bindings(steps: &mut [Step]) {
-    let mut bindings = HashMap::<ObjectId, Vec<(usize, usize)>>::new();
-    for (index, step) in steps.iter().enumerate() {
+pub(super) fn add_policy_bindings(steps: &mut Steps) {
+    let mut bindings = HashMap::<ObjectId, Vec<(StepId, PhaseId)>>::new();
+    for (index, step) in steps.iter_enumerated() {
         if let Some(policy) = references::policy_of_binding(step) {
             bindings.entry(policy).or_default().push((index, step.phase));
         }
@@ -109,7 +110,7 @@ pub(super) fn add_policy_bindings(steps: &mut [Step]) {
 }
 
 /// The positions of the workloads that serve the webhooks of this name.
-pub(crate) fn workloads_behind(steps: &[Step], webhook: &str) -> BTreeSet<usize> {
+pub(crate) fn workloads_behind(steps: &Steps, webhook: &str) -> BTreeSet<StepId> {
     let mut services = HashSet::new();
     for configuration in steps.iter().filter(|step| step.id.kind.group == ADMISSION) {
         let body = configuration.manifest.body();
@@ -124,12 +125,12 @@ pub(crate) fn workloads_behind(steps: &[Step], webhook: &str) -> BTreeSet<usize>
 type Label = (Option<String>, String, String);
 
 /// The positions of the workloads whose pods carry each label, so that no Service is compared with every workload.
-struct Backends(HashMap<Label, HashSet<usize>>);
+struct Backends(HashMap<Label, HashSet<StepId>>);
 
 impl Backends {
-    fn of(steps: &[Step]) -> Self {
-        let mut by_label = HashMap::<Label, HashSet<usize>>::new();
-        for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.id.kind.group == "apps") {
+    fn of(steps: &Steps) -> Self {
+        let mut by_label = HashMap::<Label, HashSet<StepId>>::new();
+        for (index, step) in steps.iter_enumerated().filter(|(_, step)| step.id.kind.group == "apps") {
             let Some(template) = kinds::pod_template(&step.id.kind) else { continue };
             let body = step.manifest.body();
             let Some(pod) = body.pointer(template) else { continue };
@@ -141,7 +142,7 @@ impl Backends {
         Self(by_label)
     }
 
-    fn behind(&self, service: &Step) -> Vec<usize> {
+    fn behind(&self, service: &Step) -> Vec<StepId> {
         let body = service.manifest.body();
         let mut carriers = Vec::new();
         for (key, value) in body["spec"]["selector"].entries() {

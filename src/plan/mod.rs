@@ -19,6 +19,6 @@ pub use self::graph::{Order, Plan, PlanOptions};
 pub(crate) use self::links::workloads_behind;
 pub(crate) use self::phase::PhaseGate;
 pub(crate) use self::references::{claims, service_of_webhook, webhook_names};
-pub(crate) use self::step::DependencyKind;
 pub use self::step::Step;
+pub(crate) use self::step::{DependencyKind, PhaseId, StageId, StepId};
 pub use self::tier::Tier;

@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use index_vec::IndexVec;
 use serde_json::json;
 
 use super::graph::PlanOptions;
-use super::step::Step;
+use super::step::{StageId, Steps};
 use crate::id::ObjectId;
 use crate::kinds::{NAMESPACE, SYSTEM_NAMESPACES};
 use crate::manifest::{Manifest, Role, Stage};
 
 /// The Namespaces to create although the input does not hold them, each with a stage that needs it.
-pub(super) fn implied(steps: &[Step], stages: &[Stage], options: &PlanOptions) -> Vec<(Manifest, usize)> {
+pub(super) fn implied(steps: &Steps, stages: &[Stage], options: &PlanOptions) -> Vec<(Manifest, usize)> {
     let creates = |stage: &Stage| stage.create_namespace && !options.without_stage_namespaces;
     let mut needed: Vec<(&str, usize)> = Vec::new();
     for step in steps {
-        if options.create_namespace || stages.get(step.stage).is_some_and(creates) {
-            needed.extend(step.id.namespace.as_deref().map(|name| (name, step.stage)));
+        if options.create_namespace || stages.get(step.stage()).is_some_and(creates) {
+            needed.extend(step.id.namespace.as_deref().map(|name| (name, step.stage())));
         }
     }
     for (index, stage) in stages.iter().enumerate().filter(|(_, stage)| creates(stage)) {
@@ -44,15 +45,15 @@ fn manifest(name: &str, origin: &str) -> Manifest {
 
 /// Moves each Namespace to the first stage to start that has an object in it. Otherwise that stage would wait for a
 /// stage that it does not need, or for one that needs it.
-pub(super) fn move_to_first_use(steps: &mut [Step], stages: &[Stage]) {
+pub(super) fn move_to_first_use(steps: &mut Steps, stages: &[Stage]) {
     if stages.is_empty() {
         return;
     }
-    let mut depths: Vec<usize> = Vec::with_capacity(stages.len());
+    let mut depths = IndexVec::<StageId, usize>::with_capacity(stages.len());
     for stage in stages {
         depths.push(stage.needs.iter().map(|&need| depths[need] + 1).max().unwrap_or(0));
     }
-    let mut first_use = HashMap::<String, usize>::new();
+    let mut first_use = HashMap::<String, StageId>::new();
     for step in steps.iter() {
         let Some(name) = step.id.namespace.as_ref().filter(|name| !SYSTEM_NAMESPACES.contains(&name.as_str())) else {
             continue;

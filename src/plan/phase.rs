@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::step::{DependencyKind, Step};
+use index_vec::{IndexVec, index_vec};
+
+use super::step::{DependencyKind, PhaseId, StageId, Step, StepId, Steps};
 use super::tier::Tier;
 use crate::manifest::{HookEvent, HookRunCause, HookTiming, Stage};
 
@@ -24,9 +26,9 @@ pub(crate) enum PhaseGate {
 /// Steps that go through the tiers together.
 #[derive(Clone, Debug)]
 pub(crate) struct Phase {
-    pub stage: usize,
+    pub stage: StageId,
     /// Always earlier phases.
-    pub after: Vec<usize>,
+    pub after: Vec<PhaseId>,
     pub gate: PhaseGate,
 }
 
@@ -41,21 +43,21 @@ enum Part {
 }
 
 /// Sets each step's phase, and returns the phases. An input without stages is one stage.
-pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
+pub(super) fn assign(steps: &mut Steps, stages: &[Stage]) -> IndexVec<PhaseId, Phase> {
     let parts = parts_of(steps);
     let mut parts_by_stage = vec![BTreeSet::from([Part::Main]); stages.len().max(1)];
     for (step, &part) in steps.iter().zip(&parts) {
-        parts_by_stage[step.stage].insert(part);
+        parts_by_stage[step.stage.index()].insert(part);
     }
     let needed: BTreeSet<usize> = stages.iter().flat_map(|stage| stage.needs.iter().copied()).collect();
 
-    let mut phases: Vec<Phase> = Vec::new();
+    let mut phases = IndexVec::new();
     let mut positions = HashMap::new();
-    let mut last_phases: Vec<usize> = Vec::new();
+    let mut last_phases: Vec<PhaseId> = Vec::new();
     for (stage, stage_parts) in parts_by_stage.iter().enumerate() {
         let needs = stages.get(stage).map_or(&[][..], |stage| &stage.needs);
         let is_awaited = needed.contains(&stage) && stages[stage].wait;
-        let mut after: Vec<usize> = needs.iter().map(|&need| last_phases[need]).collect();
+        let mut after: Vec<PhaseId> = needs.iter().map(|&need| last_phases[need]).collect();
         for part in stage_parts {
             let is_last = stage_parts.last() == Some(part);
             let gate = match part {
@@ -64,11 +66,11 @@ pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
                 Part::PreHook(_) | Part::PostHook(_) if !is_last => PhaseGate::Hooks,
                 _ => PhaseGate::Writes,
             };
-            positions.insert((stage, *part), phases.len());
-            let after = std::mem::replace(&mut after, vec![phases.len()]);
-            phases.push(Phase { stage, after, gate });
+            positions.insert((StageId::from(stage), *part), phases.next_idx());
+            let after = std::mem::replace(&mut after, vec![phases.next_idx()]);
+            phases.push(Phase { stage: stage.into(), after, gate });
         }
-        last_phases.push(phases.len() - 1);
+        last_phases.push(phases.last_idx());
     }
     for (step, part) in steps.iter_mut().zip(parts) {
         step.phase = positions[&(step.stage, part)];
@@ -77,14 +79,14 @@ pub(super) fn assign(steps: &mut [Step], stages: &[Stage]) -> Vec<Phase> {
 }
 
 /// The position of a stage's last phase.
-pub(super) fn last_of(phases: &[Phase], stage: usize) -> usize {
-    phases.partition_point(|phase| phase.stage <= stage) - 1
+pub(super) fn last_of(phases: &IndexVec<PhaseId, Phase>, stage: StageId) -> PhaseId {
+    PhaseId::from(phases.raw.partition_point(|phase| phase.stage <= stage) - 1)
 }
 
-fn parts_of(steps: &[Step]) -> Vec<Part> {
-    let mut parts: Vec<Part> = parts_of_hooks(steps);
+fn parts_of(steps: &Steps) -> IndexVec<StepId, Part> {
+    let mut parts = parts_of_hooks(steps);
     let with_pre_hooks = steps.iter().zip(&parts).filter(|(_, part)| matches!(part, Part::PreHook(_)));
-    let with_pre_hooks: BTreeSet<usize> = with_pre_hooks.map(|(step, _)| step.stage).collect();
+    let with_pre_hooks: BTreeSet<StageId> = with_pre_hooks.map(|(step, _)| step.stage).collect();
     for (step, part) in steps.iter().zip(&mut parts).filter(|(step, _)| step.tier <= Tier::Definitions) {
         *part = if with_pre_hooks.contains(&step.stage) { Part::NamespacesAndCrds } else { Part::Main };
     }
@@ -93,10 +95,10 @@ fn parts_of(steps: &[Step]) -> Vec<Part> {
 }
 
 /// Helm runs hooks one at a time, by weight, then by name, and then in the order in which it prints them.
-fn parts_of_hooks(steps: &[Step]) -> Vec<Part> {
-    let mut hooks: Vec<usize> = (0..steps.len()).filter(|&index| steps[index].manifest.hook_run.is_some()).collect();
+fn parts_of_hooks(steps: &Steps) -> IndexVec<StepId, Part> {
+    let mut hooks: Vec<StepId> = steps.indices().filter(|&index| steps[index].manifest.hook_run.is_some()).collect();
     hooks.sort_by_key(|&index| (steps[index].manifest.hook.as_ref().map(|hook| hook.weight), &steps[index].id.name));
-    let mut parts = vec![Part::Main; steps.len()];
+    let mut parts = index_vec![Part::Main; steps.len()];
     for (rank, index) in hooks.into_iter().enumerate() {
         let is_pre = steps[index].manifest.timing() == Some(HookTiming::Pre);
         parts[index] = if is_pre { Part::PreHook(rank) } else { Part::PostHook(rank) };
@@ -112,8 +114,8 @@ fn is_held_back_by(need: &Step, hook: &Step) -> bool {
 }
 
 /// A hook would wait for ever for an account or a Secret that its stage applies only after the hook has finished.
-fn pull_needs_forward(steps: &[Step], parts: &mut [Part]) {
-    let mut pending: Vec<usize> = (0..steps.len()).collect();
+fn pull_needs_forward(steps: &Steps, parts: &mut IndexVec<StepId, Part>) {
+    let mut pending: Vec<StepId> = steps.indices().collect();
     // The earliest parts are taken first, so each step moves at most once.
     pending.sort_by_key(|&index| std::cmp::Reverse(parts[index]));
     while let Some(index) = pending.pop() {

@@ -6,12 +6,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use index_vec::{IndexVec, define_index_type};
+
 use super::graph::Order;
 use super::tier::Tier;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds;
 use crate::manifest::{Manifest, Role, Stage};
+
+define_index_type! { pub(crate) struct StepId = u32; }
+define_index_type! { pub(crate) struct PhaseId = u32; }
+define_index_type! { pub(crate) struct StageId = u32; }
+
+pub(crate) type Steps = IndexVec<StepId, Step>;
 
 /// Why one step follows another, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,14 +38,13 @@ pub struct Step {
     pub(crate) id: ObjectId,
     pub(crate) manifest: Arc<Manifest>,
     pub(crate) tier: Tier,
-    /// The position in the input's stages; 0 without stages.
-    pub(crate) stage: usize,
+    /// 0 without stages.
+    pub(crate) stage: StageId,
     /// The other stages that hold the same object. They do not write it, and do not end without it.
-    pub(crate) also_in: Vec<usize>,
-    /// The position in the plan's phases.
-    pub(crate) phase: usize,
+    pub(crate) also_in: Vec<StageId>,
+    pub(crate) phase: PhaseId,
     /// Always earlier steps.
-    pub(crate) needs: Vec<(usize, DependencyKind)>,
+    pub(crate) needs: Vec<(StepId, DependencyKind)>,
     pub(crate) depends_on: Vec<ObjectId>,
     /// The manifest's own, unless its stage or the run only creates.
     pub(crate) role: Role,
@@ -61,7 +68,7 @@ impl Step {
 
     /// The position of the step's stage in [`Plan::stages`](crate::Plan::stages); 0 without stages.
     pub fn stage(&self) -> usize {
-        self.stage
+        self.stage.index()
     }
 
     /// What must be ready first, in the input or outside it.
@@ -69,14 +76,12 @@ impl Step {
         &self.depends_on
     }
 
-    /// The positions in [`Plan::steps`](crate::Plan::steps) of the steps that must be applied first, apart from
-    /// those that only tiers and stages put first.
-    pub fn needs(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn needs(&self) -> impl Iterator<Item = StepId> {
         self.needs.iter().map(|&(index, _)| index)
     }
 
     /// Every stage that holds the object, its own first.
-    pub(crate) fn stages(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn stages(&self) -> impl Iterator<Item = StageId> {
         std::iter::once(self.stage).chain(self.also_in.iter().copied())
     }
 
@@ -112,7 +117,8 @@ impl Placer<'_> {
             tier if tier > Tier::Definitions && self.order == Order::Files => Tier::Files,
             tier => tier,
         };
-        Step { id, manifest, tier, stage, also_in: Vec::new(), phase: 0, needs: Vec::new(), depends_on, role }
+        let (stage, phase) = (stage.into(), 0.into());
+        Step { id, manifest, tier, stage, also_in: Vec::new(), phase, needs: Vec::new(), depends_on, role }
     }
 
     fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {

@@ -110,10 +110,6 @@ fn run(deadlines: Deadlines, token: &CancellationToken, listener: impl Fn(Event)
     Run::with_cancellation(deadlines, token, listener)
 }
 
-fn needs(step: &Step) -> impl Iterator<Item = usize> + Send {
-    step.needs()
-}
-
 fn preparations(sources: Sources, loading: &LoadOptions, connecting: &ConnectOptions, run: &Run) {
     yields::<Result<Input, Error>>(bootapply::load_sources(sources, loading, run));
     yields::<Result<Cluster, Error>>(Cluster::connect(connecting, run));

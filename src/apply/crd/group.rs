@@ -23,7 +23,7 @@ use crate::cluster::Retry;
 use crate::health::{View, Written};
 use crate::json::Json;
 use crate::manifest::Definition;
-use crate::plan::Step;
+use crate::plan::{Step, StepId};
 use crate::report::Outcome;
 use crate::run::QUIET_WAIT;
 use crate::sync::lock;
@@ -191,7 +191,7 @@ enum Naming {
 
 /// A CRD that is written and not listed yet.
 pub(super) struct PendingCrd {
-    index: usize,
+    index: StepId,
     written: Written,
     outcome: Outcome,
     /// What discovery must show.
@@ -210,7 +210,7 @@ pub(super) struct PendingCrd {
 }
 
 impl PendingCrd {
-    pub(super) fn new(context: &Context<'_>, index: usize, written: Written, outcome: Outcome) -> Self {
+    pub(super) fn new(context: &Context<'_>, index: StepId, written: Written, outcome: Outcome) -> Self {
         let has_placeholder_ca = has_placeholder_ca(&context.plan.steps[index].manifest);
         // Right after an update, the conditions are still those of the old names.
         let awaits_a_change = outcome == Outcome::Configured && !has_placeholder_ca;
@@ -387,7 +387,7 @@ fn naming(crd: &Value, has_short_names: bool) -> Naming {
 
 /// A server establishes a CRD only on seeing it change. A server that was restarted between accepting the names and
 /// establishing would leave the CRD for five minutes, so this adds an annotation and removes it again.
-async fn nudge(context: &Context<'_>, index: usize) {
+async fn nudge(context: &Context<'_>, index: StepId) {
     if context.leaves_alone(index) {
         return;
     }

@@ -24,7 +24,7 @@ use crate::health::{Names, Subject, Written};
 use crate::json::Json;
 use crate::kinds::CRD;
 use crate::manifest::{Definition, Manifest, decode_base64};
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, StepId};
 use crate::report::Outcome;
 use crate::sync::lock;
 
@@ -44,7 +44,7 @@ pub(super) enum Milestone {
 /// The waits for all CRDs of a plan.
 pub(super) struct CrdWaits {
     /// One for each step that is a whole CRD.
-    milestones: BTreeMap<usize, watch::Sender<Milestone>>,
+    milestones: BTreeMap<StepId, watch::Sender<Milestone>>,
     groups: HashMap<String, Group>,
     names: Names,
     /// When any of the CRDs last changed. The server takes them one at a time, so until then it was making progress.
@@ -62,7 +62,7 @@ struct Group {
 
 impl CrdWaits {
     pub(super) fn new(plan: &Plan) -> Self {
-        let crds = || plan.steps.iter().enumerate().filter(|(_, step)| step.provides(CRD));
+        let crds = || plan.steps.iter_enumerated().filter(|(_, step)| step.provides(CRD));
         Self {
             milestones: crds().map(|(index, _)| (index, watch::Sender::new(Milestone::Pending))).collect(),
             groups: crds().map(|(_, step)| (group_of(step).to_owned(), Group::default())).collect(),
@@ -71,7 +71,7 @@ impl CrdWaits {
         }
     }
 
-    async fn reached(&self, index: usize, is_enough: impl FnMut(&Milestone) -> bool) -> Milestone {
+    async fn reached(&self, index: StepId, is_enough: impl FnMut(&Milestone) -> bool) -> Milestone {
         // The sender lives as long as `self`.
         self.milestones[&index]
             .subscribe()
@@ -103,12 +103,12 @@ async fn follow_group(context: &Context<'_>, group: &Group) {
 pub(super) struct CrdWrite<'a> {
     context: &'a Context<'a>,
     group: &'a Group,
-    index: usize,
+    index: StepId,
 }
 
 impl<'a> CrdWrite<'a> {
     /// None for any other step, and in a dry run. Refuses a CRD that the server would store and then never serve.
-    pub(super) fn begin(context: &'a Context<'a>, index: usize) -> Result<Option<Self>, Failure> {
+    pub(super) fn begin(context: &'a Context<'a>, index: StepId) -> Result<Option<Self>, Failure> {
         match with_definition(context, index, |definition| definition.served().count()) {
             Some(0) => Err(Failure::new(Reason::Rejected, "it serves no version")
                 .remedy("set served: true on one of its versions")),
@@ -140,7 +140,7 @@ impl Drop for CrdWrite<'_> {
 }
 
 /// How the wait for a CRD that is served has ended.
-pub(super) async fn await_listed(context: &Context<'_>, index: usize) -> Milestone {
+pub(super) async fn await_listed(context: &Context<'_>, index: StepId) -> Milestone {
     context.crds.reached(index, |milestone| !matches!(milestone, Milestone::Pending | Milestone::Served)).await
 }
 
@@ -185,7 +185,7 @@ pub(super) async fn conclude(context: &Context<'_>) -> Vec<Problem> {
 }
 
 /// None unless the step is a whole, well-formed CRD.
-fn with_definition<T>(context: &Context<'_>, index: usize, read: impl FnOnce(&Definition) -> T) -> Option<T> {
+fn with_definition<T>(context: &Context<'_>, index: StepId, read: impl FnOnce(&Definition) -> T) -> Option<T> {
     let step = &context.plan.steps[index];
     match context.definitions.get(&index) {
         Some(definition) => Some(read(definition)),

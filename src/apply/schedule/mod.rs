@@ -10,31 +10,33 @@ mod tiers;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
+use index_vec::{IndexVec, index_vec};
+
 pub(super) use self::tiers::Hold;
 use self::tiers::Tiers;
-use crate::plan::{Plan, webhook_names};
+use crate::plan::{PhaseId, Plan, StepId, webhook_names};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum ScheduleAction {
     /// The phase has begun. No answer is due.
-    Begin { phase: usize },
+    Begin { phase: PhaseId },
     /// Read the objects of a tier that has just opened, then call [`Schedule::prefetched`].
-    Prefetch { phase: usize, steps: Vec<usize> },
+    Prefetch { phase: PhaseId, steps: Vec<StepId> },
     /// Apply the step, then call [`Schedule::succeeded`] or [`Schedule::failed`].
-    Write { step: usize },
+    Write { step: StepId },
     /// All of the phase is written. Wait at its gate, then call [`Schedule::gate_passed`] or [`Schedule::gate_failed`].
-    AwaitGate { phase: usize },
+    AwaitGate { phase: PhaseId },
     /// The step will never start. No answer is due.
-    Skip { step: usize, blocker: Blocker },
+    Skip { step: StepId, blocker: Blocker },
     /// The phase has ended. No answer is due.
-    End { phase: usize, end: PhaseEnd },
+    End { phase: PhaseId, end: PhaseEnd },
 }
 
 /// The first cause of a skip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Blocker {
-    Step(usize),
-    Phase(usize),
+    Step(StepId),
+    Phase(PhaseId),
     Stopped,
 }
 
@@ -64,35 +66,35 @@ enum PhaseState {
 struct PhaseProgress {
     state: PhaseState,
     tiers: Tiers,
-    steps: Vec<usize>,
+    steps: Vec<StepId>,
     /// How many steps have not ended, counting those that another stage writes for this one.
     unfinished: usize,
     /// Whether any of those has failed or was skipped.
     has_lost_a_step: bool,
-    followers: Vec<usize>,
+    followers: Vec<PhaseId>,
 }
 
 pub(super) struct Schedule<'a> {
     plan: &'a Plan,
-    steps: Vec<StepState>,
-    dependents: Vec<Vec<usize>>,
-    phases: Vec<PhaseProgress>,
+    steps: IndexVec<StepId, StepState>,
+    dependents: IndexVec<StepId, Vec<StepId>>,
+    phases: IndexVec<PhaseId, PhaseProgress>,
     /// The phases that may be able to go on. No other phase is looked at, so a step costs the same in any plan.
-    changed: BTreeSet<usize>,
+    changed: BTreeSet<PhaseId>,
     /// The phases whose next step lacks only a slot.
-    short_of_slots: BTreeSet<usize>,
+    short_of_slots: BTreeSet<PhaseId>,
     concurrency: usize,
     slots_taken: usize,
     /// The steps that declare a webhook of each name. It is built when a webhook first blocks a step.
-    webhooks: Option<HashMap<String, Vec<usize>>>,
+    webhooks: Option<HashMap<String, Vec<StepId>>>,
     due: VecDeque<ScheduleAction>,
     is_stopped: bool,
 }
 
 impl<'a> Schedule<'a> {
     pub(super) fn new(plan: &'a Plan, concurrency: usize) -> Self {
-        let mut phases: Vec<PhaseProgress> = Vec::with_capacity(plan.phases.len());
-        for (index, phase) in plan.phases.iter().enumerate() {
+        let mut phases = IndexVec::<PhaseId, PhaseProgress>::with_capacity(plan.phases.len());
+        for (index, phase) in plan.phases.iter_enumerated() {
             phase.after.iter().for_each(|&earlier| phases[earlier].followers.push(index));
             let (state, tiers) = (PhaseState::Waiting { unmet_needs: phase.after.len() }, Tiers::default());
             phases.push(PhaseProgress {
@@ -104,8 +106,8 @@ impl<'a> Schedule<'a> {
                 followers: Vec::new(),
             });
         }
-        let mut dependents = vec![Vec::new(); plan.steps.len()];
-        for (index, step) in plan.steps.iter().enumerate() {
+        let mut dependents = index_vec![Vec::new(); plan.steps.len()];
+        for (index, step) in plan.steps.iter_enumerated() {
             step.needs().for_each(|need| dependents[need].push(index));
             plan.phases_holding(step).for_each(|phase| phases[phase].unfinished += 1);
             let phase = &mut phases[step.phase];
@@ -119,7 +121,7 @@ impl<'a> Schedule<'a> {
             plan,
             steps: plan.steps.iter().map(|step| StepState::Waiting { unmet_needs: step.needs.len() }).collect(),
             dependents,
-            changed: (0..phases.len()).collect(),
+            changed: phases.indices().collect(),
             phases,
             short_of_slots: BTreeSet::new(),
             concurrency,
@@ -146,7 +148,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Makes at most one move in a phase. After a move the phase is marked as changed, so it is looked at again.
-    fn advance(&mut self, index: usize) {
+    fn advance(&mut self, index: PhaseId) {
         let phase = &mut self.phases[index];
         let is_written = phase.unfinished == 0;
         match phase.state {
@@ -166,7 +168,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    fn start_step_or_tier(&mut self, index: usize) {
+    fn start_step_or_tier(&mut self, index: PhaseId) {
         let phase = &mut self.phases[index];
         if let Some(step) = phase.tiers.next() {
             if self.slots_taken < self.concurrency {
@@ -183,17 +185,17 @@ impl<'a> Schedule<'a> {
     }
 
     /// Marks a waiting step as running, whether or not its turn has come.
-    pub(super) fn start(&mut self, step: usize) {
+    pub(super) fn start(&mut self, step: StepId) {
         self.set_state(step, StepState::Running(Hold::Slot));
     }
 
-    pub(super) fn prefetched(&mut self, phase: usize) {
+    pub(super) fn prefetched(&mut self, phase: PhaseId) {
         self.phases[phase].state = PhaseState::Writing;
         self.changed.insert(phase);
     }
 
     /// A report that arrives after the step has ended is ignored.
-    pub(super) fn holds(&mut self, step: usize, hold: Hold) {
+    pub(super) fn holds(&mut self, step: StepId, hold: Hold) {
         if matches!(self.steps[step], StepState::Running(_)) {
             self.set_state(step, StepState::Running(hold));
         }
@@ -213,7 +215,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    pub(super) fn succeeded(&mut self, step: usize) {
+    pub(super) fn succeeded(&mut self, step: StepId) {
         self.set_state(step, StepState::Ended);
         for dependent in std::mem::take(&mut self.dependents[step]) {
             if let StepState::Waiting { unmet_needs } = self.steps[dependent] {
@@ -222,12 +224,12 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    pub(super) fn failed(&mut self, step: usize) {
+    pub(super) fn failed(&mut self, step: StepId) {
         let dependents = self.lose(step);
         self.skip(dependents, Blocker::Step(step));
     }
 
-    pub(super) fn gate_passed(&mut self, phase: usize) {
+    pub(super) fn gate_passed(&mut self, phase: PhaseId) {
         for follower in self.end_phase(phase, PhaseEnd::Passed) {
             if let PhaseState::Waiting { unmet_needs } = &mut self.phases[follower].state {
                 *unmet_needs -= 1;
@@ -236,7 +238,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    pub(super) fn gate_failed(&mut self, phase: usize) {
+    pub(super) fn gate_failed(&mut self, phase: PhaseId) {
         self.fail_phase(phase);
     }
 
@@ -247,8 +249,8 @@ impl<'a> Schedule<'a> {
 
     /// Skips all that has not started. It is for when no answer is outstanding, and leaves only actions that need none.
     pub(super) fn abandon(&mut self) {
-        self.skip((0..self.steps.len()).collect(), Blocker::Stopped);
-        for phase in 0..self.phases.len() {
+        self.skip(self.steps.indices().collect(), Blocker::Stopped);
+        for phase in self.phases.indices() {
             match self.phases[phase].state {
                 PhaseState::Ended => {}
                 PhaseState::Waiting { .. } => drop(self.end_phase(phase, PhaseEnd::NeverBegan)),
@@ -257,7 +259,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    fn fail_phase(&mut self, failed: usize) {
+    fn fail_phase(&mut self, failed: PhaseId) {
         let mut pending = VecDeque::from(self.end_phase(failed, PhaseEnd::Failed));
         while let Some(phase) = pending.pop_front() {
             if matches!(self.phases[phase].state, PhaseState::Waiting { .. }) {
@@ -268,14 +270,14 @@ impl<'a> Schedule<'a> {
     }
 
     /// Returns the phases that follow.
-    fn end_phase(&mut self, phase: usize, end: PhaseEnd) -> Vec<usize> {
+    fn end_phase(&mut self, phase: PhaseId, end: PhaseEnd) -> Vec<PhaseId> {
         self.phases[phase].state = PhaseState::Ended;
         self.due.push_back(ScheduleAction::End { phase, end });
         std::mem::take(&mut self.phases[phase].followers)
     }
 
     /// Skips those of the steps that are still waiting, and all that needs them.
-    fn skip(&mut self, steps: Vec<usize>, blocker: Blocker) {
+    fn skip(&mut self, steps: Vec<StepId>, blocker: Blocker) {
         let mut pending = VecDeque::from(steps);
         while let Some(step) = pending.pop_front() {
             if matches!(self.steps[step], StepState::Waiting { .. }) {
@@ -286,7 +288,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Ends a step without success, and returns the steps that need it.
-    fn lose(&mut self, step: usize) -> Vec<usize> {
+    fn lose(&mut self, step: StepId) -> Vec<StepId> {
         self.set_state(step, StepState::Ended);
         for phase in self.plan.phases_holding(&self.plan.steps[step]) {
             self.phases[phase].has_lost_a_step = true;
@@ -295,7 +297,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// The only place that changes a step's state, so that the tiers and the slots always agree with it.
-    fn set_state(&mut self, step: usize, new: StepState) {
+    fn set_state(&mut self, step: StepId, new: StepState) {
         let (phase, tier) = (self.plan.steps[step].phase, self.plan.steps[step].tier);
         let tiers = &mut self.phases[phase].tiers;
         let old = std::mem::replace(&mut self.steps[step], new);
@@ -322,9 +324,9 @@ impl<'a> Schedule<'a> {
 }
 
 /// A configuration with `depends-on` is left out, since it must never start early.
-fn steps_by_webhook(plan: &Plan) -> HashMap<String, Vec<usize>> {
+fn steps_by_webhook(plan: &Plan) -> HashMap<String, Vec<StepId>> {
     let mut steps = HashMap::<_, Vec<_>>::new();
-    for (index, step) in plan.steps.iter().enumerate().filter(|(_, step)| step.depends_on.is_empty()) {
+    for (index, step) in plan.steps.iter_enumerated().filter(|(_, step)| step.depends_on.is_empty()) {
         for name in webhook_names(step) {
             steps.entry(name).or_default().push(index);
         }

@@ -1,9 +1,11 @@
 use std::collections::VecDeque;
 
+use index_vec::index_vec;
+
 use super::{Blocker, Hold, PhaseEnd, Schedule, ScheduleAction};
 use crate::manifest::Input;
 use crate::plan::tests::{config_map, depending_on, plan, staged, webhook, workload};
-use crate::plan::{Order, Plan, PlanOptions};
+use crate::plan::{Order, Plan, PlanOptions, StepId};
 
 /// A schedule whose steps go by name, and whose prefetches end at once.
 struct Bench<'a> {
@@ -16,8 +18,8 @@ impl<'a> Bench<'a> {
         Self { plan, schedule: Schedule::new(plan, concurrency) }
     }
 
-    fn step(&self, name: &str) -> usize {
-        self.plan.steps.iter().position(|step| step.id.name == name).unwrap()
+    fn step(&self, name: &str) -> StepId {
+        self.plan.steps.position(|step| step.id.name == name).unwrap()
     }
 
     fn succeed(&mut self, name: &str) -> String {
@@ -36,19 +38,19 @@ impl<'a> Bench<'a> {
     }
 
     fn pass(&mut self, phase: usize) -> String {
-        self.schedule.gate_passed(phase);
+        self.schedule.gate_passed(phase.into());
         self.due()
     }
 
     /// The writes, gates and skips that are due.
     fn due(&mut self) -> String {
-        let name = |step: usize| &self.plan.steps[step].id.name;
+        let name = |step: StepId| &self.plan.steps[step].id.name;
         let mut words = Vec::new();
         while let Some(action) = self.schedule.next_action() {
             match action {
                 ScheduleAction::Prefetch { phase, .. } => self.schedule.prefetched(phase),
                 ScheduleAction::Write { step } => words.push(name(step).clone()),
-                ScheduleAction::AwaitGate { phase } => words.push(format!("gate {phase}")),
+                ScheduleAction::AwaitGate { phase } => words.push(format!("gate {phase:?}")),
                 ScheduleAction::Skip { step, blocker: Blocker::Step(need) } => {
                     words.push(format!("skip {} for {}", name(step), name(need)));
                 }
@@ -139,7 +141,7 @@ fn a_failed_gate_skips_the_stages_that_need_it_and_no_other() {
     let mut bench = Bench::new(&plan, 1);
     assert_eq!(bench.due(), "a");
     assert_eq!(bench.succeed("a"), "gate 0, b");
-    bench.schedule.gate_failed(0);
+    bench.schedule.gate_failed(0.into());
     assert_eq!(bench.due(), "skip c for Phase(0), skip d for Phase(0)");
     assert_eq!(bench.succeed("b"), "gate 1");
     assert_eq!(bench.pass(1), "");
@@ -195,7 +197,8 @@ fn in_any_order_of_answers_each_step_and_phase_ends_once_and_none_starts_early()
         let mut rng = fastrand::Rng::with_seed(seed);
         let plan = random_plan(&mut rng);
         let mut schedule = Schedule::new(&plan, rng.usize(1..4));
-        let (mut step_ends, mut phase_ends) = (vec![Vec::new(); plan.steps.len()], vec![Vec::new(); plan.phases.len()]);
+        let (mut step_ends, mut phase_ends) =
+            (index_vec![Vec::new(); plan.steps.len()], index_vec![Vec::new(); plan.phases.len()]);
         let mut outstanding = VecDeque::new();
         loop {
             while let Some(action) = schedule.next_action() {

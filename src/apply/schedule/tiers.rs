@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::plan::Tier;
+use crate::plan::{StepId, Tier};
 
 /// What a running step keeps from starting. Each hold includes the holds listed before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,23 +19,23 @@ pub(in crate::apply) enum Hold {
 #[derive(Default)]
 pub(super) struct Tiers {
     /// The tiers that are not open yet, with their steps.
-    closed: BTreeMap<Tier, Vec<usize>>,
+    closed: BTreeMap<Tier, Vec<StepId>>,
     /// The waiting steps whose needs are met.
-    startable: BTreeSet<(Tier, usize)>,
+    startable: BTreeSet<(Tier, StepId)>,
     /// How many running steps have each hold.
     holding: [usize; 4],
 }
 
 impl Tiers {
-    pub(super) fn add(&mut self, tier: Tier, step: usize) {
+    pub(super) fn add(&mut self, tier: Tier, step: StepId) {
         self.closed.entry(tier).or_default().push(step);
     }
 
-    pub(super) fn mark_startable(&mut self, tier: Tier, step: usize) {
+    pub(super) fn mark_startable(&mut self, tier: Tier, step: StepId) {
         self.startable.insert((tier, step));
     }
 
-    pub(super) fn unmark_startable(&mut self, tier: Tier, step: usize) {
+    pub(super) fn unmark_startable(&mut self, tier: Tier, step: StepId) {
         self.startable.remove(&(tier, step));
     }
 
@@ -48,14 +48,14 @@ impl Tiers {
     }
 
     /// The step that may start next.
-    pub(super) fn next(&self) -> Option<usize> {
+    pub(super) fn next(&self) -> Option<StepId> {
         let (tier, step) = self.first_in_open_tier()?;
         let awaits_its_turn = tier == Tier::Files && self.is_held(Hold::LaterTiers);
         (!awaits_its_turn).then_some(step)
     }
 
     /// Opens the next tier and returns its steps, unless an earlier step holds the tier back.
-    pub(super) fn open_next(&mut self) -> Option<Vec<usize>> {
+    pub(super) fn open_next(&mut self) -> Option<Vec<StepId>> {
         let (&tier, _) = self.closed.first_key_value()?;
         let hold = if tier == Tier::Interceptors { Hold::Interceptors } else { Hold::LaterTiers };
         if self.first_in_open_tier().is_some() || self.is_held(hold) {
@@ -64,7 +64,7 @@ impl Tiers {
         self.closed.remove(&tier)
     }
 
-    fn first_in_open_tier(&self) -> Option<(Tier, usize)> {
+    fn first_in_open_tier(&self) -> Option<(Tier, StepId)> {
         self.startable.first().copied().filter(|(tier, _)| !self.closed.contains_key(tier))
     }
 

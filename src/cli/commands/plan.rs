@@ -144,7 +144,7 @@ fn dot(printer: &Printer, plan: &bootapply::Plan) {
         printer.line(&format!("  {node};"));
         step.depends_on().iter().for_each(|id| printer.line(&format!("  {node} -> {};", quoted(id))));
         let declared: HashSet<_> = step.depends_on().iter().collect();
-        for id in step.needs().map(|index| steps[index].id()).filter(|id| !declared.contains(id)) {
+        for id in plan.needs_of(step).map(Step::id).filter(|id| !declared.contains(id)) {
             printer.line(&format!("  {node} -> {} [style=dotted];", quoted(id)));
         }
     }
