@@ -45,12 +45,9 @@ pub struct ApplyOptions {
     pub mode: Mode,
     /// Leave existing objects as they are.
     pub create_only: bool,
-    /// Take fields over from other managers. It is short for [`OnConflict::Force`], and gives way to [`OnConflict::Yield`].
-    pub force_conflicts: bool,
     /// What to do about a field that another manager changed, unless the manifest's annotation says otherwise.
-    pub on_conflict: OnConflict,
-    /// In a webhook configuration, yield a field that a controller has taken, although `on_conflict` is `Fail`.
-    pub yield_to_webhook_controllers: bool,
+    /// None fails, except that it yields a webhook configuration's field to a controller.
+    pub on_conflict: Option<OnConflict>,
     /// Field managers from which objects are taken over whole, so that the fields which a manifest lacks are removed.
     pub adopt_from: Vec<String>,
     /// What to do about a field that its kind does not have.
@@ -77,9 +74,7 @@ impl Default for ApplyOptions {
             plan: PlanOptions::default(),
             mode: Mode::default(),
             create_only: false,
-            force_conflicts: false,
-            on_conflict: OnConflict::default(),
-            yield_to_webhook_controllers: true,
+            on_conflict: None,
             adopt_from: Vec::new(),
             validation: Validation::default(),
             read_only: false,
@@ -100,9 +95,8 @@ impl ApplyOptions {
 
     /// A patch exists to change another manager's fields, so only its own annotation keeps it from doing so.
     pub(super) fn on_conflict_of(&self, step: &Step) -> OnConflict {
-        let directives = &step.manifest.directives;
-        let is_forced = step.role.is_patch() || self.force_conflicts && self.on_conflict == OnConflict::Fail;
-        directives.on_conflict.unwrap_or(if is_forced { OnConflict::Force } else { self.on_conflict })
+        let of_run = if step.role.is_patch() { Some(OnConflict::Force) } else { self.on_conflict };
+        step.manifest.directives.on_conflict.or(of_run).unwrap_or_default()
     }
 
     /// Operators such as Knative's and Istio's rewrite their own webhooks, and AKS rewrites everyone's.
@@ -111,9 +105,7 @@ impl ApplyOptions {
             step.id.kind.pair(),
             (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
         );
-        let is_by_default =
-            step.manifest.directives.on_conflict.is_none() && self.on_conflict_of(step) == OnConflict::Fail;
-        self.yield_to_webhook_controllers && is_webhook && is_by_default
+        is_webhook && !step.role.is_patch() && step.manifest.directives.on_conflict.or(self.on_conflict).is_none()
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

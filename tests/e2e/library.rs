@@ -170,7 +170,7 @@ async fn released_commands(case: &Case, cluster: &Cluster, mut input: Input) {
     (set.prune, set.prune_kinds) = (true, vec!["Namespace".parse::<ProtectedKind>().unwrap()]);
     let mut options = ApplyOptions::default();
     (options.plan, options.field_manager) = (PlanOptions::default(), FIELD_MANAGER.to_owned());
-    (options.create_only, options.force_conflicts, options.dry_run, options.wait) = (false, false, false, true);
+    (options.create_only, options.on_conflict, options.dry_run, options.wait) = (false, None, false, true);
     (options.required_pods, options.applyset) = (Vec::<RequiredPod>::new(), Some(set.clone()));
     assert!("kube-system/etcd".parse::<RequiredPod>().is_ok());
 

@@ -77,13 +77,13 @@ impl WritingArgs {
         let mut options = ApplyOptions::default();
         options.plan = self.ordering.options();
         options.create_only = self.create_only;
-        options.force_conflicts = self.force_conflicts;
         options.on_conflict = match self.on_conflict {
-            None | Some(ConflictAction::Fail) => OnConflict::Fail,
-            Some(ConflictAction::Force) => OnConflict::Force,
-            Some(ConflictAction::Yield) => OnConflict::Yield,
+            Some(ConflictAction::Yield) => Some(OnConflict::Yield),
+            _ if self.force_conflicts => Some(OnConflict::Force),
+            Some(ConflictAction::Force) => Some(OnConflict::Force),
+            Some(ConflictAction::Fail) => Some(OnConflict::Fail),
+            None => None,
         };
-        options.yield_to_webhook_controllers = self.on_conflict.is_none();
         options.adopt_from = self.adopt_from.clone();
         options.validation = if self.validate == ValidationMode::Warn { Validation::Warn } else { Validation::Strict };
         options.field_manager = self.field_manager.clone();
