@@ -236,7 +236,9 @@ impl HelmInvocation<'_> {
             command.arg("--is-upgrade");
         }
         command.args(["--", &release.name]).arg(&self.location);
-        let output = helm::template(&mut command, encode(&self.templates.values).as_bytes(), self.helm.run).await?;
+        // Helm 4 silently drops a last line that has no line break and is a multiple of 4,096 bytes long.
+        let values = format!("{}\n", encode(&self.templates.values));
+        let output = helm::template(&mut command, values.as_bytes(), self.helm.run).await?;
         if !output.is_complete {
             return Err(Problem::new("helm left a process that holds its output, which may be incomplete").into());
         }

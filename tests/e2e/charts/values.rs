@@ -41,6 +41,19 @@ fn files_maps_and_commands_are_merged_in_order_with_their_variables_replaced() {
 }
 
 #[test]
+fn values_whose_json_is_a_multiple_of_4096_bytes_reach_the_chart() {
+    let optional = format!("{{{{ if .Values.pad }}}}\n{}{{{{ end }}}}\n", secret("optional", ""));
+    let site = Site::new(&[config_map("c", "length: '{{ .Values.pad | default \"\" | len }}'"), optional]);
+    for size in [4095, 4096, 8192] {
+        let length = size - json!({ "pad": "" }).to_string().len();
+        site.write("p/values.yaml", &format!("pad: {}\n", "x".repeat(length)));
+        site.run(&format!("apply p {PRUNE}")).exits(0);
+        assert!(site.has("secrets/optional"), "{size}");
+        assert_eq!(site.data("configmaps/c")["length"], length.to_string());
+    }
+}
+
+#[test]
 fn values_that_are_encrypted_or_no_mapping_are_refused_with_their_line() {
     let site = Site::of(Case::offline(), &[config_map("c", "")]);
     for (values, message) in [
