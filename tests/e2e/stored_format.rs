@@ -8,11 +8,15 @@ fn fixture(name: &str) -> String {
     std::fs::read_to_string(project("testdata/releases").join(name)).unwrap()
 }
 
-/// Creates each object, and then gives it the stored `managedFields`, which a creation would rewrite.
-fn restore(case: &Case, version: &str) {
-    let stored = fixture(&format!("{version}.json"));
-    let documents: Vec<Value> = serde_json::Deserializer::from_str(&stored).into_iter().map(Result::unwrap).collect();
-    for mut object in documents[0]["items"].as_array().unwrap().iter().chain([&documents[1]]).cloned() {
+/// Creates each object of `NAME.json`, and then gives it the stored `managedFields`, which a creation would rewrite.
+pub fn restore(case: &Case, name: &str) {
+    let stored = fixture(&format!("{name}.json"));
+    let documents = serde_json::Deserializer::from_str(&stored).into_iter::<Value>().map(Result::unwrap);
+    for mut object in documents.flat_map(|document| document["items"].as_array().cloned().unwrap_or(vec![document])) {
+        let is_job = object["kind"] == "Job";
+        if is_job {
+            forget_job_uid(&mut object);
+        }
         let metadata = object["metadata"].as_object_mut().unwrap();
         metadata.remove("resourceVersion");
         let entries = metadata.remove("managedFields").unwrap();
@@ -22,8 +26,18 @@ fn restore(case: &Case, version: &str) {
         eventually("the kind to be served", || (case.api().status_of(&collection) == 200).then_some(()));
         case.create(&collection, object.clone());
         let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap());
+        if is_job {
+            case.set_status(&path, object["status"].clone());
+        }
         case.merge(&path, json!({ "metadata": { "managedFields": entries } }));
     }
+}
+
+/// The server derives these from a Job's UID, and refuses those of another.
+fn forget_job_uid(job: &mut Value) {
+    job["spec"].as_object_mut().unwrap().remove("selector");
+    let labels = job["spec"]["template"]["metadata"]["labels"].as_object_mut().unwrap();
+    labels.retain(|key, _| !key.ends_with("controller-uid"));
 }
 
 #[test]
@@ -34,6 +48,11 @@ fn a_set_of_0_1_is_reapplied_unchanged_pruned_and_deleted() {
 #[test]
 fn a_set_of_0_2_is_reapplied_unchanged_pruned_and_deleted() {
     reapply_prune_and_delete("0.2", &fixture("since-0.2.yaml"), 2);
+}
+
+#[test]
+fn a_set_of_0_3_is_reapplied_unchanged_pruned_and_deleted() {
+    reapply_prune_and_delete("0.3", &fixture("since-0.2.yaml"), 2);
 }
 
 /// `more` are the manifests of `count` further members.

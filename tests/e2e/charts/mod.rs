@@ -5,6 +5,7 @@ mod hooks;
 mod platform;
 mod releases;
 mod rendering;
+mod stored_format;
 mod values;
 
 use std::collections::HashSet;
