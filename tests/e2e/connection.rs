@@ -130,7 +130,8 @@ fn certificates_are_checked_by_authority_and_name() {
         .exits(0)
         .says("warning: the server's certificate is not checked");
     case.edit_kubeconfig(|config| config["clusters"][0]["cluster"]["tls-server-name"] = "api.testbed.test".into());
-    apply(&case, &format!("--server {server}")).exits(0);
+    apply(&case, &format!("--server {server}")).exits(3).says("for another name").says("--tls-server-name");
+    apply(&case, &format!("--server {server} --tls-server-name api.testbed.test")).exits(0);
 }
 
 #[test]

@@ -15,8 +15,6 @@ pub(crate) struct Settings {
     pub(super) server: Uri,
     pub cluster: Cluster,
     pub(super) user: AuthInfo,
-    /// The kubeconfig's `tls-server-name`, when `--server` has displaced it.
-    pub(super) displaced_name: Option<String>,
     pub namespace: String,
     pub origin: String,
 }
@@ -32,14 +30,10 @@ impl Settings {
 
     fn overlay(chosen: ChosenContext, options: &ConnectOptions) -> Result<Self, Problem> {
         let ChosenContext { mut cluster, mut user, namespace, mut origin } = chosen;
-        let mut displaced_name = None;
         if options.server.is_some() {
             cluster.server.clone_from(&options.server);
             // As in kubectl: the name belongs to the address that is replaced.
-            let name = cluster.tls_server_name.take();
-            if options.tls_server_name.is_none() {
-                displaced_name = name;
-            }
+            cluster.tls_server_name = None;
             "--server".clone_into(&mut origin);
         }
         if let Some(path) = &options.certificate_authority {
@@ -69,7 +63,7 @@ impl Settings {
         }
         let server = server_uri(given(&cluster.server).unwrap_or_default(), &origin)?;
         let namespace = given(&options.namespace).or(given(&namespace)).unwrap_or("default").to_owned();
-        Ok(Self { server, cluster, user, displaced_name, namespace, origin })
+        Ok(Self { server, cluster, user, namespace, origin })
     }
 
     /// Without any user and password, and without a final slash.

@@ -24,8 +24,7 @@ pub(super) fn client_config(settings: &Settings, certificate: Arc<ClientCertific
     let mut config = if !settings.is_tls() || settings.cluster.insecure_skip_tls_verify == Some(true) {
         unverified_tls()?
     } else if let Some(pem) = authority(settings)? {
-        let other_name = settings.displaced_name.clone().and_then(|name| name.try_into().ok());
-        verified_by(Authority { other_name, ..Authority::new(&pem, provider())? })?
+        verified_by(Authority::new(&pem, provider())?)?
     } else {
         system_tls()?
     };
@@ -137,8 +136,6 @@ impl ResolvesClientCert for ClientCertificate {
 struct Authority {
     trusted: Vec<CertificateDer<'static>>,
     usual: Arc<WebPkiServerVerifier>,
-    /// Also accepted, because scripts pass `--server` and rely on the kubeconfig's `tls-server-name`.
-    other_name: Option<ServerName<'static>>,
 }
 
 impl Authority {
@@ -149,7 +146,7 @@ impl Authority {
         let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
         let malformed =
             |_| Problem::new("the certificate-authority is malformed").remedy("copy it again from the cluster");
-        Ok(Self { trusted, other_name: None, usual: usual.map_err(malformed)? })
+        Ok(Self { trusted, usual: usual.map_err(malformed)? })
     }
 }
 
@@ -164,12 +161,11 @@ impl ServerCertVerifier for Authority {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
-        let parsed = ParsedCertificate::try_from(presented)?;
-        let name = self.other_name.as_ref().filter(|other| verify_server_name(&parsed, other).is_ok()).unwrap_or(name);
         match self.usual.verify_server_cert(presented, intermediates, name, ocsp, now) {
             // rustls has checked the certificate's dates before this error, but not yet its name.
             Err(error) if is_authority(&error) && self.trusted.contains(presented) => {
-                verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+                verify_server_name(&ParsedCertificate::try_from(presented)?, name)
+                    .map(|()| ServerCertVerified::assertion())
             }
             verdict => verdict,
         }
