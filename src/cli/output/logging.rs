@@ -1,4 +1,4 @@
-//! Logs, and the message of a panic.
+//! Sends logs to the screen.
 
 use std::io;
 use std::sync::mpsc::Sender;
@@ -13,14 +13,6 @@ const OURS: &str = "bootapply";
 
 /// Only our own logs are shown, at any level: those of libraries may quote headers and bodies.
 pub fn start(verbose: u8, screen: Sender<Message>) {
-    let by_default = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        // The loader catches the YAML parser's panics, and reports them as syntax errors.
-        if !panic.location().is_some_and(|place| place.file().contains("libyaml-safer")) {
-            by_default(panic);
-        }
-    }));
-
     let asked = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
     if verbose > 0 || asked.is_some_and(|targets| targets.would_enable(OURS, &Level::DEBUG)) {
         let lines = tracing_subscriber::fmt::layer()
