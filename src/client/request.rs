@@ -4,7 +4,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::Method;
-use kube::core::params::{DeleteParams, ListParams, Patch, PatchParams, PostParams, ValidationDirective, WatchParams};
+use kube::core::params::{
+    DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective, WatchParams,
+};
 use kube::core::request::Error as BuildError;
 use serde_json::{Value, json};
 
@@ -88,13 +90,13 @@ impl Request {
     }
 
     fn built(built: Result<http::Request<Vec<u8>>, BuildError>) -> Self {
-        let (head, _) = match built {
+        let (head, body) = match built {
             Ok(request) => request.into_parts(),
             Err(error) => return Self { defect: Some(error.to_string().into()), ..Self::get("") },
         };
         let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned();
         let query = pairs.filter(|(_, value)| !value.is_empty()).collect();
-        Self { method: head.method, query, ..Self::get(head.uri.path()) }
+        Self { method: head.method, query, body: body.into(), ..Self::get(head.uri.path()) }
     }
 
     /// The body is encoded here and not by kube, because the server reads an apply as YAML, which needs more escapes.
@@ -138,22 +140,14 @@ impl Request {
     }
 
     /// Like `delete`, and only while the object has this resourceVersion, unless that is empty.
-    pub(crate) fn delete_version(resource: &Resource, id: &ObjectId, uid: &str, resource_version: &str) -> Self {
-        let mut options = json!({
-            "apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background", "preconditions": { "uid": uid },
-        });
-        if !resource_version.is_empty() {
-            options["preconditions"]["resourceVersion"] = resource_version.into();
-        }
-        let built = resource.requests(id.namespace.as_deref()).delete(&id.name, &DeleteParams::default());
-        Self::built(built).carrying(JSON, &options)
+    pub(crate) fn delete_version(resource: &Resource, id: &ObjectId, uid: &str, version: &str) -> Self {
+        Self::delete_as(DeleteParams::background(), resource, id, uid, version)
     }
 
-    /// Makes a deletion leave its object in place until the objects that it owns are gone.
-    pub(crate) fn in_foreground(self) -> Self {
-        let mut options: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        options["propagationPolicy"] = "Foreground".into();
-        self.carrying(JSON, &options)
+    pub(crate) fn delete_as(how: DeleteParams, resource: &Resource, id: &ObjectId, uid: &str, version: &str) -> Self {
+        let resource_version = (!version.is_empty()).then(|| version.to_owned());
+        let params = how.preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version });
+        Self::built(resource.requests(id.namespace.as_deref()).delete(&id.name, &params))
     }
 
     /// Sets a query parameter in place of any earlier value. An empty value changes nothing.
@@ -168,7 +162,7 @@ impl Request {
     pub(crate) fn dry_run(mut self, dry_run: bool) -> Self {
         if dry_run && self.method == Method::DELETE {
             // A deletion that has a body takes its options from there, and ignores the query.
-            self.body = encode(&json!({ "apiVersion": "v1", "kind": "DeleteOptions", "dryRun": ["All"] })).into();
+            self.body = encode(&json!(DeleteParams::default().dry_run())).into();
         }
         self.with("dryRun", if dry_run { "All" } else { "" })
     }

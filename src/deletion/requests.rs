@@ -1,5 +1,6 @@
 //! The requests that delete or release one object, with their retries.
 
+use kube::core::params::DeleteParams;
 use serde_json::{Value, json};
 
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose, reason_to_keep};
@@ -87,8 +88,10 @@ impl Deleter<'_> {
             lease.confirm().await?;
         }
         let Candidate { id, resource, live, .. } = candidate;
-        let request = Request::delete_version(resource, id, live.uid(), version).hiding(Secrets::of(id, [&live.body]));
-        let reply = self.cluster.send(if in_foreground { request.in_foreground() } else { request }).await?;
+        // A deletion in the foreground leaves its object in place until the objects that it owns are gone.
+        let params = if in_foreground { DeleteParams::foreground() } else { DeleteParams::background() };
+        let request = Request::delete_as(params, resource, id, live.uid(), version);
+        let reply = self.cluster.send(request.hiding(Secrets::of(id, [&live.body]))).await?;
         reply.confirms_deletion()?;
         Ok(if says_gone(live, &reply) { Deleted::Gone } else { Deleted::Terminating })
     }
