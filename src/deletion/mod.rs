@@ -20,7 +20,6 @@ mod tests;
 
 pub use self::delete::{Deletion, release};
 pub(crate) use self::hooks::HookRemover;
-pub(crate) use self::options::SetName;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
 pub use self::owner::{set_owner, set_owner_for};
 pub(crate) use self::prune::Membership;

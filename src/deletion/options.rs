@@ -19,30 +19,15 @@ pub struct ApplySetOptions {
     pub prune_kinds: Vec<ProtectedKind>,
 }
 
-/// Which set [`ApplySetOptions`] mean.
-pub(crate) enum SetName<'a> {
-    Named(&'a str),
-    /// Any set whose parent is a ConfigMap.
-    Any,
-}
-
 impl ApplySetOptions {
     /// A set that is tracked, and not pruned.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), prune: false, prune_kinds: Vec::new() }
     }
 
-    /// For [`rbac`](crate::rbac) only: any set whose parent is a ConfigMap.
+    /// A set without a name, which every command refuses.
     pub fn unnamed() -> Self {
         Self::new("")
-    }
-
-    /// The field `name` is public, so an empty string has to keep standing for any set.
-    pub(crate) fn set_name(&self) -> SetName<'_> {
-        match self.name.as_str() {
-            "" => SetName::Any,
-            name => SetName::Named(name),
-        }
     }
 }
 

@@ -25,7 +25,6 @@ use crate::resolve;
 
 /// The account (`NAMESPACE/NAME`), roles and bindings, and the namespaces that these are in, with which
 /// [`apply`](crate::apply) can run with these options. `owner` is what that run gives [`set_owner`](crate::set_owner).
-/// A set with an empty name stands for any set whose parent is a ConfigMap.
 ///
 /// # Errors
 /// [`Error::Cluster`] for a kind that neither the server nor the input defines: its plural is never guessed.

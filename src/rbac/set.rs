@@ -7,8 +7,8 @@ use crate::applyset::{ApplySet, SetScope, member_ids};
 use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::deletion::guard::NamespaceOrCrd;
-use crate::deletion::{ApplySetOptions, ProtectedKind, SetName};
-use crate::error::{Error, Problem};
+use crate::deletion::{ApplySetOptions, ProtectedKind};
+use crate::error::Error;
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::CRD;
 use crate::manifest::Role;
@@ -17,31 +17,18 @@ use crate::resolve;
 impl Rights<'_> {
     pub(super) async fn set(&mut self, options: &ApplySetOptions, releases: &[Release]) -> Result<(), Error> {
         let home = self.cluster.namespace();
-        let mut scope = SetScope::default();
-        let mut members = BTreeSet::new();
-        match options.set_name() {
-            SetName::Any => {
-                let cause =
-                    format!("the set is not named, so every ConfigMap in {home:?} may be written as its parent");
-                self.cluster.run().warn(Problem::new(cause).remedy("add --applyset NAME"));
-                self.grants.allow(Some(home), ("", "configmaps"), None, APPLY);
-            }
-            SetName::Named(name) => {
-                let set = ApplySet::new(name, home)?;
-                self.grants.allow(Some(home), plural(&set.resource), Some(&set.parent.name), APPLY);
-                if options.prune
-                    && let Some(record) = set.read(self.cluster).await?
-                {
-                    // A member that cannot be listed gets no `patch`, and prune then keeps it instead of releasing it.
-                    members.extend(
-                        member_ids(self.cluster, &set, &record, &self.options.field_manager).await.unwrap_or_default(),
-                    );
-                    scope = record.scope;
-                }
-            }
-        }
+        let set = ApplySet::new(&options.name, home)?;
+        self.grants.allow(Some(home), plural(&set.resource), Some(&set.parent.name), APPLY);
         if !options.prune {
             return Ok(());
+        }
+        let mut scope = SetScope::default();
+        let mut members = BTreeSet::new();
+        if let Some(record) = set.read(self.cluster).await? {
+            // A member that cannot be listed gets no `patch`, and prune then keeps it instead of releasing it.
+            members
+                .extend(member_ids(self.cluster, &set, &record, &self.options.field_manager).await.unwrap_or_default());
+            scope = record.scope;
         }
         for id in scope.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
             self.record(id, &["delete", "get"]);

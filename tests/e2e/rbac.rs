@@ -48,7 +48,7 @@ fn waiting_and_pruning_get_more_only_when_asked_for() {
     let case = Case::controlled();
     case.input(&[deployment("web", ""), secret("old", "")]);
     assert_eq!(rules(&case, ""), ["create,get,patch secrets old", "create,get,patch deployments web"]);
-    assert_eq!(rules(&case, "--prune")[..2], ["create,get,patch configmaps", "delete,list secrets"]);
+    assert_eq!(rules(&case, "--applyset set --prune")[..2], ["create,get,patch configmaps set", "delete,list secrets"]);
     case.run("rbac in.yaml --service-account $NS/installer --applyset=").exits(2).says("--applyset");
     let flags = "--wait --applyset set --prune";
     grant(&case, flags);
