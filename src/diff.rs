@@ -13,6 +13,7 @@ use crate::id::ObjectId;
 use crate::json::{Json, is_unsafe_in_yaml};
 use crate::kinds::{LAST_APPLIED, SECRET, is_built_in};
 use crate::manifest::to_yaml;
+use crate::mask::Masker;
 use crate::report::DiffStat;
 
 /// Past this time a diff is still right, only longer than it need be.
@@ -62,10 +63,10 @@ fn mask(id: &ObjectId, before: Option<&mut Value>, after: Option<&mut Value>) {
     let (before, after) = (before.unwrap_or(&mut no_before), after.unwrap_or(&mut no_after));
     let is_secret = id.is(SECRET);
     let secrets = Secrets::of(id, [&*before, &*after]);
+    let quotes_data = |text: &str| secrets.redact(&Masker::default(), text, None) != text;
     // Other tools keep a copy of the manifest in an annotation too, and it may hold older values.
     let is_copy = |key: &str, value: &Value| {
-        key == LAST_APPLIED
-            || is_secret && (value.text().starts_with('{') || secrets.redact(value.text(), None) != value.text())
+        key == LAST_APPLIED || is_secret && (value.text().starts_with('{') || quotes_data(value.text()))
     };
     mask_map(before, after, "/metadata/annotations", is_copy);
     if is_secret {

@@ -143,7 +143,8 @@ impl ReleaseRecord {
         }
         let attempt = || async {
             let request = Request::apply(&Resource::of::<Secret>(), id, &secret, manager, true);
-            cluster.send(request.metadata_only()).await?.object().map(drop)
+            // As suspects, the record's words would hide the names in a refusal.
+            cluster.send(Request { secrets: Default::default(), ..request }.metadata_only()).await?.object().map(drop)
         };
         cluster.retrying_transient(id, attempt).await
     }

@@ -100,8 +100,8 @@ impl Request {
     }
 
     /// The body is encoded here and not by kube, because the server reads an apply as YAML, which needs more escapes.
-    fn carrying(self, content_type: &'static str, body: &Value) -> Self {
-        Self { content_type, body: encode(body).into(), ..self }
+    fn carrying(self, content_type: &'static str, id: &ObjectId, body: &Value) -> Self {
+        Self { content_type, body: encode(body).into(), secrets: Secrets::of(id, [body]), ..self }
     }
 
     pub(crate) fn collection(resource: &Resource, selection: &Selection) -> Self {
@@ -119,19 +119,19 @@ impl Request {
         let params =
             PatchParams { force, field_validation: Some(ValidationDirective::Ignore), ..PatchParams::apply(manager) };
         let built = resource.requests(id.namespace.as_deref()).patch(&id.name, &params, &Patch::Apply(()));
-        Self::built(built).carrying("application/apply-patch+yaml", body)
+        Self::built(built).carrying("application/apply-patch+yaml", id, body)
     }
 
     pub(crate) fn create(resource: &Resource, id: &ObjectId, body: &Value, manager: &str) -> Self {
         let params = PostParams { field_manager: Some(manager.to_owned()), ..PostParams::default() };
         let built = resource.requests(id.namespace.as_deref()).create(&params, Vec::new());
-        Self::built(built).carrying(JSON, body).with("fieldValidation", "Strict")
+        Self::built(built).carrying(JSON, id, body).with("fieldValidation", "Strict")
     }
 
     pub(crate) fn merge_patch(resource: &Resource, id: &ObjectId, patch: &Value, manager: &str) -> Self {
         let params = PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() };
         let built = resource.requests(id.namespace.as_deref()).patch(&id.name, &params, &Patch::Merge(()));
-        Self::built(built).carrying("application/merge-patch+json", patch)
+        Self::built(built).carrying("application/merge-patch+json", id, patch)
     }
 
     /// Deletes this very object and no successor of the same name. Without a policy, a Job's pods would be orphaned.
@@ -194,9 +194,10 @@ impl Request {
         Self { about: Some(Box::new((id.clone(), source.clone()))), ..self }
     }
 
-    /// Keeps these values out of whatever the server answers.
-    pub(crate) fn hiding(self, secrets: Secrets) -> Self {
-        Self { secrets, ..self }
+    /// Keeps these values out of whatever the server answers, as those of the body are.
+    pub(crate) fn hiding(mut self, secrets: Secrets) -> Self {
+        self.secrets.0.extend(secrets.0);
+        self
     }
 
     pub(crate) fn path_and_query(&self) -> String {

@@ -22,6 +22,7 @@ use super::link::{Link, SERVER_TIMEOUT};
 use super::reply::Reply;
 use super::request::Request;
 use crate::error::Problem;
+use crate::mask::Masker;
 use crate::sync::lock;
 
 /// Above a webhook's default timeout. It doubles for a path that has run into it, up to `LONGEST_SILENCE`.
@@ -53,11 +54,6 @@ enum Compression {
     /// For a loopback address, which may be one end of a tunnel.
     IfRemote,
     Always,
-}
-
-/// A reply whose body is still to be read.
-pub(crate) struct Opened {
-    pub response: Response<Body>,
 }
 
 impl Transport {
@@ -117,13 +113,14 @@ impl Transport {
     }
 
     /// Also returns the server's warnings.
-    pub(crate) async fn exchange(&self, request: &Request) -> (Result<Reply, Failure>, Vec<String>) {
+    pub(crate) async fn exchange(&self, request: &Request, masker: &Masker) -> (Result<Reply, Failure>, Vec<String>) {
         let started = Instant::now();
         let (result, warnings) = match self.send(request, self.wants_compression()).await {
-            Ok(opened) => {
-                let warnings = opened.response.headers().get_all(WARNING).iter();
-                let warnings = warnings.map(|header| opened.sanitize(request, &warning_text(header))).collect();
-                (self.read(request, opened).await, warnings)
+            Ok(response) => {
+                let warnings = response.headers().get_all(WARNING).iter();
+                let warnings =
+                    warnings.map(|header| sanitize(request, &response, masker, &warning_text(header))).collect();
+                (self.read(request, response, masker).await, warnings)
             }
             Err(failure) => (Err(failure), Vec::new()),
         };
@@ -136,11 +133,11 @@ impl Transport {
     }
 
     /// Starts a reply that is read as a stream. It is never compressed, which would hold events back.
-    pub(crate) async fn open(&self, request: &Request) -> Result<Opened, Failure> {
+    pub(crate) async fn open(&self, request: &Request) -> Result<Response<Body>, Failure> {
         self.send(request, false).await
     }
 
-    async fn send(&self, request: &Request, compressed: bool) -> Result<Opened, Failure> {
+    async fn send(&self, request: &Request, compressed: bool) -> Result<Response<Body>, Failure> {
         let mut outgoing = outgoing(request)?;
         if compressed {
             outgoing.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -152,7 +149,7 @@ impl Transport {
         if let Some(Ok(date)) = response.headers().get("date").map(|date| DateTimeParser::new().parse_timestamp(date)) {
             *lock(&self.clock_offset) = date.duration_since(Timestamp::now());
         }
-        Ok(Opened { response })
+        Ok(response)
     }
 
     /// The time on the server. It is up to a second behind, and never ahead.
@@ -160,12 +157,17 @@ impl Transport {
         Timestamp::now().checked_add(*lock(&self.clock_offset)).unwrap_or_else(|_| Timestamp::now())
     }
 
-    pub(crate) async fn read(&self, request: &Request, mut opened: Opened) -> Result<Reply, Failure> {
-        let (status, started) = (opened.response.status(), Instant::now());
+    pub(crate) async fn read(
+        &self,
+        request: &Request,
+        mut response: Response<Body>,
+        masker: &Masker,
+    ) -> Result<Reply, Failure> {
+        let (status, started) = (response.status(), Instant::now());
         let limit = request.cut_after.min(request.most_bytes);
-        let mut collector = Collector::new(opened.response.headers().get(CONTENT_ENCODING));
+        let mut collector = Collector::new(response.headers().get(CONTENT_ENCODING));
         while collector.len() <= limit {
-            let next = self.unless_silent(request, Duration::ZERO, opened.response.body_mut().frame()).await?;
+            let next = self.unless_silent(request, Duration::ZERO, response.body_mut().frame()).await?;
             let Some(frame) = next.transpose().map_err(|error| broken(&error, false))? else { break };
             self.link.note_download(started.elapsed());
             collector
@@ -182,10 +184,9 @@ impl Transport {
         if status.is_success() {
             return Ok(Reply { status, body });
         }
-        let retry_after =
-            opened.response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let failure = classify(request, status, retry_after.map(Duration::from_secs), &body);
-        Err(Failure { message: opened.sanitize(request, &failure.message), ..failure })
+        Err(Failure { message: sanitize(request, &response, masker, &failure.message), ..failure })
     }
 
     /// Fails when `step` takes too long. Time for uploads, and time in which downloads fill the link, is not silence.
@@ -212,16 +213,13 @@ impl Transport {
     }
 }
 
-impl Opened {
-    /// Redacted first, and only then put on one line and cut, so that no value survives in part.
-    fn sanitize(&self, request: &Request, message: &str) -> String {
-        let credential =
-            self.response.extensions().get().and_then(|Presented(value)| value.to_str().ok()?.split(' ').nth(1));
-        let message = request.secrets.redact(message, credential).replace('\n', " ");
-        match message.char_indices().nth(LONGEST_MESSAGE) {
-            Some((end, _)) => format!("{}...", &message[..end]),
-            None => message,
-        }
+/// Redacted first, and only then put on one line and cut, so that no value survives in part.
+fn sanitize(request: &Request, response: &Response<Body>, masker: &Masker, message: &str) -> String {
+    let credential = response.extensions().get().and_then(|Presented(value)| value.to_str().ok()?.split(' ').nth(1));
+    let message = request.secrets.redact(masker, message, credential).replace('\n', " ");
+    match message.char_indices().nth(LONGEST_MESSAGE) {
+        Some((end, _)) => format!("{}...", &message[..end]),
+        None => message,
     }
 }
 

@@ -142,14 +142,13 @@ impl Cluster {
     }
 
     /// One attempt. Any status but 2xx is a failure.
-    pub(crate) async fn send(&self, mut request: Request) -> Result<Reply, Failure> {
+    pub(crate) async fn send(&self, request: Request) -> Result<Reply, Failure> {
         let run = self.run();
-        request.secrets.include(run.masker());
         let _turn =
             if request.urgent { None } else { Some(run.until_stopped(self.shared().requests.acquire()).await?) };
         let explain = || self.explain_wait_for(&request);
         // Boxed, or each of thousands of waiting objects would carry this state.
-        let exchange = Box::pin(Run::explaining(self.shared().transport.exchange(&request), explain));
+        let exchange = Box::pin(Run::explaining(self.shared().transport.exchange(&request, run.masker()), explain));
         let (result, warnings) = match run.until_cut_off(exchange).await {
             Ok(exchanged) => exchanged,
             Err(stop) => return Err(self.unanswered(stop, &request)),

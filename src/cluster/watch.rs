@@ -39,11 +39,11 @@ impl Cluster {
         let request = Request::watch(resource, selection, version, LIFETIME.as_secs() as u32);
         let request = if detail == Detail::Metadata { request.metadata_only() } else { request };
         tracing::debug!("{} {}", request.method, request.path_and_query());
-        let opened = self.shared().transport.open(&request).await?;
-        if !opened.response.status().is_success() {
-            return self.shared().transport.read(&request, opened).await.map(drop);
+        let response = self.shared().transport.open(&request).await?;
+        if !response.status().is_success() {
+            return self.shared().transport.read(&request, response, self.run().masker()).await.map(drop);
         }
-        let bytes = StreamReader::new(opened.response.into_body().into_data_stream().map_err(io::Error::other));
+        let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
         let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LONGEST_LINE));
         let mut buffered = 0;
         loop {

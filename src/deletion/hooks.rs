@@ -13,7 +13,7 @@ use super::removal::{Scope, publish};
 use super::requests::{Deleted, Deleter};
 use crate::applyset::ApplySet;
 use crate::chart::{self, Release, ReleaseRecord, ReleaseState, record};
-use crate::client::{Failure, Reason, Request, Secrets};
+use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::health::{self, Cache, Subject, WaitOptions, Written};
@@ -295,7 +295,7 @@ async fn run_hook(remover: HookRemover<'_>, id: &ObjectId, manifest: &Arc<Manife
     }
     let write = || async {
         let request = Request::apply(&resource, id, &body, remover.us.name, false);
-        cluster.send(request.hiding(Secrets::of(id, [&body]))).await?.object()
+        cluster.send(request).await?.object()
     };
     let written = Written::of(&cluster.retrying(id, write).await?);
     if !runs_to_completion(id) {

@@ -173,14 +173,12 @@ impl Removal {
     /// What `execute` would do, in order.
     pub(super) fn preview(&self, with_diffs: bool) -> Vec<ObjectResult> {
         let with_diff = |result, Candidate { id, resource, live, .. }: &Candidate, after: Option<&Value>| {
-            ObjectResult { diff: with_diffs.then(|| diff::unified(resource, id, Some(&live.body), after)), ..result }
+            if !with_diffs {
+                return result;
+            }
+            hide_live_values(self.scope.cluster.run().masker(), id, &live.body);
+            ObjectResult { diff: Some(diff::unified(resource, id, Some(&live.body), after)), ..result }
         };
-        if with_diffs {
-            let shown = self.waves.iter().flatten().chain(self.to_release.iter().map(|(candidate, _)| candidate));
-            shown.for_each(|Candidate { id, live, .. }| {
-                hide_live_values(self.scope.cluster.run().masker(), id, &live.body)
-            });
-        }
         let mut results = self.settled_and_kept();
         results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Pre)));
         for (candidate, reason) in &self.to_release {

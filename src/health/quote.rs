@@ -7,10 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::Value;
 
 use super::digest::env_values;
-use crate::client::{MASK, Secrets};
-use crate::id::ObjectId;
-use crate::kinds::SECRET;
-use crate::manifest::{Manifest, move_string_data};
+use crate::manifest::{Manifest, secret_values};
+use crate::mask::{MASK, Masker};
 use crate::sync::lock;
 
 const LONGEST_LINE: usize = 400;
@@ -20,7 +18,7 @@ const MOST_REMEMBERED: usize = 4096;
 pub(super) struct Quoter {
     /// The input's Secrets, which are decoded only when there is a text to mask.
     manifests: Vec<Arc<Manifest>>,
-    secrets: OnceLock<Secrets>,
+    secrets: OnceLock<Vec<Vec<u8>>>,
     /// Masking is slow with many Secrets, and each round of a wait quotes the same texts.
     masked: Mutex<HashMap<String, String>>,
 }
@@ -50,15 +48,9 @@ impl Quoter {
         if masked.len() >= MOST_REMEMBERED {
             masked.clear();
         }
-        mask_env(masked.entry(text.to_owned()).or_insert_with(|| self.secrets().redact(text, None)), object)
-    }
-
-    fn secrets(&self) -> &Secrets {
-        self.secrets.get_or_init(|| {
-            let mut bodies: Vec<_> = self.manifests.iter().map(|manifest| manifest.body()).collect();
-            bodies.iter_mut().for_each(move_string_data);
-            Secrets::of(&ObjectId::new(SECRET, None, ""), &bodies)
-        })
+        let values = || self.manifests.iter().flat_map(|manifest| Vec::from_iter(secret_values(&manifest.body())));
+        let mask = || Masker::default().mask_with(text, self.secrets.get_or_init(|| values().collect()));
+        mask_env(masked.entry(text.to_owned()).or_insert_with(mask), object)
     }
 }
 
