@@ -64,7 +64,6 @@ impl Layout {
             problems: Vec::new(),
         };
         let is_alone = sources.entries.len() == 1;
-        let has_only_stages = sources.entries.iter().all(|entry| matches!(entry, SourceEntry::Stage(..)));
         for entry in sources.entries {
             let bootstrap =
                 if let SourceEntry::Path(path) = &entry { find_bootstrap(path, variables, options)? } else { None };
@@ -72,7 +71,6 @@ impl Layout {
                 (Some((path, bootstrap)), _) if is_alone => layout.add_bootstrap(&path, bootstrap, options),
                 (Some((path, _)), _) => return Err(not_alone(file::source_of(&path))),
                 (None, SourceEntry::StageDirectory(directory)) if is_alone => layout.add_stage_directory(&directory)?,
-                (None, SourceEntry::Stage(stage, sources)) if has_only_stages => layout.add_stage(stage, sources)?,
                 (None, entry) => layout.add_plain(entry)?,
             }
         }
@@ -154,7 +152,6 @@ impl Layout {
             SourceEntry::Kustomization(directory) => self.add_kustomization(directory),
             SourceEntry::Text(text) => self.add(Origin::Text(text)),
             SourceEntry::StageDirectory(directory) => return Err(not_alone(file::source_of(&directory))),
-            SourceEntry::Stage(stage, _) => return Err(not_alone(Source::file(stage.name))),
         }
         Ok(())
     }
@@ -175,19 +172,6 @@ impl Layout {
     fn add_kustomization(&mut self, directory: PathBuf) {
         self.exclusions.note_use(&directory);
         self.add(Origin::Kustomization(directory.into()));
-    }
-
-    fn add_stage(&mut self, stage: Stage, sources: Sources) -> Result<(), Error> {
-        let place = Source::file(&stage.name);
-        if stage.needs.iter().any(|&needed| needed >= self.stages.len()) {
-            self.problems.push(Problem::new("a stage can need only the stages that were added before it").at(&place));
-        }
-        if self.stages.iter().any(|earlier| earlier.name == stage.name) {
-            self.problems.push(Problem::new("two stages have this name").at(&place));
-        }
-        self.problems.extend(stage.namespace_problem().map(|problem| problem.at(&place)));
-        self.stages.push(stage);
-        sources.entries.into_iter().try_for_each(|entry| self.add_plain(entry))
     }
 
     fn add_stage_directory(&mut self, directory: &Path) -> Result<(), Error> {

@@ -4,12 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::error::Source;
-use crate::manifest::{Stage, Text};
+use crate::manifest::Text;
 
 /// What [`load_sources`](crate::load_sources) reads, in the order in which it is added.
 ///
-/// An input has either stages or plain sources. Its stages come from one bootstrap file, from one
-/// directory, or from calls of [`Sources::stage`].
+/// An input has either stages or plain sources. Its stages come from one bootstrap file, or from one directory.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Sources {
@@ -22,7 +21,6 @@ pub(super) enum SourceEntry {
     Kustomization(PathBuf),
     Text(Text),
     StageDirectory(PathBuf),
-    Stage(Stage, Sources),
 }
 
 impl Sources {
@@ -49,11 +47,6 @@ impl Sources {
     /// Adds a stage for each entry of a directory, in name order. Each needs the one before it.
     pub fn stages_in(self, directory: impl Into<PathBuf>) -> Self {
         self.with(SourceEntry::StageDirectory(directory.into()))
-    }
-
-    /// Adds a stage with its own plain sources.
-    pub fn stage(self, stage: Stage, sources: Self) -> Self {
-        self.with(SourceEntry::Stage(stage, sources))
     }
 
     fn with(mut self, entry: SourceEntry) -> Self {
