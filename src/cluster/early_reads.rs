@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::handle::Cluster;
-use crate::client::{Reason, Request, Resource};
+use crate::client::Resource;
 use crate::id::ObjectId;
 use crate::ssa::Live;
 use crate::sync::lock;
@@ -49,11 +49,10 @@ impl Cluster {
         let mut tasks = lock(&self.early_reads.0);
         for name in crd_names.iter().take(MOST_READS) {
             let id = resource.kind.named(None, name);
-            let request = Request::get(resource.object_path(&id));
             // A task that held the reads would keep itself from being aborted.
             let mut cluster = self.clone();
             cluster.early_reads = Default::default();
-            tasks.entry(id).or_insert_with(|| tokio::spawn(async move { cluster.read_early(request).await }));
+            tasks.entry(id).or_insert_with_key(|id| tokio::spawn(cluster.read_early(resource.clone(), id.clone())));
         }
     }
 
@@ -62,14 +61,9 @@ impl Cluster {
         EarlyReads(Mutex::new(std::mem::take(&mut lock(&self.early_reads.0))))
     }
 
-    async fn read_early(&self, request: Request) -> Option<EarlyRead> {
+    async fn read_early(self, resource: Resource, id: ObjectId) -> Option<EarlyRead> {
         self.ready().await.ok()?;
         let sent_at = Instant::now();
-        let live = match self.send(request).await {
-            Ok(reply) => Some(reply.live().ok()?),
-            Err(failure) if failure.reason == Reason::NotFound => None,
-            _ => return None,
-        };
-        Some(EarlyRead { sent_at, live })
+        Some(EarlyRead { sent_at, live: self.get_live(&resource, &id).await.ok()? })
     }
 }
