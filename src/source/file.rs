@@ -88,6 +88,16 @@ pub(super) fn read(path: &Path, count: &ByteCount) -> Result<Vec<u8>, Problem> {
     read.map_err(|problem| problem.at(&source_of(path)))
 }
 
+/// Like `read`, and refuses an empty pipe unless `allow_empty`.
+pub(super) fn read_input(path: &Path, count: &ByteCount, allow_empty: bool) -> Result<Vec<u8>, Problem> {
+    let bytes = read(path, count)?;
+    if bytes.is_empty() && !allow_empty && is_pipe(path) {
+        let problem = Problem::new("the pipe gave no bytes, as when the command that writes to it fails");
+        return Err(problem.remedy("check that command, or pass --allow-empty").at(&source_of(path)));
+    }
+    Ok(bytes)
+}
+
 /// For a look at a file, which does not count as input.
 pub(super) fn read_text(path: &Path) -> Result<Text, Problem> {
     Text::decode(source_of(path), &read(path, &ByteCount::default())?)
@@ -97,10 +107,4 @@ pub(super) fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let remedy =
         if error.kind() == io::ErrorKind::PermissionDenied { "check its permissions" } else { "check the path" };
     Problem::new(format!("cannot be read: {error}")).remedy(remedy).at(&source_of(path))
-}
-
-pub(super) fn empty_pipe(path: &Path) -> Problem {
-    Problem::new("the pipe gave no bytes, as when the command that writes to it fails")
-        .remedy("check that command, or pass --allow-empty")
-        .at(&source_of(path))
 }

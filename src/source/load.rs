@@ -194,13 +194,7 @@ async fn read_all(origins: Vec<PlacedOrigin>, is_staged: bool, reading: Arc<Read
 }
 
 fn read_variables(options: &LoadOptions, count: &ByteCount) -> Result<Variables, Problem> {
-    let read = |path: &Path| {
-        let bytes = file::read(path, count)?;
-        if bytes.is_empty() && !options.allow_empty && file::is_pipe(path) {
-            return Err(file::empty_pipe(path));
-        }
-        decode(&bytes, &file::source_of(path))
-    };
+    let read = |path: &Path| decode(&file::read_input(path, count, options.allow_empty)?, &file::source_of(path));
     let mut files = Vec::new();
     for path in &options.variable_files {
         files.push(Text::new(file::source_of(path), read(path)?));

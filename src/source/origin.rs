@@ -167,9 +167,5 @@ fn read_files(path: &Path, root: &Path, reading: &Reading) -> Contents {
 }
 
 fn read_file(path: &Path, reading: &Reading) -> Result<Text, Problem> {
-    let bytes = file::read(path, &reading.count)?;
-    if bytes.is_empty() && !reading.allow_empty && file::is_pipe(path) {
-        return Err(file::empty_pipe(path));
-    }
-    Text::decode(file::source_of(path), &bytes)
+    Text::decode(file::source_of(path), &file::read_input(path, &reading.count, reading.allow_empty)?)
 }
