@@ -94,7 +94,8 @@ impl ObjectCollector<'_> {
         let source = self.file.at_line(node.line);
         let stage_namespace = self.stage.and_then(|stage| stage.namespace.as_deref());
         let locate = |problem: Problem| problem.at(&source);
-        let annotated = self.overrides.annotate(node, inherited, stage_namespace, self.budget).map_err(locate)?;
+        let annotated =
+            self.overrides.annotations.apply(node, inherited, stage_namespace, self.budget).map_err(locate)?;
         let node = annotated.as_ref().unwrap_or(node);
         let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));
         let (hook, hook_run) = match hooks::verdict(annotations, self.batch.hooks) {

@@ -31,7 +31,7 @@ struct MergedRules {
 }
 
 #[derive(Default)]
-pub(super) struct AnnotationRules {
+pub(in crate::manifest) struct AnnotationRules {
     by_criteria: HashMap<Criteria, MergedRules>,
     /// The combinations of criteria that some rule gives.
     combinations: BTreeSet<[bool; 4]>,
@@ -53,7 +53,7 @@ impl AnnotationRules {
     /// metadata is malformed, which later checks report.
     ///
     /// `list_type` is the `apiVersion` and `kind` that a typed List lends its items.
-    pub(super) fn apply(
+    pub(in crate::manifest) fn apply(
         &self,
         object: &Node,
         list_type: Option<(&str, &str)>,

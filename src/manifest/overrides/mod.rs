@@ -17,7 +17,6 @@ use self::image::ImageRule;
 pub(crate) use self::variables::Variables;
 use super::limits::Budget;
 use super::options::LoadOptions;
-use super::tree::Node;
 use crate::error::Problem;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -25,7 +24,7 @@ use crate::kinds::{CONTAINER_LISTS, pod_spec};
 
 #[derive(Default)]
 pub(crate) struct Overrides {
-    annotations: AnnotationRules,
+    pub(super) annotations: AnnotationRules,
     images: Vec<ImageRule>,
     pull_secrets: Vec<String>,
     labels: Vec<(String, String)>,
@@ -44,17 +43,6 @@ impl Overrides {
             pull_secrets: options.image_pull_secrets.clone(),
             labels: options.labels.clone(),
         })
-    }
-
-    /// The object with the annotations of each rule that matches it. None when no rule does.
-    pub(super) fn annotate(
-        &self,
-        object: &Node,
-        list_type: Option<(&str, &str)>,
-        stage_namespace: Option<&str>,
-        budget: &Budget,
-    ) -> Result<Option<Node>, Problem> {
-        self.annotations.apply(object, list_type, stage_namespace, budget)
     }
 
     pub(super) fn rewrite_images(&self, kind: &GroupKind, body: &mut Value, budget: &Budget) -> Result<(), Problem> {
