@@ -64,18 +64,16 @@ impl Transport {
             _ if settings.is_loopback() => Compression::IfRemote,
             _ => Compression::Always,
         };
-        Ok(Self { sender, compression, link: Link::new(), timeouts: Mutex::default(), clock_offset: Mutex::default() })
+        Ok(Self::with(sender, compression))
     }
 
     #[cfg(feature = "kube5")]
     pub(crate) fn over(client: kube::Client) -> Self {
-        Self {
-            sender: Sender::Supplied(client),
-            compression: Compression::Never,
-            link: Link::new(),
-            timeouts: Mutex::default(),
-            clock_offset: Mutex::default(),
-        }
+        Self::with(Sender::Supplied(client), Compression::Never)
+    }
+
+    fn with(sender: Sender, compression: Compression) -> Self {
+        Self { sender, compression, link: Link::new(), timeouts: Mutex::default(), clock_offset: Mutex::default() }
     }
 
     /// The command of a credential plugin that requests are waiting for.
