@@ -41,16 +41,10 @@ pub enum Until {
     JsonPath(JsonPathTest),
 }
 
-impl From<Condition> for Until {
-    fn from(Condition { name, status }: Condition) -> Self {
-        Self::Condition { name, status }
-    }
-}
-
 impl From<Criterion> for Until {
     fn from(criterion: Criterion) -> Self {
         match criterion {
-            Criterion::Condition(condition) => condition.into(),
+            Criterion::Condition(Condition { name, status }) => Self::Condition { name, status },
             Criterion::JsonPath(test) => Self::JsonPath(test),
         }
     }
@@ -65,7 +59,7 @@ impl FromStr for Until {
             ("ready", "") => Some(Self::Ready),
             ("exists" | "create", "") => Some(Self::Exists),
             ("deleted" | "delete", "") => Some(Self::Deleted),
-            ("condition", _) => Condition::parse(value).map(Self::from),
+            ("condition", _) => Condition::parse(value).map(Criterion::Condition).map(Self::from),
             ("jsonpath", _) => {
                 Some(Self::JsonPath(JsonPathTest::parse(value).map_err(|cause| Error::input(Problem::new(cause)))?))
             }
