@@ -7,15 +7,16 @@ use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
 
-use crate::apply::FIELD_MANAGER;
+use crate::apply::{ApplyOptions, FIELD_MANAGER};
 use crate::applyset::{ApplySet, member_ids, members};
-use crate::chart::{self, ReleaseRecord, RenderedFor, record};
+use crate::chart::{ReleaseRecord, RenderedFor, record};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::health::{WaitOptions, health_of};
 use crate::id::ObjectId;
 use crate::manifest::{Input, Manifest};
+use crate::prepare::{Prepared, prepare};
 use crate::report::{ChartOutcome, Report};
 
 /// Reports the [`health`](Report::health) of each object of the input, in plan order, and its [`charts`](Report::charts).
@@ -31,8 +32,9 @@ pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
 /// # Errors
 /// As for [`status`].
 pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
-    let (input, releases) = chart::render_for(cluster, input, FIELD_MANAGER, RenderedFor::Status).await?;
-    let mut report = health_of(cluster, &input, options).await?;
+    let Prepared { releases, plan, .. } =
+        prepare(cluster, input, RenderedFor::Status, &ApplyOptions::default()).await?;
+    let mut report = health_of(cluster, &plan, options).await;
     for release in releases {
         if let Some(stored) = &release.stored {
             add_chart(cluster, &release.record_id, stored, &mut report).await?;
@@ -80,7 +82,7 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     let reads = ids.iter().filter_map(|id| Some(read_member(cluster, resources.get(&id.kind)?, id)));
     let members = try_join_all(reads.collect::<Vec<_>>()).await.map_err(Failure::into_error)?;
 
-    let mut report = health_of(cluster, &Input::of(members.into_iter().flatten().collect()), options).await?;
+    let mut report = status_with(cluster, &Input::of(members.into_iter().flatten().collect()), options).await?;
     for entry in &mut report.health {
         entry.source = None;
     }

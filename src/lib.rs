@@ -49,6 +49,7 @@ mod mapper;
 mod mask;
 mod ownership;
 mod plan;
+mod prepare;
 mod rbac;
 mod report;
 mod resolve;
@@ -61,18 +62,17 @@ mod topological;
 pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, Validation, apply, diff};
 pub use crate::client::ConnectOptions;
 pub use crate::cluster::{Cluster, Connection, Endpoint};
-pub use crate::deletion::{
-    ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, ReleaseOptions, release, set_owner, set_owner_for,
-};
+pub use crate::deletion::{ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, ReleaseOptions, release};
 pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
-pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait, wait_with};
+pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait};
 pub use crate::id::{GroupKind, ObjectId};
 pub use crate::installed::{applyset_status, status, status_with};
-pub use crate::load::{freeze, freeze_within, load, load_sources, load_sources_for, load_texts};
+pub use crate::load::{freeze_within, load, load_sources, load_sources_for};
 pub use crate::manifest::directives::OnConflict;
 pub use crate::manifest::{Input, LoadOptions, Manifest, Stage};
 pub use crate::plan::{Order, Plan, PlanOptions, Step, Tier};
+pub use crate::prepare::render;
 pub use crate::rbac::rbac;
 pub use crate::report::{
     ChartOutcome, ChartStatus, DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report,

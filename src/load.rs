@@ -1,7 +1,7 @@
 //! The entry points of loading and freezing.
 //!
 //! `source/` reads the input, and leaves its charts unrendered. These functions add the render without a cluster, by
-//! which an [`Input`] has all its objects as soon as it is loaded. Each has a form that blocks, and one with a deadline.
+//! which an [`Input`] has all its objects as soon as it is loaded.
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,25 +20,18 @@ use crate::source::{self, Sources};
 /// # Errors
 /// [`Error::Input`] with every problem that was found.
 pub fn load(paths: &[impl AsRef<Path>], options: &LoadOptions) -> Result<Input, Error> {
-    load_blocking(paths.iter().fold(Sources::new(), |sources, path| sources.path(path.as_ref())), options)
-}
-
-/// Reads manifests from memory, as pairs of a name for messages and a text. This blocks.
-///
-/// ```
-/// let texts = [("team.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: team}}")];
-/// let input = bootapply::load_texts(texts, &bootapply::LoadOptions::default())?;
-/// assert_eq!(input.manifests().len(), 1);
-/// # Ok::<(), bootapply::Error>(())
-/// ```
-///
-/// # Errors
-/// [`Error::Input`] with every problem that was found.
-pub fn load_texts(
-    texts: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
-    options: &LoadOptions,
-) -> Result<Input, Error> {
-    load_blocking(texts.into_iter().fold(Sources::new(), |sources, (name, text)| sources.text(name, text)), options)
+    let sources = paths.iter().fold(Sources::new(), |sources, path| sources.path(path.as_ref()));
+    let in_runtime = || -> io::Result<_> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let deadlines = Deadlines { timeout: Duration::MAX, ..Deadlines::default() };
+        Ok(runtime.block_on(async { load_sources(sources, options, &Run::new(deadlines, drop)).await }))
+    };
+    // The caller may be inside a runtime, where no second one can block.
+    let done = thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, in_runtime)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    done.map_err(|error| Error::input(Problem::new(format!("no thread can be started: {error}"))))?
 }
 
 /// Reads all sources side by side. At the run's deadline or cancellation, any program that was started is killed.
@@ -66,38 +59,11 @@ pub async fn load_sources_for(cluster: &Cluster, sources: Sources, options: &Loa
 
 /// Writes the input into `directory`, which must be empty or absent. Loading that directory gives the same
 /// objects and stages. It appears whole or not at all, and files with Secrets get mode 0600. Charts are rendered
-/// without a cluster, for an install and for an upgrade. This blocks, and has no deadline; [`freeze_within`] has one.
+/// without a cluster, for an install and for an upgrade.
 ///
 /// # Errors
 /// [`Error::Input`] when a chart cannot be rendered, or the directory has content or cannot be written. No file is
-/// left behind.
-pub fn freeze(input: &Input, directory: impl AsRef<Path>) -> Result<(), Error> {
-    let directory = directory.as_ref();
-    block_on(async |run| freeze_within(input, directory, run).await)
-}
-
-/// Like [`freeze`], with Helm bound to the run's deadline and cancellation.
-///
-/// # Errors
-/// As for [`freeze`], or [`Error::Interrupted`].
+/// left behind. [`Error::Interrupted`] when the run is cancelled.
 pub async fn freeze_within(input: &Input, directory: &Path, run: &Run) -> Result<(), Error> {
     source::write_frozen(input, &chart::render_for_freezing(input, run).await?, directory)
-}
-
-fn load_blocking(sources: Sources, options: &LoadOptions) -> Result<Input, Error> {
-    block_on(async |run| load_sources(sources, options, run).await)
-}
-
-/// Works on a thread of its own, because the caller may be inside a runtime, where no second one can block.
-fn block_on<T: Send>(work: impl AsyncFnOnce(&Run) -> Result<T, Error> + Send) -> Result<T, Error> {
-    let in_runtime = || -> io::Result<_> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let deadlines = Deadlines { timeout: Duration::MAX, ..Deadlines::default() };
-        Ok(runtime.block_on(async { work(&Run::new(deadlines, drop)).await }))
-    };
-    let done = thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, in_runtime)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    });
-    done.map_err(|error| Error::input(Problem::new(format!("no thread can be started: {error}"))))?
 }

@@ -31,13 +31,8 @@ pub(crate) fn split_reference(text: &str) -> Result<(&str, &str), Error> {
         .ok_or_else(|| Error::input(problem()))
 }
 
-/// Plans the objects that the input holds, for a command that does not create a stage's namespace.
+/// Checks the input, waits for the server, and plans with the scopes that the server reports.
 pub(crate) async fn plan(cluster: &Cluster, input: &Input, options: &PlanOptions) -> Result<Plan, Error> {
-    plan_writes(cluster, input, &PlanOptions { without_stage_namespaces: true, ..options.clone() }).await
-}
-
-/// Checks the input, waits for the server, and plans an apply with the scopes that the server reports.
-pub(crate) async fn plan_writes(cluster: &Cluster, input: &Input, options: &PlanOptions) -> Result<Plan, Error> {
     cluster.run().masker().add(input.secret_values());
     let plan = Plan::new(input, cluster.namespace(), options)?;
     cluster.ready().await?;

@@ -2,10 +2,12 @@
 
 #![no_main]
 
-use bootapply::{Error, Input, LoadOptions, Plan, PlanOptions};
+use bootapply::{Deadlines, Error, Input, LoadOptions, Plan, PlanOptions, Run, Sources};
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Input, Error> {
-    bootapply::load_texts([("fuzz.yaml", String::from_utf8_lossy(bytes))], options)
+    let sources = Sources::new().text("fuzz.yaml", String::from_utf8_lossy(bytes));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { bootapply::load_sources(sources, options, &Run::new(Deadlines::default(), drop)).await })
 }
 
 fn bodies(input: &Input) -> Vec<&str> {

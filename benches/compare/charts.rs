@@ -90,6 +90,8 @@ fn write_chart(name: &str, objects: Vec<Value>, directory: &Path) {
 }
 
 fn as_yaml(object: &Value) -> String {
-    let input = bootapply::load_texts([("object", object.to_string())], &bootapply::LoadOptions::default()).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, object.to_string()).unwrap();
+    let input = bootapply::load(&[file.path()], &bootapply::LoadOptions::default()).unwrap();
     input.manifests().map(bootapply::Manifest::yaml).collect()
 }

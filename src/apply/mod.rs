@@ -25,8 +25,7 @@ use self::hooks::Releases;
 pub(crate) use self::options::RunMode;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use self::writer::Writer;
-use crate::applyset::ApplySet;
-use crate::chart::{self, RenderedFor};
+use crate::chart::RenderedFor;
 use crate::cluster::Cluster;
 use crate::deletion::Membership;
 use crate::error::{Error, Problem};
@@ -34,9 +33,9 @@ use crate::event::Event;
 use crate::health;
 use crate::id::ObjectId;
 use crate::manifest::{HookRunCause, Input, Role};
-use crate::plan::{Plan, PlanOptions};
+use crate::plan::Plan;
+use crate::prepare::{Prepared, prepare};
 use crate::report::Report;
-use crate::resolve;
 
 /// Waits for the server, applies the input in order, then optionally waits for readiness and prunes.
 ///
@@ -59,15 +58,7 @@ pub async fn diff(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> R
 
 async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode: RunMode) -> Result<Report, Error> {
     options.check()?;
-    if options.applyset.as_ref().is_some_and(|set| set.prune) {
-        input.check_prunable()?;
-    }
-    let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
-    let also_needs = set.as_ref().and_then(|set| set.parent.namespace.clone());
-    let command = RenderedFor::Apply { creates_only: options.create_only };
-    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, command).await?;
-    let input = &*input;
-    let mut plan = resolve::plan_writes(cluster, input, &PlanOptions { also_needs, ..options.plan() }).await?;
+    let Prepared { input, releases, set, mut plan } = prepare(cluster, input, RenderedFor::Apply, options).await?;
     if let Some(set) = &set {
         set.check_input(&plan)?;
     }
@@ -101,7 +92,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if let Some(membership) = membership {
-        let unscaled = membership.finish(input, &context.applied(), &mut report).await;
+        let unscaled = membership.finish(&input, &context.applied(), &mut report).await;
         report.problems.extend(restore_replicas(&context, &unscaled).await);
     }
     Ok(cluster.run().close(report))

@@ -66,6 +66,10 @@ pub struct ApplyOptions {
     pub waiting: WaitOptions,
     /// Track the objects as a set, and optionally prune it.
     pub applyset: Option<ApplySetOptions>,
+    /// An object, as `KIND/NAME` in the default namespace, that is to own every object which this apply may delete.
+    /// That leaves out patches, objects that are marked to be kept or are another tool's, what those need, and each
+    /// Namespace or CRD that holds such an object or another set's member.
+    pub owner: Option<String>,
 }
 
 impl Default for ApplyOptions {
@@ -84,13 +88,14 @@ impl Default for ApplyOptions {
             required_pods: Vec::new(),
             waiting: WaitOptions::default(),
             applyset: None,
+            owner: None,
         }
     }
 }
 
 impl ApplyOptions {
-    pub(crate) fn plan(&self) -> PlanOptions {
-        PlanOptions { create_only: self.create_only, ..self.plan.clone() }
+    pub(crate) fn of_manager(name: &str) -> Self {
+        Self { field_manager: name.to_owned(), ..Self::default() }
     }
 
     /// A patch exists to change another manager's fields, so only its own annotation keeps it from doing so.

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::record::{ReleaseOperation, ReleaseState};
 use super::release::{Release, ReleaseResolver, Work};
+use crate::apply::ApplyOptions;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::id::ObjectId;
@@ -23,9 +24,7 @@ use crate::source::nothing_found;
 /// What the charts are rendered for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RenderedFor {
-    Apply {
-        creates_only: bool,
-    },
+    Apply,
     Status,
     /// `delete` and `release`.
     Remove,
@@ -37,7 +36,7 @@ pub(crate) enum RenderedFor {
 pub(crate) async fn render_for<'a>(
     cluster: &Cluster,
     input: &'a Input,
-    manager: &str,
+    options: &ApplyOptions,
     command: RenderedFor,
 ) -> Result<(Cow<'a, Input>, Vec<Release>), Error> {
     let Some(charts) = &input.charts else { return Ok((Cow::Borrowed(input), Vec::new())) };
@@ -45,12 +44,11 @@ pub(crate) async fn render_for<'a>(
     let plain = Input { manifests: input.plain_manifests().cloned().collect(), ..input.clone() };
     Plan::new(&plain, cluster.namespace(), &PlanOptions::default())?;
 
-    let upgrades_nothing = matches!(command, RenderedFor::Apply { creates_only: true });
     let resolver = ReleaseResolver {
         cluster,
         input,
-        manager,
-        upgrades_nothing,
+        manager: &options.field_manager,
+        upgrades_nothing: options.create_only && command == RenderedFor::Apply,
         with_all_operations: command == RenderedFor::Rbac,
     };
     let mut releases = Box::pin(resolver.releases(charts)).await?;
@@ -73,8 +71,8 @@ fn for_command(input: &Input, release: &Release, command: RenderedFor) -> Vec<Ma
     let is_unfinished = release.stored.as_ref().is_some_and(|stored| stored.progress != ReleaseState::Finished);
     let mut manifests = plain(all);
     match (command, release.work) {
-        (RenderedFor::Apply { .. }, Work::Hooks) | (RenderedFor::Owner, _) => manifests = for_operation(all, operation),
-        (RenderedFor::Apply { .. }, Work::Unrecorded) => {
+        (RenderedFor::Apply, Work::Hooks) | (RenderedFor::Owner, _) => manifests = for_operation(all, operation),
+        (RenderedFor::Apply, Work::Unrecorded) => {
             manifests.extend(first_of_each(hooks_to_run(all, HookEvent::Install, HookRunCause::Unrecorded)));
         }
         // The hooks that stay show what holds the release up.
@@ -84,7 +82,7 @@ fn for_command(input: &Input, release: &Release, command: RenderedFor) -> Vec<Ma
                 .filter(|manifest| manifest.hook.as_ref().is_some_and(|hook| !hook.is_deleted_on_success));
             manifests = first_of_each(manifests.into_iter().chain(hooks.cloned()).collect());
         }
-        (RenderedFor::Apply { .. } | RenderedFor::Status, _) => {}
+        (RenderedFor::Apply | RenderedFor::Status, _) => {}
         (RenderedFor::Remove, _) => {
             manifests.extend(release.hooks_of(HookEvent::Install).chain(release.hooks_of(HookEvent::Upgrade)).cloned());
             let known: HashSet<_> = manifests.iter().map(|manifest| release.place(&manifest.id)).collect();

@@ -86,15 +86,24 @@ impl<'a> Session<'a> {
     }
 
     /// Loads while it connects. Charts are left for the command to render, once the server is up.
-    pub async fn load_and_connect(
-        &self,
-        manifests: &ManifestArgs,
-        options: LoadOptions,
-    ) -> Result<(Input, Cluster), Error> {
-        self.load_while_connecting(manifests, options, false).await
+    pub async fn load_and_connect(&self, manifests: &ManifestArgs) -> Result<(Input, Cluster), Error> {
+        self.load_while_connecting(manifests, manifests.options()?, false).await
     }
 
-    async fn load_while_connecting(
+    /// A set without a PATH stands for all its members.
+    pub async fn load_unless_whole_set(
+        &self,
+        manifests: &ManifestArgs,
+        names_a_set: bool,
+    ) -> Result<(Option<Input>, Cluster), Error> {
+        if names_a_set && manifests.are_absent() {
+            return Ok((None, self.connect().await?));
+        }
+        self.load_and_connect(manifests).await.map(|(input, cluster)| (Some(input), cluster))
+    }
+
+    /// `reads_early` is for an apply or a diff that names no set, since a set's members are read under its lease.
+    pub async fn load_while_connecting(
         &self,
         manifests: &ManifestArgs,
         mut options: LoadOptions,
@@ -125,29 +134,16 @@ impl<'a> Session<'a> {
         Ok((self.load_for(reads_early.then_some(&cluster), manifests, options).await?, cluster))
     }
 
-    /// Loads and connects, with `--owner` resolved. The field manager and the set decide which objects get the owner.
-    pub async fn prepare_for(
-        &self,
-        manifests: &ManifestArgs,
-        options: LoadOptions,
-        apply: &ApplyOptions,
-    ) -> Result<(Input, Cluster), Error> {
-        // A set's members are read under its lease, and `--owner` also serves commands that read no CRD.
-        let reads_early = apply.applyset.is_none() && manifests.owner.is_none();
-        let (mut input, cluster) = self.load_while_connecting(manifests, options, reads_early).await?;
-        if let Some(owner) = &manifests.owner {
-            bootapply::set_owner_for(&cluster, &mut input, owner, apply).await?;
-        }
-        Ok((input, cluster))
-    }
-
     /// Needs a cluster only for `--owner`.
     pub async fn prepare_offline(&self, manifests: &ManifestArgs, assumed: &AssumedCluster) -> Result<Input, Error> {
         let mut options = manifests.options()?;
         assumed.add_to(&mut options);
-        match manifests.owner {
-            Some(_) => Ok(self.prepare_for(manifests, options, &ApplyOptions::default()).await?.0),
-            None => self.load(manifests, options).await,
+        if manifests.owner.is_none() {
+            return self.load(manifests, options).await;
         }
+        let (input, cluster) = self.load_while_connecting(manifests, options, false).await?;
+        let mut with_owner = ApplyOptions::default();
+        with_owner.owner.clone_from(&manifests.owner);
+        bootapply::render(&cluster, &input, &with_owner).await
     }
 }

@@ -9,14 +9,16 @@ use super::hooks::LeavingChart;
 use super::input::InputObjects;
 use super::options::{DeleteOptions, ReleaseOptions};
 use super::removal::{Removal, Scope, publish};
+use crate::apply::ApplyOptions;
 use crate::applyset::members::{self, Members};
 use crate::applyset::{ApplySet, SetLease, SetScope};
-use crate::chart::{self, Release, RenderedFor};
+use crate::chart::{Release, RenderedFor};
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::manifest::Input;
+use crate::prepare::{Prepared, prepare};
 use crate::report::{ObjectResult, Outcome, Report};
 
 /// Objects that were found and may be deleted. Nothing is deleted before [`execute`](Self::execute), so that a person
@@ -24,32 +26,42 @@ use crate::report::{ObjectResult, Outcome, Report};
 pub struct Deletion(Removal);
 
 impl Deletion {
-    /// The same as [`of_input_with`](Self::of_input_with), with the default field manager and no set.
-    ///
-    /// # Errors
-    /// [`Error::Input`] and [`Error::Unreachable`].
-    pub async fn of_input(cluster: &Cluster, input: &Input) -> Result<Self, Error> {
-        Self::of_input_with(cluster, input, &DeleteOptions::default()).await
-    }
-
     /// Finds the objects of an input. An object that another tool made or has taken over is released instead of
     /// deleted, and a member of another set fails the whole deletion. Without a set in the options, the input may
     /// hold members only if it holds all the members of their set.
     ///
+    /// Without an input, it finds the members of [`DeleteOptions::applyset`]. The parent goes last, unless members stay.
+    ///
     /// # Errors
-    /// [`Error::Input`] and [`Error::Unreachable`]; [`Error::Cluster`] when the set cannot be read.
-    pub async fn of_input_with(cluster: &Cluster, input: &Input, options: &DeleteOptions) -> Result<Self, Error> {
+    /// [`Error::Input`] without an input and a set, or for another tool's set; [`Error::Unreachable`];
+    /// [`Error::Cluster`] when the set or its members cannot be read.
+    pub async fn new(cluster: &Cluster, input: Option<&Input>, options: &DeleteOptions) -> Result<Self, Error> {
         let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
-        let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
-        let (input, releases) = chart::render_for(cluster, input, &options.field_manager, RenderedFor::Remove).await?;
-        let input = &*input;
-        let mut objects = InputObjects::find(cluster, input, scope.us()).await?;
+        let scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
+        match (input, &set) {
+            (Some(input), _) => Self::of_input(cluster, input, set, scope).await,
+            (None, Some(set)) => Self::of_applyset(cluster, set, scope).await,
+            (None, None) => {
+                Err(Error::input(Problem::new("there is nothing to delete").remedy("give an input or a set")))
+            }
+        }
+    }
+
+    async fn of_input(
+        cluster: &Cluster,
+        input: &Input,
+        set: Option<ApplySet>,
+        mut scope: Scope,
+    ) -> Result<Self, Error> {
+        let options = ApplyOptions::of_manager(&scope.manager);
+        let Prepared { releases, plan, .. } = prepare(cluster, input, RenderedFor::Remove, &options).await?;
+        let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
         let mut facts = GuardFacts::new(Purpose::Delete);
         if set.is_none() {
             scope.sets = objects.whole_sets(cluster, &options.field_manager).await;
             if !scope.sets.is_empty() {
                 // What the set records bears on who owns its members.
-                objects = InputObjects::find(cluster, input, scope.us()).await?;
+                objects = InputObjects::find(cluster, &plan, scope.us()).await;
             }
         } else {
             scope.sets.iter().for_each(|(set, _)| facts.needed.add(&set.parent, &Value::Null));
@@ -85,13 +97,7 @@ impl Deletion {
         Ok(Self(removal))
     }
 
-    /// Finds the members of a set that `field_manager` applied. The parent goes last, unless members stay.
-    ///
-    /// # Errors
-    /// [`Error::Input`] for another tool's set; [`Error::Cluster`] when its members cannot be listed.
-    pub async fn of_applyset(cluster: &Cluster, name: &str, field_manager: &str) -> Result<Self, Error> {
-        let set = ApplySet::new(name, cluster.namespace())?;
-        let scope = scope_of(cluster, Some(&set), field_manager).await?;
+    async fn of_applyset(cluster: &Cluster, set: &ApplySet, scope: Scope) -> Result<Self, Error> {
         let Some(members) = members_of(&scope).await? else {
             return Ok(Self(Removal::nothing(scope, vec![set.absence(cluster).await])));
         };
@@ -202,8 +208,9 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
             None => Removal::nothing(scope, absence.into_iter().collect()),
         });
     };
-    let (input, releases) = chart::render_for(cluster, input, &scope.manager, RenderedFor::Remove).await?;
-    let mut objects = InputObjects::find(cluster, &input, scope.us()).await?;
+    let Prepared { releases, plan, .. } =
+        prepare(cluster, input, RenderedFor::Remove, &ApplyOptions::of_manager(&scope.manager)).await?;
+    let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
     if let Some(set) = set {
         objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
     }

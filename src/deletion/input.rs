@@ -11,13 +11,13 @@ use super::guard::{Candidate, OurOwnership};
 use crate::applyset::{ApplySet, ParentRecord, Parents, members};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
-use crate::error::{Error, Problem};
+use crate::error::Problem;
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
 use crate::kinds::is_built_in;
-use crate::manifest::{Input, Role};
+use crate::manifest::Role;
 use crate::ownership::OurManager;
 use crate::ownership::marks::PART_OF;
-use crate::plan::{Plan, PlanOptions, Step};
+use crate::plan::{Plan, Step};
 use crate::report::{ObjectResult, Outcome};
 use crate::resolve;
 use crate::ssa::Live;
@@ -32,13 +32,11 @@ pub(super) struct InputObjects {
 }
 
 impl InputObjects {
-    pub(super) async fn find(cluster: &Cluster, input: &Input, us: OurManager<'_>) -> Result<Self, Error> {
-        let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
-        let finder = Finder { cluster, plan: &plan, us, defined: OnceCell::new() };
-        let steps: Vec<_> = plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).collect();
-        let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
+    pub(super) async fn find(cluster: &Cluster, plan: &Plan, us: OurManager<'_>) -> Self {
+        let finder = Finder { cluster, plan, us, defined: OnceCell::new() };
+        let lookups: Vec<_> = plan.steps.iter().map(|step| finder.find(step)).collect();
         let mut objects = Self::default();
-        for (step, lookup) in steps.into_iter().zip(join_all(lookups).await) {
+        for (step, lookup) in plan.steps.iter().zip(join_all(lookups).await) {
             let result = |outcome| ObjectResult::new(step.id.clone(), Some(&step.manifest.source), outcome);
             match lookup {
                 Ok(None) => objects.settled.push(result(Outcome::Absent)),
@@ -51,7 +49,7 @@ impl InputObjects {
                 Err(failure) => objects.settled.push(result(Outcome::Failed).failed(failure.kind(), failure.into())),
             }
         }
-        Ok(objects)
+        objects
     }
 
     /// The sets of which the input holds every member. A set that cannot be read is not among them.

@@ -21,6 +21,6 @@ mod tests;
 pub use self::delete::{Deletion, release};
 pub(crate) use self::hooks::HookRemover;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
-pub use self::owner::{set_owner, set_owner_for};
+pub(crate) use self::owner::Owner;
 pub(crate) use self::prune::Membership;
 pub(crate) use self::requests::release_one;

@@ -31,13 +31,13 @@ impl ApplySetOptions {
     }
 }
 
-/// Whose objects [`Deletion::of_input_with`](crate::Deletion::of_input_with) deletes.
+/// Whose objects a [`Deletion`](crate::Deletion) deletes.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeleteOptions {
     /// The field manager that applied the objects.
     pub field_manager: String,
-    /// The set that the objects may be members of. A member of any other set is refused.
+    /// With an input, a member of any other set is refused. Without an input, this whole set is deleted.
     pub applyset: Option<String>,
 }
 

@@ -1,6 +1,5 @@
 //! Gives objects an owner reference, so that the garbage collector deletes them with their owner.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -11,80 +10,62 @@ use super::contents;
 use super::guard::{Candidate, Classified, GuardFacts, KeepReason, OurOwnership, Purpose};
 use crate::ApplyOptions;
 use crate::applyset::ApplySet;
-use crate::chart::{self, RenderedFor};
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::manifest::{Input, Role};
+use crate::manifest::{Input, Manifest, Role};
 use crate::ownership::OurManager;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::plan::{Plan, PlanOptions, Step};
+use crate::plan::{Plan, Step};
 use crate::resolve::{self, split_reference};
 use crate::ssa::Live;
 
-/// The same as [`set_owner_for`], for an apply with the default options.
-///
-/// # Errors
-/// As for [`set_owner_for`].
-pub async fn set_owner(cluster: &Cluster, input: &mut Input, owner: &str) -> Result<(), Error> {
-    set_owner_for(cluster, input, owner, &ApplyOptions::default()).await
+pub(crate) struct Owner {
+    reference: Value,
+    /// The owner itself, and what must not be deleted with it.
+    unowned: HashSet<ObjectId>,
 }
 
-/// Makes `owner`, written `KIND/NAME` and looked up in the cluster's default namespace, an owner of every object
-/// that an apply with these options may delete. That leaves out patches, objects that are marked to be kept or are
-/// another tool's, what those need, and each Namespace or CRD that holds such an object or another set's member.
-///
-/// # Errors
-/// [`Error::Input`] when Kubernetes forbids the reference: a namespaced owner owns only objects in its
-/// own namespace. [`Error::Cluster`] when the owner does not appear within the missing timeout.
-pub async fn set_owner_for(
-    cluster: &Cluster,
-    input: &mut Input,
-    owner: &str,
-    options: &ApplyOptions,
-) -> Result<(), Error> {
-    let (kind, name) = split_reference(owner)?;
-    let set = options.applyset.as_ref().map(|set| ApplySet::new(&set.name, cluster.namespace())).transpose()?;
-    if let (Cow::Owned(rendered), _) =
-        chart::render_for(cluster, input, &options.field_manager, RenderedFor::Owner).await?
-    {
-        *input = rendered;
+impl Owner {
+    /// `owner` is `KIND/NAME`. Fails if Kubernetes forbids the reference, or the owner does not appear in time.
+    pub(crate) async fn find(
+        cluster: &Cluster,
+        owner: &str,
+        plan: &Plan,
+        options: &ApplyOptions,
+        set: Option<&ApplySet>,
+    ) -> Result<Self, Error> {
+        let (kind, name) = split_reference(owner)?;
+        let found = cluster.retrying(format!("the owner {owner}"), || find(cluster, kind, name)).await;
+        let (id, live) = found.map_err(Failure::into_error)?;
+        check_references(plan, &id)?;
+        let us = OurManager { adopt_from: &options.adopt_from, ..OurManager::new(&options.field_manager) };
+        let mut unowned = kept_from_the_collector(cluster, plan, us, set).await.map_err(Failure::into_error)?;
+        unowned.insert(id);
+        let reference =
+            json!({ "apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": live.uid() });
+        Ok(Self { reference, unowned })
     }
-    let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
-    let (id, live) = cluster
-        .retrying(format!("the owner {owner}"), || find(cluster, kind, name))
-        .await
-        .map_err(Failure::into_error)?;
-    check_references(&plan, &id)?;
 
-    let us = OurManager { adopt_from: &options.adopt_from, ..OurManager::new(&options.field_manager) };
-    let unowned = kept_from_the_collector(cluster, &plan, us, set.as_ref()).await.map_err(Failure::into_error)?;
-    let reference = json!({ "apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": live.uid() });
-    let unowned_as_written: HashSet<_> =
-        plan.steps.iter().filter(|step| unowned.contains(&step.id)).map(|step| step.manifest.id.clone()).collect();
-    // A manifest may lack the namespace that its step has, or name one for a cluster-scoped kind.
-    let is_unowned = |id: &ObjectId| match &id.namespace {
-        Some(_) => unowned.contains(id) || unowned.contains(&id.kind.named(None, &id.name)),
-        None => {
-            unowned_as_written.contains(id) || unowned.contains(&id.kind.named(Some(cluster.namespace()), &id.name))
-        }
-    };
-    for manifest in &mut input.manifests {
-        if manifest.id.kind == id.kind && manifest.id.name == id.name || is_unowned(&manifest.id) {
-            continue;
-        }
+    pub(crate) fn add_to(self, input: &mut Input, plan: &mut Plan) {
+        let owned = input.manifests.iter_mut().filter(|manifest| !self.unowned.contains(&plan.id_of(manifest)));
+        owned.for_each(|manifest| self.own(manifest));
+        let owned = plan.steps.iter_mut().filter(|step| !self.unowned.contains(&step.id));
+        owned.for_each(|step| self.own(&mut step.manifest));
+        input.owner = Some(self.reference);
+    }
+
+    fn own(&self, manifest: &mut Arc<Manifest>) {
         let mut body = manifest.body();
         let mut references = body["metadata"]["ownerReferences"].items().to_vec();
-        if references.iter().all(|other| other["uid"] != reference["uid"]) {
-            references.push(reference.clone());
+        if references.iter().all(|other| other["uid"] != self.reference["uid"]) {
+            references.push(self.reference.clone());
         }
         body.set_metadata("ownerReferences", references.into());
         Arc::make_mut(manifest).set_body(&body);
     }
-    input.owner = Some(reference);
-    Ok(())
 }
 
 async fn find(cluster: &Cluster, kind: &str, name: &str) -> Result<(ObjectId, Value), Failure> {
@@ -103,7 +84,7 @@ async fn find(cluster: &Cluster, kind: &str, name: &str) -> Result<(ObjectId, Va
 
 fn check_references(plan: &Plan, owner: &ObjectId) -> Result<(), Error> {
     let is_out_of_reach =
-        |step: &&Step| owner.namespace.is_some() && step.id.namespace != owner.namespace && !step.role.is_patch();
+        |step: &&Step| owner.namespace.is_some() && step.id.namespace != owner.namespace && step.role.joins_a_set();
     let refusal =
         Problem::new(format!("{owner} cannot own it: a namespaced owner owns only objects in its own namespace"))
             .remedy("choose a cluster-scoped owner, or apply this object in a run of its own");
@@ -124,7 +105,7 @@ async fn kept_from_the_collector(
     us: OurManager<'_>,
     set: Option<&ApplySet>,
 ) -> Result<HashSet<ObjectId>, Failure> {
-    let (patches, whole): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.role.is_patch());
+    let (whole, others): (Vec<_>, Vec<_>) = plan.steps.iter().partition(|step| step.role.joins_a_set());
     let reads: Vec<_> = whole.iter().map(|step| candidate(cluster, step, us)).collect();
     let (mut facts, mut candidates) = (GuardFacts::new(Purpose::Owner), Vec::new());
     for (candidate, unreadable) in try_join_all(reads).await? {
@@ -140,7 +121,7 @@ async fn kept_from_the_collector(
     let mut classified = Classified::new(candidates, facts);
     contents::search(cluster, us, &set_ids, &mut classified).await?;
 
-    let mut kept: HashSet<_> = patches.iter().map(|step| step.id.clone()).collect();
+    let mut kept: HashSet<_> = others.iter().map(|step| step.id.clone()).collect();
     for (candidate, reason) in classified.to_keep.into_iter().chain(classified.to_release) {
         let Some(manifest) = &candidate.manifest else { continue };
         let is_plain_from_the_manifest =

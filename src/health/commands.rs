@@ -24,14 +24,13 @@ use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 use crate::kinds::POD;
-use crate::manifest::{Input, Role};
-use crate::plan::{PlanOptions, Step};
+use crate::manifest::Role;
+use crate::plan::{Plan, Step};
 use crate::report::{Health, Report};
 use crate::resolve::{self, split_reference};
 
-/// Looks once at the health of each object of the input, in plan order. Its charts must be rendered.
-pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
-    let plan = resolve::plan(cluster, input, &PlanOptions::default()).await?;
+/// Looks once at the health of each object of the plan.
+pub(crate) async fn health_of(cluster: &Cluster, plan: &Plan, options: &WaitOptions) -> Report {
     let subject = async |step: &Step| match resolve::served(cluster, step).await {
         _ if step.role == Role::Generated => Err(Health::Unknown.because("it has only a generateName")),
         Ok(Some(resource)) => Ok(Subject::of(resource.scoped(&step.id), resource, Some(&step.manifest))),
@@ -39,7 +38,7 @@ pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOp
         Err(failure) => Err(Health::Unknown.because(format!("it cannot be read: {}", failure.message))),
     };
     let subjects = join_all(plan.steps.iter().map(subject)).await;
-    let cache = Cache::new(cluster, Some(&plan), plan.steps.iter().map(|step| &step.id)).looking_once();
+    let cache = Cache::new(cluster, Some(plan), plan.steps.iter().map(|step| &step.id)).looking_once();
     let health = wait_until(&cache, WaitPurpose::Readiness, options, |view| {
         let (mut statuses, mut untraced) = (Vec::new(), Vec::new());
         for (step, subject) in plan.steps.iter().zip(&subjects) {
@@ -55,7 +54,7 @@ pub(crate) async fn health_of(cluster: &Cluster, input: &Input, options: &WaitOp
         presume_expired_jobs(&mut statuses, &untraced);
         statuses
     });
-    Ok(cluster.run().close(Report { health: health.await, stage_names: plan.stage_names(), ..Report::default() }))
+    cluster.run().close(Report { health: health.await, stage_names: plan.stage_names(), ..Report::default() })
 }
 
 /// A Job with a TTL leaves no trace once its events expire. If the rest of the input exists, the Job was applied too.
@@ -102,15 +101,7 @@ impl FromStr for Target {
 ///
 /// # Errors
 /// [`Error::Unreachable`] without a server; [`Error::Cluster`] when a kind never appears.
-pub async fn wait(cluster: &Cluster, targets: &[Target], until: &Until) -> Result<Report, Error> {
-    wait_with(cluster, targets, until, &WaitOptions::default()).await
-}
-
-/// Like [`wait`], with options.
-///
-/// # Errors
-/// As for [`wait`].
-pub async fn wait_with(
+pub async fn wait(
     cluster: &Cluster,
     targets: &[Target],
     until: &Until,

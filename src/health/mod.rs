@@ -22,7 +22,7 @@ mod written;
 
 pub(crate) use self::cache::{Cache, View};
 pub(crate) use self::commands::health_of;
-pub use self::commands::{RequiredPod, Target, wait, wait_with};
+pub use self::commands::{RequiredPod, Target, wait};
 pub(crate) use self::digest::Projection;
 pub use self::options::{Until, WaitOptions};
 pub(crate) use self::reflector::{Names, WatchError};

@@ -14,7 +14,7 @@ use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
 use crate::kinds::{CRD, runs_to_completion};
-use crate::manifest::{Definition, Input, Role, Stage, merge_duplicates};
+use crate::manifest::{Definition, Input, Manifest, Role, Stage, merge_duplicates};
 
 /// How to order what follows Namespaces and CRDs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +55,8 @@ pub struct Plan {
     pub(crate) definitions: HashMap<GroupKind, (StepId, Definition)>,
     /// Whether each kind was taken to be namespaced.
     pub(crate) scopes: HashMap<GroupKind, bool>,
+    /// That of objects which name none, unless their stage has one.
+    namespace: String,
     /// Its stages were chosen by name, out of a larger input.
     pub(crate) is_selection: bool,
 }
@@ -139,8 +141,17 @@ impl Plan {
             phases,
             definitions,
             scopes: placer.scopes,
+            namespace: namespace.to_owned(),
             is_selection: input.is_selection,
         })
+    }
+
+    /// The identity that a manifest of the input has in this plan.
+    pub(crate) fn id_of(&self, manifest: &Manifest) -> ObjectId {
+        let of_stage = self.stages.get(manifest.stage).and_then(|stage| stage.namespace.as_deref());
+        let namespace = manifest.id.namespace.as_deref().or(of_stage).unwrap_or(&self.namespace);
+        let is_namespaced = self.scopes.get(&manifest.id.kind) != Some(&false);
+        manifest.id.kind.named(is_namespaced.then_some(namespace), &manifest.id.name)
     }
 
     pub(crate) fn definition(&self, kind: &GroupKind) -> Option<&Definition> {

@@ -14,38 +14,29 @@ use serde_json::{Value, json};
 use self::grants::Grants;
 use self::rights::Rights;
 use crate::apply::ApplyOptions;
-use crate::chart::{self, RenderedFor};
+use crate::chart::RenderedFor;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::kinds::{NAMESPACE, RBAC, SERVICE_ACCOUNT, SYSTEM_NAMESPACES};
 use crate::manifest::{Input, Manifest, Role};
 use crate::plan::Step;
+use crate::prepare::{Prepared, prepare};
 use crate::resolve;
 
 /// The account (`NAMESPACE/NAME`), roles and bindings, and the namespaces that these are in, with which
-/// [`apply`](crate::apply) can run with these options. `owner` is what that run gives [`set_owner`](crate::set_owner).
+/// [`apply`](crate::apply) can run with these options.
 ///
 /// # Errors
 /// [`Error::Cluster`] for a kind that neither the server nor the input defines: its plural is never guessed.
-pub async fn rbac(
-    cluster: &Cluster,
-    input: &Input,
-    options: &ApplyOptions,
-    account: &str,
-    owner: Option<&str>,
-) -> Result<Input, Error> {
-    if options.applyset.as_ref().is_some_and(|set| set.prune) {
-        input.check_prunable()?;
-    }
+pub async fn rbac(cluster: &Cluster, input: &Input, options: &ApplyOptions, account: &str) -> Result<Input, Error> {
     let parts = account.split_once('/').filter(|(namespace, name)| is_valid_name(namespace) && is_valid_name(name));
     let problem = || {
         Problem::new(format!("the account {account:?} is not NAMESPACE/NAME"))
             .remedy("write it as kube-system/installer")
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
-    let (input, releases) = chart::render_for(cluster, input, &options.field_manager, RenderedFor::Rbac).await?;
-    let plan = resolve::plan_writes(cluster, &input, &options.plan()).await?;
+    let Prepared { releases, plan, .. } = prepare(cluster, input, RenderedFor::Rbac, options).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
     if cluster.namespace() != namespace
@@ -77,7 +68,7 @@ pub async fn rbac(
     }
     releases.iter().for_each(|release| rights.release(release));
     rights.required_pods();
-    if let Some(owner) = owner {
+    if let Some(owner) = &options.owner {
         rights.owner(owner).await?;
     }
     if let Some(set) = &options.applyset {

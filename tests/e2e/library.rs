@@ -162,16 +162,16 @@ fn released_connecting(case: &Case) -> Cluster {
     Cluster::new(&options, &run).unwrap()
 }
 
-async fn released_commands(case: &Case, cluster: &Cluster, mut input: Input) {
+async fn released_commands(case: &Case, cluster: &Cluster, input: Input) {
     send(cluster.ready()).await.unwrap();
     assert_eq!(cluster.namespace(), case.ns);
-    send(bootapply::set_owner(cluster, &mut input, &format!("namespace/{}", case.ns))).await.unwrap();
     let mut set = ApplySetOptions::new("set");
     (set.prune, set.prune_kinds) = (true, vec!["Namespace".parse::<ProtectedKind>().unwrap()]);
     let mut options = ApplyOptions::default();
     (options.plan, options.field_manager) = (PlanOptions::default(), FIELD_MANAGER.to_owned());
     (options.create_only, options.on_conflict, options.dry_run, options.wait) = (false, None, false, true);
     (options.required_pods, options.applyset) = (Vec::<RequiredPod>::new(), Some(set.clone()));
+    options.owner = Some(format!("namespace/{}", case.ns));
     assert!("kube-system/etcd".parse::<RequiredPod>().is_ok());
 
     let diff: Report = send(bootapply::diff(cluster, &input, &options)).await.unwrap();
@@ -196,16 +196,18 @@ async fn released_commands(case: &Case, cluster: &Cluster, mut input: Input) {
     assert_eq!(described, []);
     let targets = ["configmap/c".parse().unwrap(), Target::selected("configmap", "team=a", false)];
     for until in [Until::Ready, Until::Exists] {
-        assert!(send(bootapply::wait(cluster, &targets, &until)).await.unwrap().is_success());
+        assert!(send(bootapply::wait(cluster, &targets, &until, &Default::default())).await.unwrap().is_success());
     }
     assert!(matches!("condition=Ready".parse(), Ok(Until::Condition { .. })));
     assert!(matches!("phase=Running".parse(), Ok(Until::Phase(_))));
-    assert!(send(bootapply::rbac(cluster, &input, &options, "a/b", None)).await.unwrap().manifests().len() > 0);
+    assert!(send(bootapply::rbac(cluster, &input, &options, "a/b")).await.unwrap().manifests().len() > 0);
 
-    let of_set = send(Deletion::of_applyset(cluster, &set.name, FIELD_MANAGER)).await.unwrap();
+    let mut whole_set = bootapply::DeleteOptions::default();
+    whole_set.applyset = Some(set.name);
+    let of_set = send(Deletion::new(cluster, None, &whole_set)).await.unwrap();
     assert!(of_set.preview().count(Outcome::Deleted) > 0);
     assert!(send(of_set.execute(true)).await.unwrap().is_success());
-    assert!(bootapply::wait(cluster, &targets[..1], &Until::Deleted).await.unwrap().is_success());
-    let of_input = send(Deletion::of_input(cluster, &input)).await.unwrap();
+    assert!(bootapply::wait(cluster, &targets[..1], &Until::Deleted, &Default::default()).await.unwrap().is_success());
+    let of_input = send(Deletion::new(cluster, Some(&input), &Default::default())).await.unwrap();
     assert_eq!(of_input.execute(false).await.unwrap().count(Outcome::Absent), 1);
 }

@@ -159,7 +159,11 @@ fn a_mistyped_or_encrypted_secret_is_refused_without_its_value() {
 
 #[test]
 fn generated_flow_syntax_never_panics_the_parser() {
-    let load = |text: &str| bootapply::load_texts([("t", text)], &bootapply::LoadOptions::default());
+    let directory = tempfile::tempdir().unwrap();
+    let load = |text: &str| {
+        std::fs::write(directory.path().join("t"), text).unwrap();
+        bootapply::load(&[directory.path().join("t")], &bootapply::LoadOptions::default())
+    };
     assert!(load("é: {a: !x, b: 1}").unwrap_err().to_string().contains("t:1: invalid YAML: a leading '!'"));
     assert!(load(&config_map("c", "a: 'wow !x, ok'")).is_ok());
     let pieces = [

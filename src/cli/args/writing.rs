@@ -5,7 +5,7 @@ use bootapply::{
 };
 use clap::{Args, ValueEnum};
 
-use super::usage;
+use super::{ManifestArgs, usage};
 
 /// What decides an apply's writes, and so what `diff` shows and `rbac` must allow.
 #[derive(Args)]
@@ -59,7 +59,7 @@ enum ValidationMode {
 }
 
 impl WritingArgs {
-    pub fn options(&self) -> Result<ApplyOptions, Error> {
+    pub fn options(&self, manifests: &ManifestArgs) -> Result<ApplyOptions, Error> {
         if self.prune && self.applyset.is_none() {
             return Err(usage("--prune needs a set to prune", "add --applyset NAME"));
         }
@@ -69,11 +69,11 @@ impl WritingArgs {
                 "drop one of them, or unset its variable",
             ));
         }
-        Ok(self.options_for_any_set())
+        Ok(self.options_for_any_set(manifests))
     }
 
     /// Unlike `options`, this takes `--prune` without `--applyset`.
-    pub fn options_for_any_set(&self) -> ApplyOptions {
+    pub fn options_for_any_set(&self, manifests: &ManifestArgs) -> ApplyOptions {
         let mut options = ApplyOptions::default();
         options.plan = self.ordering.options();
         options.create_only = self.create_only;
@@ -84,6 +84,7 @@ impl WritingArgs {
             Some(ConflictAction::Fail) => Some(OnConflict::Fail),
             None => None,
         };
+        options.owner = manifests.owner.clone();
         options.adopt_from = self.adopt_from.clone();
         options.validation = if self.validate == ValidationMode::Warn { Validation::Warn } else { Validation::Strict };
         options.field_manager = self.field_manager.clone();

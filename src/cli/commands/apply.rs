@@ -45,7 +45,7 @@ pub struct ApplyArgs {
 
 impl ApplyArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options()?;
+        let mut options = self.writing.options(&self.manifests)?;
         self.waiting.add_to(&mut options);
         options.dry_run = self.dry_run.is_on();
         options.mode = match (self.strict, self.best_effort) {
@@ -58,7 +58,8 @@ impl ApplyArgs {
         };
         let mut loading = self.manifests.options()?;
         loading.allow_missing = self.best_effort;
-        let (input, cluster) = session.prepare_for(&self.manifests, loading, &options).await?;
+        let (input, cluster) =
+            session.load_while_connecting(&self.manifests, loading, options.applyset.is_none()).await?;
         let report = bootapply::apply(&cluster, &input, &options).await?;
         let is_forgiven = self.best_effort && report.is_success_but_for_refusals();
         Ok(Ending::reported(if is_forgiven { Exit::Done } else { Exit::of_report(&report) }, report))

@@ -43,17 +43,10 @@ impl DeleteArgs {
                 "pass --yes, or --dry-run to see what would go",
             ));
         }
-        let deletion = match &self.applyset {
-            Some(name) if self.manifests.are_absent() => {
-                Deletion::of_applyset(&session.connect().await?, name, &self.field_manager).await?
-            }
-            _ => {
-                let mut options = DeleteOptions::default();
-                (options.field_manager, options.applyset) = (self.field_manager.clone(), self.applyset.clone());
-                let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
-                Deletion::of_input_with(&cluster, &input, &options).await?
-            }
-        };
+        let mut options = DeleteOptions::default();
+        (options.field_manager, options.applyset) = (self.field_manager.clone(), self.applyset.clone());
+        let (input, cluster) = session.load_unless_whole_set(&self.manifests, self.applyset.is_some()).await?;
+        let deletion = Deletion::new(&cluster, input.as_ref(), &options).await?;
         let mut report = deletion.preview();
         if self.dry_run.is_on() {
             report.results.iter().for_each(|result| session.printer.result(result));

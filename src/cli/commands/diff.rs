@@ -32,9 +32,11 @@ pub struct DiffArgs {
 
 impl DiffArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options()?;
+        let mut options = self.writing.options(&self.manifests)?;
         options.read_only = self.read_only;
-        let (input, cluster) = session.prepare_for(&self.manifests, self.manifests.options()?, &options).await?;
+        let (input, cluster) = session
+            .load_while_connecting(&self.manifests, self.manifests.options()?, options.applyset.is_none())
+            .await?;
         let report = bootapply::diff(&cluster, &input, &options).await?;
         let differs = [Outcome::Created, Outcome::Configured, Outcome::Pruned, Outcome::Released]
             .into_iter()

@@ -30,12 +30,11 @@ pub struct RbacArgs {
 
 impl RbacArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options_for_any_set();
+        let mut options = self.writing.options_for_any_set(&self.manifests);
         self.waiting.add_to(&mut options);
         options.read_only = self.read_only;
-        let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
-        let objects =
-            bootapply::rbac(&cluster, &input, &options, &self.service_account, self.manifests.owner.as_deref()).await?;
+        let (input, cluster) = session.load_and_connect(&self.manifests).await?;
+        let objects = bootapply::rbac(&cluster, &input, &options, &self.service_account).await?;
         session.printer.manifests(&objects, self.format.is_json());
         Ok(Ending::done())
     }

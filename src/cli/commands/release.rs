@@ -35,12 +35,8 @@ impl ReleaseArgs {
         options.field_manager = self.field_manager.clone();
         options.applyset = self.applyset.clone();
         options.dry_run = self.dry_run.is_on();
-        let report = if self.applyset.is_some() && self.manifests.are_absent() {
-            bootapply::release(&session.connect().await?, None, &options).await?
-        } else {
-            let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
-            bootapply::release(&cluster, Some(&input), &options).await?
-        };
+        let (input, cluster) = session.load_unless_whole_set(&self.manifests, self.applyset.is_some()).await?;
+        let report = bootapply::release(&cluster, input.as_ref(), &options).await?;
         Ok(Ending::reported(Exit::of_report(&report), report))
     }
 }

@@ -36,7 +36,7 @@ impl StatusArgs {
                 return Err(usage(cause, "give either the set or the input"));
             }
             None => {
-                let (input, cluster) = session.load_and_connect(&self.manifests, self.manifests.options()?).await?;
+                let (input, cluster) = session.load_and_connect(&self.manifests).await?;
                 bootapply::status_with(&cluster, &input, &self.logs.options()).await?
             }
         };

@@ -55,7 +55,7 @@ impl WaitArgs {
         let mut report = Report::default();
         if let Some(cluster) = &cluster {
             let options = self.readiness.options();
-            let mut objects = std::pin::pin!(bootapply::wait_with(cluster, &targets, &self.until, &options));
+            let mut objects = std::pin::pin!(bootapply::wait(cluster, &targets, &self.until, &options));
             report = tokio::select! {
                 report = &mut objects => report,
                 () = &mut probes => objects.await,
