@@ -24,11 +24,6 @@ impl ApplySetOptions {
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), prune: false, prune_kinds: Vec::new() }
     }
-
-    /// A set without a name, which every command refuses.
-    pub fn unnamed() -> Self {
-        Self::new("")
-    }
 }
 
 /// Whose objects a [`Deletion`](crate::Deletion) deletes.

@@ -69,11 +69,6 @@ impl WritingArgs {
                 "drop one of them, or unset its variable",
             ));
         }
-        Ok(self.options_for_any_set(manifests))
-    }
-
-    /// Unlike `options`, this takes `--prune` without `--applyset`.
-    pub fn options_for_any_set(&self, manifests: &ManifestArgs) -> ApplyOptions {
         let mut options = ApplyOptions::default();
         options.plan = self.ordering.options();
         options.create_only = self.create_only;
@@ -88,12 +83,11 @@ impl WritingArgs {
         options.adopt_from = self.adopt_from.clone();
         options.validation = if self.validate == ValidationMode::Warn { Validation::Warn } else { Validation::Strict };
         options.field_manager = self.field_manager.clone();
-        let set = self.applyset.as_ref().map(ApplySetOptions::new).or(self.prune.then(ApplySetOptions::unnamed));
-        options.applyset = set.map(|mut set| {
+        options.applyset = self.applyset.as_ref().map(ApplySetOptions::new).map(|mut set| {
             (set.prune, set.prune_kinds) = (self.prune, self.prune_kinds.clone());
             set
         });
-        options
+        Ok(options)
     }
 }
 

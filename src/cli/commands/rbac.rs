@@ -30,7 +30,7 @@ pub struct RbacArgs {
 
 impl RbacArgs {
     pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
-        let mut options = self.writing.options_for_any_set(&self.manifests);
+        let mut options = self.writing.options(&self.manifests)?;
         self.waiting.add_to(&mut options);
         options.read_only = self.read_only;
         let (input, cluster) = session.load_and_connect(&self.manifests).await?;
