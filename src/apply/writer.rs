@@ -81,8 +81,8 @@ impl<'a> Writer<'a> {
         };
         Box::pin(result).await.map_err(|failed| {
             let is_stop = matches!(failed.failure.reason, Reason::Stopped(_) | Reason::Halted);
-            let mut failure = self.retry.with_last_cause(failed.failure);
-            failure.message.insert_str(0, failed.fate);
+            let (fate, mut failure) = (failed.fate(), self.retry.with_last_cause(failed.failure));
+            failure.message.insert_str(0, fate);
             self.context.was_denied.fetch_or(failure.reason == Reason::Denied, Ordering::Relaxed);
             (
                 if is_stop && !self.is_attempted { Outcome::Skipped } else { Outcome::Failed },

@@ -80,9 +80,9 @@ impl Server {
 
     fn apply(&mut self, desired: Desired) -> Result<Outcome, Failure> {
         let result = apply_object(self, desired, &mut Observed::Unread, Settings::default()).now_or_never().unwrap();
-        result.map(|applied| applied.outcome).map_err(|Failed { fate, failure, .. }| Failure {
-            message: format!("{fate}{}", failure.message),
-            ..failure
+        result.map(|applied| applied.outcome).map_err(|failed| Failure {
+            message: format!("{}{}", failed.fate(), failed.failure.message),
+            ..failed.failure
         })
     }
 

@@ -131,16 +131,27 @@ pub(in crate::apply) struct Applied {
 }
 
 pub(in crate::apply) struct Failed {
-    /// What has become of an object that was being recreated. It goes before the failure's message.
-    pub fate: &'static str,
+    /// For an object that was being recreated, whether its deletion is known to have landed.
+    pub is_gone: Option<bool>,
     pub failure: Failure,
     /// The change that a conflict keeps out.
     pub diff: Option<String>,
 }
 
+impl Failed {
+    /// What goes before the failure's message.
+    pub(in crate::apply) fn fate(&self) -> &'static str {
+        match self.is_gone {
+            None => "",
+            Some(true) => "it is gone: it was deleted to be recreated, and was not created again: ",
+            _ => "it may be gone: its deletion was sent in order to recreate it, and it is not created again yet: ",
+        }
+    }
+}
+
 impl From<Failure> for Failed {
     fn from(failure: Failure) -> Self {
-        Self { fate: "", failure, diff: None }
+        Self { is_gone: None, failure, diff: None }
     }
 }
 
@@ -166,7 +177,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     }
 
     pub(super) fn decide(&self) -> Action {
-        decide(&self.desired, &self.observed, &self.settings)
+        decide(&self.desired, self.observed, &self.settings)
     }
 
     /// The body is copied only here, so an object that is sent as its manifest has it is never copied.
@@ -542,11 +553,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     pub(super) fn fail(self, failure: Failure) -> Failed {
         let mut failure = self.state.conflict.unwrap_or(failure);
-        let fate = match self.observed {
-            _ if self.state.sent != Sent::Delete => "",
-            Observed::Absent => "it is gone: it was deleted to be recreated, and was not created again: ",
-            _ => "it may be gone: its deletion was sent in order to recreate it, and it is not created again yet: ",
-        };
+        let is_gone = (self.state.sent == Sent::Delete).then_some(matches!(self.observed, Observed::Absent));
         if failure.reason == Reason::Denied
             && self.settings.mode == RunMode::Diff
             && !matches!(self.observed, Observed::Unreadable)
@@ -555,6 +562,6 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 "a diff asks the server for a dry run of each write; with --read-only it needs only get and list",
             );
         }
-        Failed { fate, ..failure.into() }
+        Failed { is_gone, ..failure.into() }
     }
 }
