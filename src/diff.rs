@@ -8,12 +8,12 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::client::{MASK, Resource, Secrets};
+use crate::client::{Resource, Secrets};
 use crate::id::ObjectId;
 use crate::json::{Json, is_unsafe_in_yaml};
 use crate::kinds::{LAST_APPLIED, SECRET, is_built_in};
 use crate::manifest::to_yaml;
-use crate::mask::Masker;
+use crate::mask::{MASK, Masker};
 use crate::report::DiffStat;
 
 /// Past this time a diff is still right, only longer than it need be.
@@ -30,12 +30,19 @@ pub(crate) fn without_server_fields(resource: &Resource, object: &Value) -> Valu
     content
 }
 
-/// None stands for an object that does not exist.
-pub(crate) fn unified(resource: &Resource, id: &ObjectId, before: Option<&Value>, after: Option<&Value>) -> String {
+/// None stands for an object that does not exist. `masker` learns the live values, which the input may not have.
+pub(crate) fn unified(
+    masker: &Masker,
+    resource: &Resource,
+    id: &ObjectId,
+    before: Option<&Value>,
+    after: Option<&Value>,
+) -> String {
     let [mut before, mut after] =
         [before, after].map(|side| side.map(|object| without_server_fields(resource, object)));
     // Masks can make different values look alike, so this is decided first.
     let only_labels = before.as_ref().zip(after.as_ref()).is_some_and(|(old, new)| differ_only_in_labels(old, new));
+    masker.add(Secrets::of(id, &before).0);
     mask(id, before.as_mut(), after.as_mut());
     let path =
         id.namespace.as_ref().map_or_else(|| id.reference(), |namespace| format!("{namespace}/{}", id.reference()));
@@ -63,7 +70,7 @@ fn mask(id: &ObjectId, before: Option<&mut Value>, after: Option<&mut Value>) {
     let (before, after) = (before.unwrap_or(&mut no_before), after.unwrap_or(&mut no_after));
     let is_secret = id.is(SECRET);
     let secrets = Secrets::of(id, [&*before, &*after]);
-    let quotes_data = |text: &str| secrets.redact(&Masker::default(), text, None) != text;
+    let quotes_data = |text: &str| Masker::default().mask_with(text, &secrets.0) != text;
     // Other tools keep a copy of the manifest in an annotation too, and it may hold older values.
     let is_copy = |key: &str, value: &Value| {
         key == LAST_APPLIED || is_secret && (value.text().starts_with('{') || quotes_data(value.text()))

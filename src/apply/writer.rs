@@ -156,6 +156,7 @@ impl<'a> Writer<'a> {
         let Self { context, step, .. } = *self;
         Settings {
             mode: context.mode,
+            masker: context.cluster.run().masker().clone(),
             validation: context.options.validation,
             default_namespace: context.cluster.namespace(),
             is_in_set: context.set_of(step).is_some(),
@@ -212,9 +213,6 @@ impl<'a> Writer<'a> {
     /// The server may quote the live values too.
     fn note_secrets(&mut self, desired: &Desired, live: Option<&Live>) {
         self.secrets = Secrets::of(&desired.id, live.map(|live| &live.body).into_iter().chain([&desired.body]));
-        if let (Some(live), true) = (live, self.context.mode.has_diffs()) {
-            client::hide_live_values(self.context.cluster.run().masker(), &desired.id, &live.body);
-        }
     }
 
     /// This is the last point at which strict mode stops a write.

@@ -2,14 +2,12 @@
 //!
 //! A `request` is plain data, so that it can be sent again. The `transport` sends it once, through the service that
 //! `connect` builds from a kubeconfig. What comes back is a `reply` or a `failure`, which has a `Reason` and the retry
-//! policy for that reason. Secret values are removed from the server's words here (`redact`), so no higher layer sees
-//! them.
+//! policy for that reason. Secret values are removed from the server's words here, so no higher layer sees them.
 
 pub(crate) mod connect;
 pub(crate) mod failure;
 mod inflate;
 mod link;
-mod redact;
 mod reply;
 mod request;
 pub(crate) mod resource;
@@ -18,8 +16,6 @@ pub(crate) mod web;
 
 pub use self::connect::ConnectOptions;
 pub(crate) use self::failure::{Failure, Reason, RetryPolicy};
-pub(crate) use self::redact::{Secrets, hide_live_values};
 pub(crate) use self::reply::{Page, Pager, Reply, live};
-pub(crate) use self::request::{Detail, Request, Selection};
+pub(crate) use self::request::{Detail, Request, Secrets, Selection};
 pub(crate) use self::resource::Resource;
-pub(crate) use crate::mask::MASK;

@@ -10,11 +10,12 @@ use kube::core::params::{
 use kube::core::request::Error as BuildError;
 use serde_json::{Value, json};
 
-use super::redact::Secrets;
 use super::resource::Resource;
 use crate::error::Source;
 use crate::id::ObjectId;
 use crate::json::encode;
+use crate::kinds::SECRET;
+use crate::manifest::secret_values;
 
 const JSON: &str = "application/json";
 
@@ -37,6 +38,20 @@ pub(crate) struct Request {
     pub(crate) secrets: Secrets,
     /// The object that the server's warnings are about.
     pub(crate) about: Option<Box<(ObjectId, Source)>>,
+}
+
+/// What to hide in the server's reply to one request. A webhook can say anything.
+///
+/// The run's masker knows the input's Secrets. A request that writes a Secret has its body's values as suspects, its
+/// sender may add the live ones, and the transport adds the credential that it presented.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(pub Vec<Vec<u8>>);
+
+impl Secrets {
+    /// The values in these versions of an object, if it is a Secret.
+    pub(crate) fn of<'a>(id: &ObjectId, versions: impl IntoIterator<Item = &'a Value>) -> Self {
+        Self(versions.into_iter().filter(|_| id.is(SECRET)).flat_map(secret_values).collect())
+    }
 }
 
 /// How much of each object a list or watch asks for.
@@ -212,5 +227,29 @@ impl Request {
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.method, self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::*;
+
+    use super::*;
+    use crate::mask::Masker;
+
+    fn redact(value: &str, message: &str) -> String {
+        let secret = json!({ "data": { "key": BASE64_STANDARD.encode(value) } });
+        Masker::default().mask_with(message, &Secrets::of(&ObjectId::new(SECRET, None, "s"), [&secret]).0)
+    }
+
+    #[test]
+    fn values_go_in_every_spelling() {
+        assert_eq!(redact("hunter2", "got hunter2 as aHVudGVyMg=="), "got *** as ***");
+        assert_eq!(redact("first\nsecond<third", r#"got "first\nsecond\u003cthird""#), r#"got "***""#);
+    }
+
+    #[test]
+    fn a_short_value_leaves_other_words_whole() {
+        assert_eq!(redact("e", "denied: e"), "denied: ***");
     }
 }

@@ -214,7 +214,8 @@ impl Transport {
 /// Redacted first, and only then put on one line and cut, so that no value survives in part.
 fn sanitize(request: &Request, response: &Response<Body>, masker: &Masker, message: &str) -> String {
     let credential = response.extensions().get().and_then(|Presented(value)| value.to_str().ok()?.split(' ').nth(1));
-    let message = request.secrets.redact(masker, message, credential).replace('\n', " ");
+    let suspects: Vec<_> = request.secrets.0.iter().cloned().chain(credential.map(Vec::from)).collect();
+    let message = masker.mask_with(message, &suspects).replace('\n', " ");
     match message.char_indices().nth(LONGEST_MESSAGE) {
         Some((end, _)) => format!("{}...", &message[..end]),
         None => message,

@@ -15,7 +15,7 @@ use super::hooks::LeavingChart;
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
 use crate::applyset::{ApplySet, ParentRecord, SetLease};
-use crate::client::{Failure, Reason, Request, hide_live_values};
+use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::diff;
 use crate::error::Problem;
@@ -173,11 +173,9 @@ impl Removal {
     /// What `execute` would do, in order.
     pub(super) fn preview(&self, with_diffs: bool) -> Vec<ObjectResult> {
         let with_diff = |result, Candidate { id, resource, live, .. }: &Candidate, after: Option<&Value>| {
-            if !with_diffs {
-                return result;
-            }
-            hide_live_values(self.scope.cluster.run().masker(), id, &live.body);
-            ObjectResult { diff: Some(diff::unified(resource, id, Some(&live.body), after)), ..result }
+            let masker = self.scope.cluster.run().masker();
+            let diff = with_diffs.then(|| diff::unified(masker, resource, id, Some(&live.body), after));
+            ObjectResult { diff, ..result }
         };
         let mut results = self.settled_and_kept();
         results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Pre)));

@@ -42,7 +42,7 @@ pub(super) async fn apply_object(
             Action::Read => write.read().await.map(|()| Continue(write.decide())),
             Action::Nothing => Ok(Break(Change::none())),
             Action::Fail(failure) => Err(failure.clone()),
-            Action::Write(method) => match (Box::pin(write.validate()).await, settings.mode) {
+            Action::Write(method) => match (Box::pin(write.validate()).await, write.settings.mode) {
                 (Err(failure), _) => Err(failure),
                 (_, RunMode::Apply) => Box::pin(write.send_by(method)).await.map(Break),
                 (_, RunMode::ReadOnlyDiff) => dry_run::on_client(&write, method).map(Break),
@@ -54,7 +54,7 @@ pub(super) async fn apply_object(
                 Err(failure) => Err(failure),
             },
             Action::Recreate(refusal) => match Box::pin(recreate::prepare(&mut write, refusal)).await {
-                Ok(predicted) if settings.mode != RunMode::Apply => Ok(Break(predicted)),
+                Ok(predicted) if write.settings.mode != RunMode::Apply => Ok(Break(predicted)),
                 // `decide` fails for a terminating object, and that is retried until the object is gone.
                 Ok(_) => Box::pin(recreate::delete(&mut write)).await.map(|()| Continue(Action::Read)),
                 Err(failure) => Err(failure),

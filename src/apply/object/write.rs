@@ -11,7 +11,7 @@ use super::patch;
 use super::recreate::{self, Replacement};
 use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
-use crate::client::{Failure, Reason, Resource, RetryPolicy};
+use crate::client::{Failure, Reason, Resource, RetryPolicy, Secrets};
 use crate::cluster::Read;
 use crate::diff::{self, without_server_fields};
 use crate::error::{Problem, listed};
@@ -20,15 +20,17 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict, Role};
+use crate::mask::Masker;
 use crate::ownership::marks::{HELM_MANAGER, PART_OF, is_helm_hook};
 use crate::ownership::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
 
 /// What the run has decided about one object before its write begins.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(in crate::apply) struct Settings<'a> {
     pub mode: RunMode,
+    pub masker: Masker,
     pub validation: Validation,
     /// The namespace of objects that name none.
     pub default_namespace: &'a str,
@@ -221,6 +223,10 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             self.record_creator(None);
         }
         let Some(live) = live else { return Ok(()) };
+        if self.settings.mode.has_diffs() {
+            // A Secret that is unchanged or fails has no diff of its own, and that of another object may quote it.
+            self.settings.masker.add(Secrets::of(&self.desired.id, [&live.body]).0);
+        }
         if self.desired.adopts_helms_hook && is_helm_hook(&live.body) {
             self.desired_mut().adopt_from.push(HELM_MANAGER.to_owned());
         }
@@ -502,7 +508,8 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let after = if change.effect == Effect::None { before.unwrap_or(&change.after) } else { &change.after };
         let outcome = self.outcome(&change);
         let has_diff = self.settings.mode.has_diffs() && outcome != Outcome::Unchanged;
-        let diff = has_diff.then(|| diff::unified(&desired.resource, &desired.id, before, Some(after)));
+        let diff =
+            has_diff.then(|| diff::unified(&self.settings.masker, &desired.resource, &desired.id, before, Some(after)));
         if let Some(failure) = self.state.conflict {
             return Err(Failed { diff, ..failure.into() });
         }

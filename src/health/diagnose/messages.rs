@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{Cause, Severity};
-use crate::client::MASK;
 use crate::health::digest::{expands_program, has_exec_probe};
 use crate::health::quote::Quoter;
 use crate::json::Json;
+use crate::mask::MASK;
 
 /// A word with this many hexadecimal digits is the ID of a container or a pod.
 const ID_DIGITS: usize = 32;
