@@ -52,8 +52,7 @@ async fn execute(cli: &'static Cli) -> std::io::Result<Exit> {
         }
     };
     let printer: &Printer = Box::leak(Box::new(Printer::start(cli.command.style(), &cli.verbosity)?));
-    let session: &Session<'_> =
-        Box::leak(Box::new(Session::new(&cli.connection, &cli.verbosity, Cli::definition, printer)));
+    let session: &Session = Box::leak(Box::new(Session::new(&cli.connection, printer)));
     let mut worker = Worker::start(move || cli.command.run(session))?;
     let (result, signal) = tokio::select! {
         result = worker.finish() => (result, None),

@@ -9,37 +9,22 @@ use std::time::Duration;
 use bootapply::{ApplyOptions, Cluster, Deadlines, Error, Input, LoadOptions, Run};
 use tokio::time::Instant;
 
-use super::args::{AssumedCluster, ConnectionArgs, ManifestArgs, Verbosity, usage};
+use super::args::{AssumedCluster, ConnectionArgs, ManifestArgs, usage};
 use super::output::Printer;
 
-pub struct Session<'a> {
-    pub connection: &'a ConnectionArgs,
-    pub verbosity: &'a Verbosity,
-    /// Builds the definition of the command line, for completions and man pages.
-    pub definition: fn() -> clap::Command,
-    pub printer: &'a Printer,
+pub struct Session {
+    pub connection: &'static ConnectionArgs,
+    pub printer: &'static Printer,
     pub run: Run,
     started: Instant,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(
-        connection: &'a ConnectionArgs,
-        verbosity: &'a Verbosity,
-        definition: fn() -> clap::Command,
-        printer: &'a Printer,
-    ) -> Self {
+impl Session {
+    pub fn new(connection: &'static ConnectionArgs, printer: &'static Printer) -> Self {
         let mut deadlines = Deadlines::default();
         (deadlines.timeout, deadlines.missing_timeout) = (connection.timeout, connection.missing_timeout);
-        let listener = printer.clone();
-        Self {
-            connection,
-            verbosity,
-            definition,
-            printer,
-            run: Run::new(deadlines, move |event| listener.event(&event)),
-            started: Instant::now(),
-        }
+        let run = Run::new(deadlines, |event| printer.event(&event));
+        Self { connection, printer, run, started: Instant::now() }
     }
 
     pub fn time_left(&self) -> Duration {
@@ -52,12 +37,8 @@ impl<'a> Session<'a> {
         Cluster::connect(&self.connection.options(), &self.run).await
     }
 
-    pub async fn load(&self, manifests: &ManifestArgs, options: LoadOptions) -> Result<Input, Error> {
-        self.load_for(None, manifests, options).await
-    }
-
     /// With a `cluster`, the first reads of an apply start during parsing.
-    async fn load_for(
+    async fn load(
         &self,
         cluster: Option<&Cluster>,
         manifests: &ManifestArgs,
@@ -67,21 +48,13 @@ impl<'a> Session<'a> {
             return Err(usage("no PATH was given", "name a directory, a file, or - for standard input"));
         }
         self.printer.warnings(&manifests.empty_variable_warnings());
-        options.namespace = options.namespace.or(self.connection.options().namespace);
+        options.namespace = options.namespace.or(self.connection.namespace.clone());
         let input = match cluster {
             Some(cluster) => bootapply::load_sources_for(cluster, manifests.sources(), &options).await?,
             None => bootapply::load_sources(manifests.sources(), &options, &self.run).await?,
         };
         self.printer.warnings(input.warnings());
-        match input.skipped_files() {
-            [] => {}
-            files if self.verbosity.verbose > 0 => {
-                files.iter().for_each(|file| self.printer.note(&format!("skipped {}", file.display())))
-            }
-            files => self
-                .printer
-                .note(&format!("files skipped for not ending in .yaml, .yml or .json: {}; -v lists them", files.len())),
-        }
+        self.printer.skipped_files(input.skipped_files());
         Ok(input)
     }
 
@@ -111,17 +84,15 @@ impl<'a> Session<'a> {
     ) -> Result<(Input, Cluster), Error> {
         options.defer_charts = true;
         if self.connection.wait_for_kubeconfig {
-            return tokio::try_join!(self.load(manifests, options), self.connect());
+            return tokio::try_join!(self.load(None, manifests, options), self.connect());
         }
         let cluster = match self.connect().await {
             Ok(cluster) => cluster,
             Err(Error::Input(problems)) if !self.time_left().is_zero() => {
-                let of_input = if let Err(Error::Input(problems)) = self.load(manifests, options).await {
-                    problems
-                } else {
-                    Vec::new()
-                };
-                return Err(Error::Input([of_input, problems].concat()));
+                return Err(Error::Input(match self.load(None, manifests, options).await {
+                    Err(Error::Input(of_input)) => [of_input, problems].concat(),
+                    _ => problems,
+                }));
             }
             Err(error) => return Err(error),
         };
@@ -131,15 +102,16 @@ impl<'a> Session<'a> {
             let early = cluster.clone();
             tokio::spawn(async move { early.ready().await });
         }
-        Ok((self.load_for(reads_early.then_some(&cluster), manifests, options).await?, cluster))
+        Ok((self.load(reads_early.then_some(&cluster), manifests, options).await?, cluster))
     }
 
     /// Needs a cluster only for `--owner`.
     pub async fn prepare_offline(&self, manifests: &ManifestArgs, assumed: &AssumedCluster) -> Result<Input, Error> {
         let mut options = manifests.options()?;
-        assumed.add_to(&mut options);
+        options.kube_version = assumed.kube_version.clone();
+        options.api_versions = assumed.api_versions.clone();
         if manifests.owner.is_none() {
-            return self.load(manifests, options).await;
+            return self.load(None, manifests, options).await;
         }
         let (input, cluster) = self.load_while_connecting(manifests, options, false).await?;
         let mut with_owner = ApplyOptions::default();

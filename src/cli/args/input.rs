@@ -73,17 +73,10 @@ pub struct ManifestArgs {
 pub struct AssumedCluster {
     /// The version of Kubernetes that charts see [default: Helm's own]
     #[arg(long, value_name = "VERSION")]
-    kube_version: Option<String>,
+    pub kube_version: Option<String>,
     /// An API that charts see besides Helm's own, as GROUP/VERSION or GROUP/VERSION/KIND; repeatable
     #[arg(long, value_name = "API", value_delimiter = ',')]
-    api_versions: Vec<String>,
-}
-
-impl AssumedCluster {
-    pub fn add_to(&self, options: &mut LoadOptions) {
-        options.kube_version = self.kube_version.clone();
-        options.api_versions = self.api_versions.clone();
-    }
+    pub api_versions: Vec<String>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

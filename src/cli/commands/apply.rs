@@ -44,7 +44,7 @@ pub struct ApplyArgs {
 }
 
 impl ApplyArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = self.writing.options(&self.manifests)?;
         self.waiting.add_to(&mut options);
         options.dry_run = self.dry_run.is_on();

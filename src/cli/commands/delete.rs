@@ -35,7 +35,7 @@ pub struct DeleteArgs {
 }
 
 impl DeleteArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let must_ask = !self.yes && !self.dry_run.is_on();
         if must_ask && (!stdin().is_terminal() || !stderr().is_terminal() || self.manifests.reads_stdin()) {
             return Err(usage(
@@ -59,7 +59,7 @@ impl DeleteArgs {
     }
 }
 
-async fn confirm(session: &Session<'_>, preview: &Report) -> bool {
+async fn confirm(session: &Session, preview: &Report) -> bool {
     let to_delete = preview.results.iter().filter(|result| result.outcome == Outcome::Deleted);
     for result in to_delete {
         let along = result.cause.as_ref().map(|cause| format!(", {cause}")).unwrap_or_default();

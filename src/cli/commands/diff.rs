@@ -31,7 +31,7 @@ pub struct DiffArgs {
 }
 
 impl DiffArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = self.writing.options(&self.manifests)?;
         options.read_only = self.read_only;
         let (input, cluster) = session

@@ -4,6 +4,7 @@ use bootapply::{Error, Problem};
 use clap::Args;
 use clap_complete::Shell;
 
+use crate::cli::definition::Cli;
 use crate::cli::output::Ending;
 use crate::cli::session::Session;
 
@@ -14,9 +15,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(&self, session: &Session<'_>) -> Ending {
+    pub fn run(&self, session: &Session) -> Ending {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut (session.definition)(), "bootapply", &mut script);
+        clap_complete::generate(self.shell, &mut Cli::definition(), "bootapply", &mut script);
         session.printer.verbatim(String::from_utf8_lossy(&script).into_owned());
         Ending::done()
     }
@@ -30,9 +31,9 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub fn run(&self, session: &Session) -> Result<Ending, Error> {
         let refuse = |cause: String| Error::Input(vec![Problem::new(cause)]);
-        let mut root = (session.definition)().disable_help_subcommand(true);
+        let mut root = Cli::definition().disable_help_subcommand(true);
         root.build();
         let command = match &self.command {
             Some(name) => root.find_subcommand(name).ok_or_else(|| refuse(format!("there is no command {name:?}")))?,

@@ -45,7 +45,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         match self {
             Self::Apply(command) => command.run(session).await,
             Self::Render(command) => command.run(session).await,

@@ -39,7 +39,7 @@ impl PlanArgs {
         self.output == Format::Json
     }
 
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let input = session.prepare_offline(&self.manifests, &self.assumed).await?;
         let namespace = session.connection.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
         let plan = bootapply::Plan::new(&input, namespace, &self.ordering.options())?;

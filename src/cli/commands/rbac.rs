@@ -29,7 +29,7 @@ pub struct RbacArgs {
 }
 
 impl RbacArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = self.writing.options(&self.manifests)?;
         self.waiting.add_to(&mut options);
         options.read_only = self.read_only;

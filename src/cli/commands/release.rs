@@ -30,7 +30,7 @@ pub struct ReleaseArgs {
 }
 
 impl ReleaseArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = ReleaseOptions::default();
         options.field_manager = self.field_manager.clone();
         options.applyset = self.applyset.clone();

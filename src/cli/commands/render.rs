@@ -28,7 +28,7 @@ pub struct RenderArgs {
 }
 
 impl RenderArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         if self.output_dir.is_some() && self.format.is_json() {
             return Err(usage("--output-dir writes YAML files", "drop -o json"));
         }

@@ -26,7 +26,7 @@ pub struct StatusArgs {
 }
 
 impl StatusArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let report = match &self.applyset {
             Some(name) if self.manifests.are_absent() => {
                 bootapply::applyset_status(&session.connect().await?, name, &self.logs.options()).await?

@@ -43,7 +43,7 @@ pub struct WaitArgs {
 }
 
 impl WaitArgs {
-    pub async fn run(&self, session: &Session<'_>) -> Result<Ending, Error> {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let targets: Vec<_> = self.targets.iter().map(|text| self.target(text)).collect::<Result<_, _>>()?;
         // Endpoints are parsed here, since clap would print a malformed URL with its password.
         let endpoints: Vec<Endpoint> = self.endpoints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write as _};
+use std::path::PathBuf;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anstream::{AutoStream, ColorChoice};
@@ -29,7 +30,6 @@ pub struct Style {
     pub stat: bool,
 }
 
-#[derive(Clone)]
 pub struct Printer {
     screen: Sender<Message>,
     style: Style,
@@ -38,7 +38,7 @@ pub struct Printer {
     has_live_line: bool,
     out: Palette,
     err: Palette,
-    state: Arc<Mutex<PrinterState>>,
+    state: Mutex<PrinterState>,
     started: Instant,
 }
 
@@ -65,7 +65,7 @@ impl Printer {
         let has_live_line = err.0 && io::stderr().is_terminal() && io::stdout().is_terminal();
         let screen = screen::start()?;
         logging::start(verbosity.verbose, screen.clone());
-        let (is_quiet, is_verbose, state) = (verbosity.quiet, verbosity.verbose > 0, Arc::default());
+        let (is_quiet, is_verbose, state) = (verbosity.quiet, verbosity.verbose > 0, Mutex::default());
         Ok(Self { screen, style, is_quiet, is_verbose, has_live_line, out, err, state, started: Instant::now() })
     }
 
@@ -124,6 +124,14 @@ impl Printer {
                 warning.cause += &format!(" (and in {}; -v lists them)", counted(count - 1, "more place"));
             }
             self.event(&Event::Warning(warning));
+        }
+    }
+
+    pub fn skipped_files(&self, files: &[PathBuf]) {
+        if self.is_verbose {
+            files.iter().for_each(|file| self.note(&format!("skipped {}", file.display())));
+        } else if !files.is_empty() {
+            self.note(&format!("files skipped for not ending in .yaml, .yml or .json: {}; -v lists them", files.len()));
         }
     }
 
