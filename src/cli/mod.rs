@@ -8,7 +8,6 @@ mod args;
 mod commands;
 mod definition;
 mod duration;
-mod exit;
 mod output;
 mod session;
 mod worker;
@@ -20,8 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use self::definition::Cli;
-use self::exit::Exit;
-use self::output::{Ending, Printer, Tally};
+use self::output::{Ending, Exit, Printer, Tally};
 use self::session::Session;
 use self::worker::Worker;
 

@@ -2,8 +2,7 @@ use bootapply::{Error, Mode};
 use clap::Args;
 
 use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson, WaitingArgs, WritingArgs, usage};
-use crate::cli::exit::Exit;
-use crate::cli::output::Ending;
+use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]

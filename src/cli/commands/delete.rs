@@ -4,8 +4,7 @@ use bootapply::{DeleteOptions, Deletion, Error, FIELD_MANAGER, Outcome, Problem,
 use clap::Args;
 
 use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson, usage};
-use crate::cli::exit::Exit;
-use crate::cli::output::Ending;
+use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]

@@ -2,8 +2,7 @@ use bootapply::{Error, Outcome};
 use clap::Args;
 
 use crate::cli::args::{ManifestArgs, TextOrJson, WritingArgs};
-use crate::cli::exit::Exit;
-use crate::cli::output::Ending;
+use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]

@@ -14,8 +14,7 @@ mod wait;
 use bootapply::Error;
 use clap::Subcommand;
 
-use super::exit::Exit;
-use super::output::{Ending, Style, Tally};
+use super::output::{Ending, Exit, Style, Tally};
 use super::session::Session;
 
 #[derive(Subcommand)]

@@ -2,8 +2,7 @@ use bootapply::{Error, Health};
 use clap::Args;
 
 use crate::cli::args::{LogArgs, ManifestArgs, TextOrJson, usage};
-use crate::cli::exit::Exit;
-use crate::cli::output::Ending;
+use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]

@@ -3,8 +3,7 @@ use clap::Args;
 use futures_util::future::join_all;
 
 use crate::cli::args::{ReadinessArgs, TextOrJson, usage};
-use crate::cli::exit::Exit;
-use crate::cli::output::Ending;
+use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]

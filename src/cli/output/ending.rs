@@ -3,8 +3,6 @@
 use bootapply::{Error, Health, Outcome, Problem, Report};
 use serde_json::{Value, json};
 
-use crate::cli::exit::Exit;
-
 /// Which totals close a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tally {
@@ -20,7 +18,8 @@ pub enum Tally {
 pub struct Ending {
     pub exit: Exit,
     pub(super) report: Option<Report>,
-    errors: Vec<Problem>,
+    /// The errors that no object's result carries.
+    pub(super) errors: Vec<Problem>,
 }
 
 impl Ending {
@@ -40,11 +39,6 @@ impl Ending {
             other => vec![Problem::new(other.to_string())],
         };
         Self { exit, report: None, errors }
-    }
-
-    /// The errors that no object's result carries.
-    pub(super) fn errors(&self) -> &[Problem] {
-        &self.errors
     }
 
     pub(super) fn total(&self, tally: Tally) -> Option<String> {
@@ -117,5 +111,35 @@ fn verdict(report: &Report) -> &'static str {
         ready if ready == report.health.len() && report.problems.is_empty() => "ready",
         0 => "down",
         _ => "partial",
+    }
+}
+
+/// Exit codes. Scripts are written against them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    NotAsAsked = 1,
+    BadInput = 2,
+    Unreachable = 3,
+    Incomparable = 4,
+    Interrupted = 130,
+    Terminated = 143,
+}
+
+impl Exit {
+    pub fn of_report(report: &Report) -> Self {
+        if report.is_success() { Self::Done } else { Self::of_shortfall(report) }
+    }
+
+    pub fn of_shortfall(report: &Report) -> Self {
+        if report.unauthorized { Self::Unreachable } else { Self::NotAsAsked }
+    }
+
+    pub fn of_error(error: &Error) -> Self {
+        match error {
+            Error::Input(_) => Self::BadInput,
+            Error::Unreachable(_) => Self::Unreachable,
+            _ => Self::NotAsAsked,
+        }
     }
 }

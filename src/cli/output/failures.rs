@@ -6,9 +6,8 @@ use bootapply::{
     Finding, Health, ObjectHealth, ObjectId, ObjectResult, Outcome, Problem, Report, Source, StageOutcome, StageResult,
 };
 
-use super::ending::{Ending, Tally};
+use super::ending::{Ending, Exit, Tally};
 use super::words::counted;
-use crate::cli::exit::Exit;
 
 /// More failures than this with one cause are counted, and not listed.
 const MOST_ALIKE: usize = 10;
@@ -56,7 +55,7 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<ListedFailure<'_>> {
     if let (Some(last), Some(advice)) = (failures.last_mut(), advice) {
         last.problem.remedy = Some(advice.to_owned());
     }
-    failures.extend(ending.errors().iter().cloned().map(ListedFailure::from));
+    failures.extend(ending.errors.iter().cloned().map(ListedFailure::from));
     failures
 }
 

@@ -13,5 +13,5 @@ mod screen;
 mod table;
 mod words;
 
-pub use self::ending::{Ending, Tally};
+pub use self::ending::{Ending, Exit, Tally};
 pub use self::printer::{Printer, Style, cannot_start};

@@ -12,14 +12,13 @@ use anstream::{AutoStream, ColorChoice};
 use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectResult, Outcome, Problem, Report};
 use serde::Serialize;
 
-use super::ending::{Ending, Tally};
+use super::ending::{Ending, Exit, Tally};
 use super::failures::{self, ListedFailure, SkippedStages, input_order};
 use super::progress::ProgressLine;
 use super::screen::{self, Message};
 use super::words::{BAD, CauseDisplay, NOTABLE, PLAIN, Palette, QUIET, counted, is_hazard};
 use super::{diff_stat, logging, table};
 use crate::cli::args::Verbosity;
-use crate::cli::exit::Exit;
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -314,7 +313,7 @@ impl Printer {
         let caveat = if dry_run { " (dry run)" } else { "" };
         let total = ending.total(tally).map(|total| format!("{total} in {seconds:.1}s{caveat}"));
         if json {
-            ending.errors().iter().for_each(|error| self.json(&Tagged { event: "error", body: error }));
+            ending.errors.iter().for_each(|error| self.json(&Tagged { event: "error", body: error }));
             let mut summary = ending.summary(tally);
             summary["dry_run"] = dry_run.into();
             summary["seconds"] = ((seconds * 1e3).round() / 1e3).into();
