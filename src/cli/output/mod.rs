@@ -3,12 +3,9 @@
 //! The `printer` decides what is said of each event and of the `ending`, in the `words` and tables of the other files.
 //! Only the `screen` writes, on a thread of its own.
 
-mod diff_stat;
 mod ending;
 mod failures;
-mod logging;
 mod printer;
-mod progress;
 mod screen;
 mod table;
 mod words;

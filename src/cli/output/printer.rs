@@ -9,15 +9,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anstream::{AutoStream, ColorChoice};
-use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectResult, Outcome, Problem, Report};
+use bootapply::{DiffStat, Event, Health, Input, ObjectHealth, ObjectId, ObjectResult, Outcome, Problem, Report};
 use serde::Serialize;
 
 use super::ending::{Ending, Exit, Tally};
 use super::failures::{self, ListedFailure, SkippedStages, input_order};
-use super::progress::ProgressLine;
 use super::screen::{self, Message};
+use super::table;
 use super::words::{BAD, CauseDisplay, NOTABLE, PLAIN, Palette, QUIET, counted, is_hazard};
-use super::{diff_stat, logging, table};
 use crate::cli::args::Verbosity;
 
 #[derive(Clone, Copy)]
@@ -43,12 +42,36 @@ pub struct Printer {
 
 #[derive(Default)]
 struct PrinterState {
-    progress: ProgressLine,
+    done: usize,
+    total: usize,
+    /// Each object's states so far, in words without their numbers.
+    told: HashSet<(ObjectId, String)>,
     /// The results that are printed at the end, in the input's order.
     held_back: Vec<ObjectResult>,
     /// The causes of the warnings that were printed, and how many later warnings had one of them.
     warned: HashSet<String>,
     repeated_warnings: usize,
+}
+
+/// What is worth saying about progress: counts go on a terminal's live line, and only news gets a line of its own.
+impl PrinterState {
+    /// The live line after an event, if the event changes it.
+    fn live_line(&mut self, event: &Event) -> Option<String> {
+        match event {
+            Event::Started { objects, .. } => self.total = *objects,
+            Event::Object(_) => self.done += 1,
+            Event::Readiness { ready, total, .. } => return Some(format!("{ready} of {total} ready")),
+            Event::Waiting { reason, .. } if self.total == 0 => return Some(reason.clone()),
+            _ => return None,
+        }
+        Some(format!("{} of {} objects", self.done, self.total.max(self.done)))
+    }
+
+    /// False if the same was said of the object before, apart from the counts.
+    fn is_news(&mut self, entry: &ObjectHealth) -> bool {
+        let words = entry.detail.replace(|c: char| c.is_ascii_digit(), "");
+        self.told.insert((entry.object.clone(), format!("{} {words}", entry.health)))
+    }
 }
 
 pub fn cannot_start(error: io::Error) -> i32 {
@@ -63,7 +86,7 @@ impl Printer {
         // Whatever reads our stdout may be writing to the same terminal.
         let has_live_line = err.0 && io::stderr().is_terminal() && io::stdout().is_terminal();
         let screen = screen::start()?;
-        logging::start(verbosity.verbose, screen.clone());
+        screen::show_logs(verbosity.verbose, screen.clone());
         let (is_quiet, is_verbose, state) = (verbosity.quiet, verbosity.verbose > 0, Mutex::default());
         Ok(Self { screen, style, is_quiet, is_verbose, has_live_line, out, err, state, started: Instant::now() })
     }
@@ -151,7 +174,7 @@ impl Printer {
 
     pub fn event(&self, event: &Event) {
         if self.has_live_line
-            && let Some(text) = self.state().progress.live_line(event)
+            && let Some(text) = self.state().live_line(event)
         {
             self.send(Message::Progress(Some(self.err.paint(PLAIN, &text))));
         }
@@ -195,7 +218,7 @@ impl Printer {
             Event::Waiting { reason, .. } => self.err.line(PLAIN, reason),
             Event::Warning(problem) if self.is_repeated(problem) => return None,
             Event::Warning(problem) => self.err.problem(("warning", NOTABLE), problem, &[]),
-            Event::Health(entry) if self.state().progress.is_news(entry) => self.err.health(
+            Event::Health(entry) if self.state().is_news(entry) => self.err.health(
                 entry,
                 if entry.health == Health::Failed { CauseDisplay::LeftOut } else { CauseDisplay::Shown },
             ),
@@ -271,7 +294,7 @@ impl Printer {
         };
         let results: Vec<_> = results.into_iter().map(with_cause).collect();
         if self.style.stat && !self.style.json {
-            self.verbatim(diff_stat::text(self.out, report, &results));
+            self.verbatim(table::diff_stat(self.out, report, &results));
         } else {
             results.iter().for_each(|(result, cause)| self.show(result, *cause));
         }

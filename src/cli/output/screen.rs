@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::sync::oneshot;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// Often enough for the spinner to look alive, and seldom enough to cost nothing over a slow terminal.
 const SPINNER_TICK: Duration = Duration::from_millis(150);
@@ -95,4 +98,32 @@ fn spinner() -> ProgressBar {
     let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style.tick_chars("|/-\\ "));
     bar.enable_steady_tick(SPINNER_TICK);
     bar
+}
+
+const OURS: &str = "bootapply";
+
+/// Sends logs to the screen. Only our own logs are shown, at any level: those of libraries may quote headers
+/// and bodies.
+pub fn show_logs(verbose: u8, screen: Sender<Message>) {
+    let asked = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
+    if verbose > 0 || asked.is_some_and(|targets| targets.would_enable(OURS, &Level::DEBUG)) {
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(move || ToScreen(screen.clone()))
+            .with_target(false)
+            .log_internal_errors(false);
+        tracing_subscriber::registry().with(lines).with(Targets::new().with_target(OURS, Level::TRACE)).init();
+    }
+}
+
+struct ToScreen(Sender<Message>);
+
+impl Write for ToScreen {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.send(Message::Err(String::from_utf8_lossy(line).into_owned())).map_err(io::Error::other)?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,9 +1,9 @@
-//! Tables: the health of objects, the releases of charts, and the time of each stage.
+//! Tables: the health of objects, the releases of charts, the time of each stage, and the size of each diff.
 
-use bootapply::{ChartOutcome, ChartStatus, ObjectHealth, Report, StageOutcome, StageResult};
+use bootapply::{ChartOutcome, ChartStatus, ObjectHealth, ObjectResult, Outcome, Report, StageOutcome, StageResult};
 
 use super::failures::SkippedStages;
-use super::words::{BAD, GOOD, NOTABLE, PLAIN, Palette, style_of};
+use super::words::{BAD, CauseDisplay, GOOD, NOTABLE, PLAIN, Palette, counted, style_of};
 
 /// One long name must not push every other row's status off the screen.
 const WIDEST_NAME: usize = 100;
@@ -77,6 +77,35 @@ pub(super) fn stages(palette: Palette, stages: &[StageResult], skipped: &Skipped
             _ => (GOOD, format!(" in {seconds:.1}s")),
         };
         text += &format!("stage {:width$}  {}{time}\n", name(stage), palette.paint(style, &stage.outcome.to_string()));
+    }
+    text
+}
+
+/// `diff --stat`: a line for each changed object, under its stage.
+///
+/// An upgrade changes a version label on most objects, so all that change in nothing else share one line.
+/// `results` are in stage order, each with whether its line gives the cause.
+pub(super) fn diff_stat(palette: Palette, report: &Report, results: &[(ObjectResult, CauseDisplay)]) -> String {
+    let mut text = String::new();
+    let mut only_labels = 0;
+    let mut current_stage = None;
+    for (result, cause) in results.iter().filter(|(result, _)| result.outcome != Outcome::Unchanged) {
+        let stat = result.diff_stat();
+        if result.outcome == Outcome::Configured && stat.is_some_and(|stat| stat.only_labels) {
+            only_labels += 1;
+            continue;
+        }
+        let stage = report.stage_of(&result.object);
+        if stage != current_stage {
+            let heading = stage.map_or_else(|| "no longer in the input".to_owned(), |name| format!("stage {name}"));
+            text += &palette.line(PLAIN.bold(), &heading);
+            current_stage = stage;
+        }
+        let size = stat.map(|stat| format!("+{} -{}", stat.added, stat.removed)).unwrap_or_default();
+        text += &format!("{size:>10}  {}", palette.result(result, true, *cause));
+    }
+    if only_labels > 0 {
+        text += &palette.line(PLAIN, &format!("{} would change only in labels", counted(only_labels, "object")));
     }
     text
 }
