@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use crate::cli::args::{AssumedCluster, ManifestArgs, OrderingArgs};
-use crate::cli::output::{Ending, Printer};
+use crate::cli::output::{Ending, Printer, counted};
 use crate::cli::session::Session;
 
 #[derive(Args)]
@@ -74,11 +74,10 @@ fn text(printer: &Printer, plan: &bootapply::Plan) {
             tiers(printer, steps, if stage.is_some() { "  " } else { "" });
         }
     }
-    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let objects = count(plan.steps().len(), "object");
+    let objects = counted(plan.steps().len(), "object");
     match plan.stages().len() {
         0 => printer.line(&objects),
-        stages => printer.line(&format!("{objects} in {}", count(stages, "stage"))),
+        stages => printer.line(&format!("{objects} in {}", counted(stages, "stage"))),
     }
 }
 

@@ -12,3 +12,4 @@ mod words;
 
 pub use self::ending::{Ending, Exit, Tally};
 pub use self::printer::{Printer, Style, cannot_start};
+pub use self::words::counted;

@@ -232,9 +232,9 @@ impl Printer {
         if self.style.json && self.style.stat {
             let mut without_diff = result.clone();
             without_diff.diff = None;
-            self.json(&Tagged { event: "object", body: WithStat { stat: result.diff_stat(), body: without_diff } });
+            self.json(&Tagged { stat: result.diff_stat(), ..tagged("object", without_diff) });
         } else if self.style.json {
-            self.json(&Tagged { event: "object", body: result });
+            self.json(&tagged("object", result));
         } else if self.style.tally != Tally::Compared {
             self.verbatim(line(self.out));
         } else if result.outcome != Outcome::Unchanged {
@@ -305,10 +305,9 @@ impl Printer {
         let entries = report.health.iter().filter(is_shown);
         if self.style.json {
             for entry in entries {
-                let body = Staged { stage: report.stage_of(&entry.object), body: entry };
-                self.json(&Tagged { event: "status", body });
+                self.json(&Tagged { stage: report.stage_of(&entry.object), ..tagged("status", entry) });
             }
-            report.charts.iter().for_each(|chart| self.json(&Tagged { event: "chart", body: chart }));
+            report.charts.iter().for_each(|chart| self.json(&tagged("chart", chart)));
         } else if self.style.tally == Tally::Verdict {
             self.verbatim(table::status(self.out, report, entries.collect(), screen::columns()));
             if !self.is_quiet {
@@ -336,7 +335,7 @@ impl Printer {
         let caveat = if dry_run { " (dry run)" } else { "" };
         let total = ending.total(tally).map(|total| format!("{total} in {seconds:.1}s{caveat}"));
         if json {
-            ending.errors.iter().for_each(|error| self.json(&Tagged { event: "error", body: error }));
+            ending.errors.iter().for_each(|error| self.json(&tagged("error", error)));
             let mut summary = ending.summary(tally);
             summary["dry_run"] = dry_run.into();
             summary["seconds"] = ((seconds * 1e3).round() / 1e3).into();
@@ -362,27 +361,20 @@ impl Printer {
     }
 }
 
+/// A line of JSON that is no event of the library's.
 #[derive(Serialize)]
-struct Tagged<T> {
+struct Tagged<'a, T> {
     event: &'static str,
-    #[serde(flatten)]
-    body: T,
-}
-
-#[derive(Serialize)]
-struct Staged<'a, T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     stage: Option<&'a str>,
     #[serde(flatten)]
     body: T,
-}
-
-#[derive(Serialize)]
-struct WithStat {
-    #[serde(flatten)]
-    body: ObjectResult,
     #[serde(skip_serializing_if = "Option::is_none")]
     stat: Option<DiffStat>,
+}
+
+fn tagged<'a, T>(event: &'static str, body: T) -> Tagged<'a, T> {
+    Tagged { event, stage: None, body, stat: None }
 }
 
 /// What `--quiet` keeps.
