@@ -7,7 +7,6 @@
 mod args;
 mod commands;
 mod definition;
-mod duration;
 mod output;
 mod session;
 mod worker;

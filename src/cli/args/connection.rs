@@ -6,7 +6,7 @@ use std::time::Duration;
 use bootapply::ConnectOptions;
 use clap::Args;
 
-use crate::cli::duration;
+use super::{duration, positive_duration};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]
@@ -50,11 +50,11 @@ pub struct ConnectionArgs {
     concurrency: u16,
     /// Bounds the whole run, including the wait for the server
     #[arg(long, global = true, env = "BOOTAPPLY_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = duration::parse_positive)]
+    #[arg(default_value = "5m", value_parser = positive_duration)]
     pub timeout: Duration,
     /// Bounds the wait for a kind, namespace or account that the input does not provide
     #[arg(long, global = true, env = "BOOTAPPLY_MISSING_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "30s", value_parser = duration::parse)]
+    #[arg(default_value = "30s", value_parser = duration)]
     pub missing_timeout: Duration,
 }
 

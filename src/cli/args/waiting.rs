@@ -5,7 +5,7 @@ use std::time::Duration;
 use bootapply::{ApplyOptions, RequiredPod, WaitOptions};
 use clap::Args;
 
-use crate::cli::duration;
+use super::duration;
 
 #[derive(Args)]
 pub struct WaitingArgs {
@@ -29,7 +29,7 @@ impl WaitingArgs {
 #[derive(Args)]
 pub struct ReadinessArgs {
     /// Count a workload as ready only after it has stayed ready this long
-    #[arg(long, env = "BOOTAPPLY_READY_FOR", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, env = "BOOTAPPLY_READY_FOR", value_name = "DURATION", value_parser = duration)]
     ready_for: Option<Duration>,
     #[command(flatten)]
     logs: LogArgs,
