@@ -62,7 +62,7 @@ mod topological;
 pub use crate::apply::{ApplyOptions, FIELD_MANAGER, Mode, Validation, apply, diff};
 pub use crate::client::ConnectOptions;
 pub use crate::cluster::{Cluster, Connection, Endpoint};
-pub use crate::deletion::{ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, ReleaseOptions, release};
+pub use crate::deletion::{ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, release};
 pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
 pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait};

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::guard::{Candidate, GuardFacts, KeepReason, OurOwnership, Purpose};
 use super::hooks::LeavingChart;
 use super::input::InputObjects;
-use super::options::{DeleteOptions, ReleaseOptions};
+use super::options::DeleteOptions;
 use super::removal::{Removal, Scope, publish};
 use crate::apply::ApplyOptions;
 use crate::applyset::members::{self, Members};
@@ -158,12 +158,18 @@ impl fmt::Debug for Deletion {
 }
 
 /// Takes the set's label and our entry in `managedFields` off objects, and changes no value. Without an input, it
-/// releases every member of [`ReleaseOptions::applyset`], and then deletes that set's parent.
+/// releases every member of [`DeleteOptions::applyset`], and then deletes that set's parent. A `dry_run` asks the
+/// server, and changes nothing.
 ///
 /// # Errors
 /// [`Error::Input`] without an input and a set, or for another tool's set; [`Error::Unreachable`];
 /// [`Error::Cluster`] when the set cannot be read or taken. Check [`Report::is_success`] for the fate of the objects.
-pub async fn release(cluster: &Cluster, input: Option<&Input>, options: &ReleaseOptions) -> Result<Report, Error> {
+pub async fn release(
+    cluster: &Cluster,
+    input: Option<&Input>,
+    options: &DeleteOptions,
+    dry_run: bool,
+) -> Result<Report, Error> {
     let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
     if input.is_none() && set.is_none() {
         return Err(Error::input(Problem::new("there is nothing to release").remedy("give an input or a set")));
@@ -171,7 +177,7 @@ pub async fn release(cluster: &Cluster, input: Option<&Input>, options: &Release
     let mut scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
     // The lease keeps a concurrent run from pruning what is being released. A dry run takes none.
     let mut leases = Vec::new();
-    if let (Some((set, record)), false) = (scope.sets.first_mut(), options.dry_run) {
+    if let (Some((set, record)), false) = (scope.sets.first_mut(), dry_run) {
         let lease = set.lease(cluster, Some(record.clone()), &SetScope::default(), &options.field_manager).await?;
         *record = lease.before.clone();
         leases.push(lease);
@@ -185,7 +191,7 @@ pub async fn release(cluster: &Cluster, input: Option<&Input>, options: &Release
     };
     cluster.run().emit(Event::Started { objects: removal.preview(false).len() });
     let mut report = Report::default();
-    if !removal.execute(&leases, false, options.dry_run, &mut report).await.is_parent_gone {
+    if !removal.execute(&leases, false, dry_run, &mut report).await.is_parent_gone {
         give_up(leases).await;
     }
     Ok(cluster.run().close(report))

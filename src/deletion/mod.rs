@@ -20,7 +20,7 @@ mod tests;
 
 pub use self::delete::{Deletion, release};
 pub(crate) use self::hooks::HookRemover;
-pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind, ReleaseOptions};
+pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind};
 pub(crate) use self::owner::Owner;
 pub(crate) use self::prune::Membership;
 pub(crate) use self::requests::release_one;

@@ -26,37 +26,19 @@ impl ApplySetOptions {
     }
 }
 
-/// Whose objects a [`Deletion`](crate::Deletion) deletes.
+/// Whose objects a [`Deletion`](crate::Deletion) deletes, or [`release`](crate::release) releases.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeleteOptions {
     /// The field manager that applied the objects.
     pub field_manager: String,
-    /// With an input, a member of any other set is refused. Without an input, this whole set is deleted.
+    /// With an input, a member of any other set is refused. Without an input, this whole set is meant.
     pub applyset: Option<String>,
 }
 
 impl Default for DeleteOptions {
     fn default() -> Self {
         Self { field_manager: DEFAULT_MANAGER.to_owned(), applyset: None }
-    }
-}
-
-/// How to [`release`](crate::release).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ReleaseOptions {
-    /// The field manager that applied the objects.
-    pub field_manager: String,
-    /// With an input, a member of any other set is refused. Without an input, this whole set is released.
-    pub applyset: Option<String>,
-    /// Ask the server, and change nothing.
-    pub dry_run: bool,
-}
-
-impl Default for ReleaseOptions {
-    fn default() -> Self {
-        Self { field_manager: DEFAULT_MANAGER.to_owned(), applyset: None, dry_run: false }
     }
 }
 

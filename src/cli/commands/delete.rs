@@ -1,3 +1,5 @@
+//! `delete` and `release`, the two ways for objects to leave our care.
+
 use std::io::{IsTerminal, stderr, stdin};
 
 use bootapply::{DeleteOptions, Deletion, Error, FIELD_MANAGER, Outcome, Problem, Report};
@@ -73,4 +75,37 @@ async fn confirm(session: &Session, preview: &Report) -> bool {
     let answer = tokio::task::spawn_blocking(|| stdin().lines().next());
     let answer = tokio::time::timeout(session.connection.timeout, answer).await;
     matches!(answer, Ok(Ok(Some(Ok(line)))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+It takes the set's label and the field manager's entry off each object. Every value stays.
+Drop the objects from the input afterwards, or the next apply takes them back.
+
+Examples:
+  bootapply release manifests/ingress/ --dry-run
+  bootapply release --applyset platform")]
+pub struct ReleaseArgs {
+    /// Without PATH, release this set's members and delete its parent; with PATH, refuse other sets' members
+    #[arg(long, value_name = "NAME")]
+    applyset: Option<String>,
+    /// The field manager that applied the objects
+    #[arg(long, env = "BOOTAPPLY_FIELD_MANAGER", value_name = "NAME", default_value = FIELD_MANAGER)]
+    field_manager: String,
+    #[command(flatten)]
+    pub dry_run: DryRunArgs,
+    #[command(flatten)]
+    pub format: TextOrJson,
+    #[command(flatten)]
+    manifests: ManifestArgs,
+}
+
+impl ReleaseArgs {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
+        let mut options = DeleteOptions::default();
+        (options.field_manager, options.applyset) = (self.field_manager.clone(), self.applyset.clone());
+        let (input, cluster) = session.load_unless_whole_set(&self.manifests, self.applyset.is_some()).await?;
+        let report = bootapply::release(&cluster, input.as_ref(), &options, self.dry_run.is_on()).await?;
+        Ok(Ending::reported(Exit::of_report(&report), report))
+    }
 }

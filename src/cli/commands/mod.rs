@@ -1,4 +1,4 @@
-//! The subcommands, each in a file of its own.
+//! The subcommands. Each has a file of its own, or shares one with its twin.
 
 mod apply;
 mod delete;
@@ -6,7 +6,6 @@ mod diff;
 mod manual;
 mod plan;
 mod rbac;
-mod release;
 mod render;
 mod status;
 mod wait;
@@ -34,7 +33,7 @@ pub enum Command {
     /// Remove the objects, in reverse order
     Delete(delete::DeleteArgs),
     /// Stop managing the objects, and change nothing else
-    Release(release::ReleaseArgs),
+    Release(delete::ReleaseArgs),
     /// Print the least RBAC with which a service account can apply the input
     Rbac(rbac::RbacArgs),
     /// Print shell completions
