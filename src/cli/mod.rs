@@ -1,7 +1,7 @@
 //! From arguments to a command, and from its end to an exit code.
 //!
-//! `args` has the options that commands share, and `commands` has a file for each command. A command runs on the
-//! `worker` thread with a `session`, calls only the library's public API, and returns an ending for `output` to print.
+//! `args` has the options that commands share, and `commands` has the commands themselves. A command runs on the
+//! `Worker` thread with a `session`, calls only the library's public API, and returns an ending for `output` to print.
 //! The main thread watches signals and the deadline.
 
 mod args;
@@ -9,18 +9,19 @@ mod commands;
 mod definition;
 mod output;
 mod session;
-mod worker;
 
 use std::time::Duration;
+use std::{io, thread};
 
 use bootapply::{Error, Problem};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use self::definition::Cli;
 use self::output::{Ending, Exit, Printer, Tally};
 use self::session::Session;
-use self::worker::Worker;
 
 /// After a signal: how long the command may take to wind up, and then its output to be read.
 const WIND_UP: Duration = Duration::from_millis(1200);
@@ -39,7 +40,7 @@ pub fn run() -> i32 {
     started.map_or_else(output::cannot_start, |exit| exit as i32)
 }
 
-async fn execute(cli: &'static Cli) -> std::io::Result<Exit> {
+async fn execute(cli: &'static Cli) -> io::Result<Exit> {
     // As PID 1, a process gets only the signals that it has asked for.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut signalled = async || {
@@ -80,4 +81,62 @@ async fn execute(cli: &'static Cli) -> std::io::Result<Exit> {
         delivered = flush => if delivered == Ok(true) || ending.exit != Exit::Done { ending.exit } else { Exit::NotAsAsked },
         signal = signalled() => signal,
     })
+}
+
+/// As much as a main thread has. Parsing and comparing recurse over nested objects.
+const STACK_BYTES: usize = 8 << 20;
+/// How long an abandoned command may take to be dropped, which kills the programs that it started.
+const CLEAN_UP: Duration = Duration::from_millis(100);
+
+/// Runs the command on a thread of its own, so that no computation or blocking read can delay signals or the deadline.
+struct Worker<T> {
+    result: oneshot::Receiver<Option<Result<T, Error>>>,
+    abandon: CancellationToken,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    fn start<F: Future<Output = Result<T, Error>>>(work: impl FnOnce() -> F + Send + 'static) -> io::Result<Self> {
+        let (sender, result) = oneshot::channel();
+        let abandon = CancellationToken::new();
+        let abandoned = abandon.clone();
+        thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    let outcome = runtime.block_on(abandoned.run_until_cancelled(work()));
+                    runtime.shutdown_background();
+                    outcome
+                }
+                Err(error) => Some(Err(Error::Cluster(Problem::new(format!("cannot start: {error}"))))),
+            };
+            // Nobody listens once the process is exiting.
+            let _ = sender.send(outcome);
+        })?;
+        Ok(Self { result, abandon })
+    }
+
+    async fn finish(&mut self) -> Result<T, Error> {
+        let crashed = || Err(Error::Cluster(Problem::new("the command crashed").remedy("report this as a bug")));
+        (&mut self.result).await.ok().flatten().unwrap_or_else(crashed)
+    }
+
+    /// None when the command has not ended in time. It is then abandoned.
+    async fn finish_within(mut self, limit: Duration) -> Option<Result<T, Error>> {
+        if let Ok(result) = timeout(limit, self.finish()).await {
+            return Some(result);
+        }
+        self.abandon.cancel();
+        timeout(CLEAN_UP, self.result).await.ok()?.ok()?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_that_never_yields_is_abandoned() {
+        let (_release, blocked) = std::sync::mpsc::channel::<()>();
+        let worker = Worker::start(|| async move { Ok(blocked.recv()) }).unwrap();
+        assert!(worker.finish_within(Duration::from_millis(10)).await.is_none());
+    }
 }
