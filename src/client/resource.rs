@@ -1,6 +1,5 @@
 //! Where a kind is served.
 
-use kube::core::{ApiResource, DynamicObject, Resource as _};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -33,8 +32,7 @@ impl Resource {
 
     /// A built-in kind, without asking discovery.
     pub(crate) fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
-        let known = ApiResource::erase::<K>(&());
-        Self::new(GroupKind::new(&known.group, &known.kind), &known.version, &known.plural)
+        Self::new(GroupKind::new(&K::group(&()), &K::kind(&())), &K::version(&()), &K::plural(&()))
     }
 
     /// The kind is taken to be namespaced, unless it is a built-in one that is not.
@@ -65,15 +63,12 @@ impl Resource {
     }
 
     pub(crate) fn collection_path(&self, namespace: Option<&str>) -> String {
-        // These names may come from a CRD in the input, and kube puts them into the path as they are.
-        let mut escaped = ApiResource::from(self);
-        for name in [&mut escaped.group, &mut escaped.version, &mut escaped.plural] {
-            let text = segment(name).to_string();
-            *name = text;
+        // These names may come from a CRD in the input, so each is escaped.
+        let (api, plural) = (api_path(&self.kind.group, &self.version), segment(&self.plural));
+        match namespace.filter(|_| self.namespaced) {
+            Some(namespace) => format!("{api}/namespaces/{}/{plural}", segment(namespace)),
+            None => format!("{api}/{plural}"),
         }
-        escaped.api_version = GroupKind::new(&escaped.group, &escaped.kind).api_version(&escaped.version);
-        let namespace = if self.namespaced { namespace.map(|namespace| segment(namespace).to_string()) } else { None };
-        DynamicObject::url_path(&escaped, namespace.as_deref())
     }
 
     /// kube's builder of requests to this collection.
@@ -83,18 +78,6 @@ impl Resource {
 
     pub(crate) fn object_path(&self, id: &ObjectId) -> String {
         format!("{}/{}", self.collection_path(id.namespace.as_deref()), segment(&id.name))
-    }
-}
-
-impl From<&Resource> for ApiResource {
-    fn from(resource: &Resource) -> Self {
-        Self {
-            group: resource.kind.group.clone(),
-            version: resource.version.clone(),
-            api_version: resource.api_version(),
-            kind: resource.kind.kind.clone(),
-            plural: resource.plural.clone(),
-        }
     }
 }
 
