@@ -231,7 +231,7 @@ async fn first_parent(cluster: &Cluster, selection: Selection, nearby: Option<&s
             let Ok(reply) = cluster.send(Request::collection(&resource, &selection).metadata_list()).await else {
                 continue;
             };
-            if let Some(item) = Page::of(&reply).ok()?.items().first() {
+            if let Some(item) = reply.parse::<Page<'_>>().ok()?.items().first() {
                 return Some(resource.id_of(&resource.item(item.get().as_bytes()).ok()?));
             }
             if namespace.is_none() {

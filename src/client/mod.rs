@@ -6,7 +6,6 @@
 
 pub(crate) mod connect;
 pub(crate) mod failure;
-mod inflate;
 mod link;
 mod reply;
 mod request;

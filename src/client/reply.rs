@@ -1,7 +1,11 @@
 //! A successful reply, and the objects and list pages in it.
 
+use std::io::{self, Write};
+
 use bytes::Bytes;
+use flate2::write::GzDecoder;
 use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -53,24 +57,12 @@ pub(crate) fn live(object: Value) -> Result<Live, Failure> {
 /// One page of a list, with its items unparsed.
 #[derive(Deserialize)]
 pub(crate) struct Page<'a> {
-    pub metadata: PageMetadata,
+    pub metadata: ListMeta,
     #[serde(borrow, deserialize_with = "Option::deserialize")]
     items: Option<Vec<&'a RawValue>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct PageMetadata {
-    #[serde(rename = "continue")]
-    next: String,
-    pub resource_version: String,
-}
-
 impl<'a> Page<'a> {
-    pub(crate) fn of(reply: &'a Reply) -> Result<Self, Failure> {
-        reply.parse()
-    }
-
     pub(crate) fn items(&self) -> &[&'a RawValue] {
         self.items.as_deref().unwrap_or_default()
     }
@@ -97,8 +89,8 @@ impl<'a> Pager<'a> {
     }
 
     pub(crate) fn read<'r>(&mut self, reply: &'r Reply) -> Result<Page<'r>, Failure> {
-        let page = Page::of(reply)?;
-        self.token = if page.metadata.next.is_empty() { None } else { Some(page.metadata.next.clone()) };
+        let page: Page<'r> = reply.parse()?;
+        self.token = page.metadata.continue_.clone().filter(|token| !token.is_empty());
         Ok(page)
     }
 }
@@ -110,5 +102,87 @@ impl Resource {
         item["apiVersion"] = self.api_version().into();
         item["kind"] = self.kind.kind.as_str().into();
         Ok(item)
+    }
+}
+
+/// Gzip expands at most a thousandfold, so pieces of this size overshoot a limit by about a megabyte.
+const PIECE: usize = 1 << 10;
+
+/// Collects a reply's body, which may be compressed.
+pub(super) enum Collector {
+    Plain(Vec<u8>),
+    Gzip(Box<GzDecoder<Vec<u8>>>),
+}
+
+impl Collector {
+    pub(super) fn new(encoding: Option<&http::HeaderValue>) -> Self {
+        if encoding.is_some_and(|name| name == "gzip") {
+            Self::Gzip(Box::new(GzDecoder::new(Vec::new())))
+        } else {
+            Self::Plain(Vec::new())
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Plain(body) => body.len(),
+            Self::Gzip(decoder) => decoder.get_ref().len(),
+        }
+    }
+
+    /// Adds `data`, but stops once the body is longer than `limit`.
+    pub(super) fn push(&mut self, data: &[u8], limit: usize) -> io::Result<()> {
+        match self {
+            Self::Plain(body) => body.extend_from_slice(data),
+            Self::Gzip(decoder) => {
+                for piece in data.chunks(PIECE) {
+                    if decoder.get_ref().len() <= limit {
+                        decoder.write_all(piece)?;
+                    }
+                }
+                decoder.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The whole body. A compressed one must have its checksum.
+    pub(super) fn finish(self) -> io::Result<Bytes> {
+        match self {
+            Self::Plain(body) => Ok(body.into()),
+            Self::Gzip(decoder) => decoder.finish().map(Bytes::from),
+        }
+    }
+
+    /// The part of the body that has come.
+    pub(super) fn cut(self) -> Bytes {
+        match self {
+            Self::Plain(body) => body.into(),
+            Self::Gzip(mut decoder) => std::mem::take(decoder.get_mut()).into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    fn collect(length: usize, dropped: usize, limit: usize) -> Collector {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&vec![b'a'; length]).unwrap();
+        let packed = encoder.finish().unwrap();
+        let mut collector = Collector::new(Some(&"gzip".parse().unwrap()));
+        collector.push(&packed[..packed.len() - dropped], limit).unwrap();
+        collector
+    }
+
+    #[test]
+    fn a_compressed_body_is_whole_or_refused_and_never_outgrows_its_limit() {
+        assert_eq!(collect(100_000, 0, usize::MAX).finish().unwrap(), vec![b'a'; 100_000]);
+        assert!(collect(100_000, 4, usize::MAX).finish().is_err());
+        assert!((1000..2 << 20).contains(&collect(8 << 20, 0, 1000).len()));
     }
 }

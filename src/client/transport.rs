@@ -17,9 +17,8 @@ use tokio::time::{Instant, timeout};
 
 use super::connect::{Anonymous, Authenticated, NoCredentials, Presented, Settings};
 use super::failure::{Failure, Reason, classify};
-use super::inflate::Collector;
 use super::link::{Link, SERVER_TIMEOUT};
-use super::reply::Reply;
+use super::reply::{Collector, Reply};
 use super::request::Request;
 use crate::error::Problem;
 use crate::mask::Masker;

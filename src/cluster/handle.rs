@@ -247,7 +247,7 @@ impl Cluster {
             for item in page.items() {
                 each(resource.item(item.get().as_bytes())?);
             }
-            version = page.metadata.resource_version;
+            version = page.metadata.resource_version.unwrap_or_default();
         }
         Ok(version)
     }

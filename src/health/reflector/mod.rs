@@ -250,11 +250,11 @@ impl ServerQuery {
             Query::List(selection) => {
                 let request = Request::collection(resource, selection).with("resourceVersion", version);
                 let reply = cluster.send(if is_metadata { request.metadata_list() } else { request }).await?;
-                let page = Page::of(&reply)?;
+                let page: Page<'_> = reply.parse()?;
                 for item in page.items() {
                     each(resource.item(item.get().as_bytes())?);
                 }
-                Ok(page.metadata.resource_version)
+                Ok(page.metadata.resource_version.unwrap_or_default())
             }
             Query::One(id) => {
                 let request = Request::get(resource.object_path(id)).with("resourceVersion", version);
