@@ -129,12 +129,8 @@ impl Transport {
         (result, warnings)
     }
 
-    /// Starts a reply that is read as a stream. It is never compressed, which would hold events back.
-    pub(crate) async fn open(&self, request: &Request) -> Result<Response<Body>, Failure> {
-        self.send(request, false).await
-    }
-
-    async fn send(&self, request: &Request, compressed: bool) -> Result<Response<Body>, Failure> {
+    /// Returns once the reply has begun.
+    pub(crate) async fn send(&self, request: &Request, compressed: bool) -> Result<Response<Body>, Failure> {
         let mut outgoing = outgoing(request)?;
         if compressed {
             outgoing.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));

@@ -78,7 +78,8 @@ impl Cluster {
     /// [`Error::Input`] as for `new`, also at the deadline, and [`Error::Interrupted`] when the run is cancelled.
     pub async fn connect(options: &ConnectOptions, run: &Run) -> Result<Self, Error> {
         let cluster = Self::on(&Connection::open(options, run).await?, run);
-        Ok(Self { readiness: Arc::new(ServerReadiness::new(options.wait_for_kubeconfig)), ..cluster })
+        let readiness = ServerReadiness { is_user_new: options.wait_for_kubeconfig, ..ServerReadiness::default() };
+        Ok(Self { readiness: Arc::new(readiness), ..cluster })
     }
 
     /// Uses a kubeconfig in memory: see [`Connection::from_kubeconfig`].
@@ -106,7 +107,7 @@ impl Cluster {
         Self {
             connection: connection.clone(),
             run: run.clone(),
-            readiness: Arc::new(ServerReadiness::new(false)),
+            readiness: Arc::default(),
             early_reads: Arc::default(),
         }
     }

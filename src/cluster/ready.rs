@@ -41,25 +41,19 @@ impl Cluster {
     async fn wait_for_server(&self) -> Result<(), Error> {
         let url = &self.shared().url;
         let mut retry = Retry::paced(self.run(), format!("the API server at {url}"), PROBE_INTERVAL);
-        loop {
-            let Err(failure) = self.probe_server().await else {
-                if self.readiness.is_user_new && self.run().started().elapsed() >= BOOTING {
-                    self.wait_for_role_binding().await;
-                }
-                return Ok(());
-            };
-            let Err(failure) = retry.pause(failure).await else { continue };
-            return match failure.reason {
-                Reason::Stopped(Stop::Cancelled) => Err(Error::Interrupted),
+        while let Err(failure) = self.probe_server().await {
+            retry.pause(failure).await.map_err(|failure| match failure.reason {
+                Reason::Stopped(Stop::Cancelled) => Error::Interrupted,
                 _ => {
-                    let problem = Problem::from(failure);
-                    Err(Error::Unreachable(Problem {
-                        cause: format!("cannot use {url}: {}", problem.cause),
-                        ..problem
-                    }))
+                    let message = format!("cannot use {url}: {}", failure.message);
+                    Error::Unreachable(Failure { message, ..failure }.into())
                 }
-            };
+            })?;
         }
+        if self.readiness.is_user_new && self.run().started().elapsed() >= BOOTING {
+            self.wait_for_role_binding().await;
+        }
+        Ok(())
     }
 
     /// kubeadm writes admin.conf, and starts the server, before it binds that file's user to a role. A user who
@@ -115,20 +109,17 @@ impl Cluster {
 /// For this long after it was unreachable, a server may not have loaded its accounts and roles.
 const RESTARTING: Duration = Duration::from_secs(12);
 
+#[derive(Default)]
 pub(super) struct ServerReadiness {
     /// The wait is made once, however many callers ask.
     pub verdict: OnceCell<Result<(), Error>>,
     /// When the server was last unreachable after it had been ready.
-    lost: Mutex<Option<Instant>>,
+    pub lost: Mutex<Option<Instant>>,
     /// The kubeconfig was waited for, so its user's role binding may not exist yet.
     pub is_user_new: bool,
 }
 
 impl ServerReadiness {
-    pub(super) fn new(is_user_new: bool) -> Self {
-        Self { verdict: OnceCell::new(), lost: Mutex::default(), is_user_new }
-    }
-
     /// Completes the classification of a reply: a refusal says nothing of the user while the server may be restarting.
     pub(super) fn interpret(&self, failure: Failure) -> Failure {
         let mut lost = lock(&self.lost);

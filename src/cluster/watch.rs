@@ -39,7 +39,8 @@ impl Cluster {
         let request = Request::watch(resource, selection, version, LIFETIME.as_secs() as u32);
         let request = if detail == Detail::Metadata { request.metadata_only() } else { request };
         tracing::debug!("{} {}", request.method, request.path_and_query());
-        let response = self.shared().transport.open(&request).await?;
+        // A stream is never compressed, which would hold events back.
+        let response = self.shared().transport.send(&request, false).await?;
         if !response.status().is_success() {
             return self.shared().transport.read(&request, response, self.run().masker()).await.map(drop);
         }

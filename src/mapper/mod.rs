@@ -270,13 +270,8 @@ fn unknown_kind(kind: &GroupKind, version: &str, closed: bool, known: &[Arc<Reso
 const FRESH_FOR: Duration = Duration::from_millis(100);
 
 /// Callers queue on the lock, so one fetch serves all who wait.
+#[derive(Default)]
 struct Cached<T>(tokio::sync::Mutex<Option<(Instant, Result<T, Failure>)>>);
-
-impl<T> Default for Cached<T> {
-    fn default() -> Self {
-        Self(tokio::sync::Mutex::default())
-    }
-}
 
 /// For how long a fetched document can be trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
