@@ -18,16 +18,15 @@ mod rules;
 mod status;
 mod subject;
 mod wait;
-mod written;
 
 pub(crate) use self::cache::{Cache, View};
 pub(crate) use self::commands::health_of;
 pub use self::commands::{RequiredPod, Target, wait};
 pub(crate) use self::digest::Projection;
+pub(crate) use self::history::Written;
 pub use self::options::{Until, WaitOptions};
 pub(crate) use self::reflector::{Names, WatchError};
 pub(crate) use self::rules::blockers;
 pub(crate) use self::subject::Subject;
 pub(crate) use self::wait::{await_dependencies, await_gone, await_ready, diagnose_until_ready};
-pub(crate) use self::written::Written;
 pub use crate::manifest::readiness::JsonPathTest;

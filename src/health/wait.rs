@@ -15,10 +15,10 @@ use tokio::time::{Instant, sleep};
 
 use super::cache::{Cache, View};
 use super::commands::RequiredPod;
+use super::history::Written;
 use super::options::{Until, WaitOptions};
 use super::status::ObjectStatus;
 use super::subject::Subject;
-use super::written::Written;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::Problem;

@@ -13,7 +13,7 @@ use super::Consistency;
 use crate::client::{Failure, Reason, Resource};
 use crate::cluster::WatchEvent;
 use crate::health::digest::{self, Projection};
-use crate::health::written::Written;
+use crate::health::history::Written;
 use crate::id::{ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::*;
 use crate::health::digest::Projection;
-use crate::health::written::Written;
+use crate::health::history::Written;
 use crate::json::Json;
 use crate::run::Deadlines;
 
