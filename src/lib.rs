@@ -65,7 +65,7 @@ pub use crate::cluster::{Cluster, Connection, Endpoint};
 pub use crate::deletion::{ApplySetOptions, DeleteOptions, Deletion, ProtectedKind, release};
 pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
-pub use crate::health::{JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait};
+pub use crate::health::{Condition, JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait};
 pub use crate::id::{GroupKind, ObjectId};
 pub use crate::installed::{applyset_status, status, status_with};
 pub use crate::load::{freeze_within, load, load_sources, load_sources_for};

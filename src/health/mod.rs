@@ -29,4 +29,4 @@ pub(crate) use self::reflector::{Names, WatchError};
 pub(crate) use self::rules::blockers;
 pub(crate) use self::subject::Subject;
 pub(crate) use self::wait::{await_dependencies, await_gone, await_ready, diagnose_until_ready};
-pub use crate::manifest::readiness::JsonPathTest;
+pub use crate::manifest::readiness::{Condition, JsonPathTest};

@@ -29,12 +29,7 @@ pub enum Until {
     /// It does not exist.
     Deleted,
     /// A condition in its status has a value.
-    Condition {
-        /// The condition's type.
-        name: String,
-        /// Its value, usually `True`.
-        status: String,
-    },
+    Condition(Condition),
     /// `status.phase` has a value.
     Phase(String),
     /// A JSONPath selects something, and all that it selects has a value.
@@ -44,7 +39,7 @@ pub enum Until {
 impl From<Criterion> for Until {
     fn from(criterion: Criterion) -> Self {
         match criterion {
-            Criterion::Condition(Condition { name, status }) => Self::Condition { name, status },
+            Criterion::Condition(condition) => Self::Condition(condition),
             Criterion::JsonPath(test) => Self::JsonPath(test),
         }
     }
@@ -59,7 +54,7 @@ impl FromStr for Until {
             ("ready", "") => Some(Self::Ready),
             ("exists" | "create", "") => Some(Self::Exists),
             ("deleted" | "delete", "") => Some(Self::Deleted),
-            ("condition", _) => Condition::parse(value).map(Criterion::Condition).map(Self::from),
+            ("condition", _) => Condition::parse(value).map(Self::Condition),
             ("jsonpath", _) => {
                 Some(Self::JsonPath(JsonPathTest::parse(value).map_err(|cause| Error::input(Problem::new(cause)))?))
             }

@@ -276,9 +276,7 @@ impl Subject {
             Until::Deleted if !live.is_terminating() => return Health::Progressing.because("it still exists"),
             Until::Deleted => return Health::Progressing.because(rules::blockers(live)),
             _ if is_deleted => return Health::Progressing.because(rules::blockers(live)),
-            Until::Condition { name, status } => {
-                rules::by_condition(live, &Condition { name: name.clone(), status: status.clone() })
-            }
+            Until::Condition(condition) => rules::by_condition(live, condition),
             Until::Phase(phase) => rules::by_phase(live, phase),
             Until::JsonPath(test) => rules::by_json_path(live, test),
         };
@@ -293,7 +291,7 @@ impl Subject {
     /// Whether the awaited state may follow a failure or a suspension. A JSONPath may name any state.
     fn awaits_a_halt(&self) -> bool {
         match &self.until {
-            Until::Condition { name, .. } | Until::Phase(name) => {
+            Until::Condition(Condition { name, .. }) | Until::Phase(name) => {
                 ["Failed", "Paused", "Suspended"].iter().any(|halt| name.eq_ignore_ascii_case(halt))
             }
             Until::JsonPath(_) => self.manifest.is_none(),

@@ -54,11 +54,11 @@ impl Criterion {
     }
 }
 
-/// A status condition and the value that it must have.
+/// A status condition and the value that it must have. [`Until`](crate::Until) parses one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Condition {
-    pub name: String,
-    pub status: String,
+pub struct Condition {
+    pub(crate) name: String,
+    pub(crate) status: String,
 }
 
 impl Condition {
