@@ -13,7 +13,7 @@ use super::dry_run::refuse_conflicts;
 use super::write::{ObjectWrite, Sent};
 use crate::apply::options::RunMode;
 use crate::client::failure::{ConflictingManager, Refusal};
-use crate::client::{Failure, Reason};
+use crate::client::{Detail, Failure, Reason};
 use crate::diff::without_server_fields;
 use crate::error::{Problem, listed};
 use crate::id::split_api_version;
@@ -73,7 +73,7 @@ pub(super) async fn merge_patch(
             .send(WriteRequest::new(Verb::MergePatch, &set_owners(&patched, &ownership.entries)).metadata_only())
             .await?;
     }
-    if desired.has_repeated_ports() { Ok(patched) } else { Ok(write.apply().await?.object) }
+    if desired.has_repeated_ports() { Ok(patched) } else { Ok(write.apply(Detail::Whole).await?.object) }
 }
 
 fn emit_warnings(write: &mut ObjectWrite<'_, impl ObjectApi>, checked: &CheckedPatch) {

@@ -11,7 +11,7 @@ use super::patch;
 use super::recreate::{self, Replacement};
 use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
-use crate::client::{Failure, Reason, Resource, RetryPolicy, Secrets};
+use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Secrets};
 use crate::cluster::Read;
 use crate::diff::{self, without_server_fields};
 use crate::error::{Problem, listed};
@@ -407,9 +407,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let Answer { is_created, object } = match method {
             Method::Create => self.create().await?,
             Method::Apply => {
-                let desired = self.to_apply();
-                let request = WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body);
-                let answer = self.send(if is_large { request.metadata_only() } else { request }).await?;
+                let answer = self.apply(if is_large { Detail::Metadata } else { Detail::Whole }).await?;
                 self.correct_creator(answer).await?
             }
             Method::MergePatch(in_the_way) => {
@@ -441,21 +439,17 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         let creator = answer.object.main_entries().find(|entry| entry.manager != self.desired.manager);
         let Some(creator) = creator.filter(|_| was_absent && !answer.is_created) else { return Ok(answer) };
         self.record_creator(Some(&creator.manager));
-        self.apply().await
+        self.apply(Detail::Whole).await
     }
 
-    pub(super) async fn apply(&mut self) -> Result<Answer, Failure> {
-        let desired = self.to_apply();
-        self.send(WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body)).await
-    }
-
-    fn to_apply(&self) -> Arc<Desired> {
+    pub(super) async fn apply(&mut self, reply: Detail) -> Result<Answer, Failure> {
         let mut desired = self.desired.clone();
         if let (Some(live), true) = (self.observed.live(), desired.role.is_patch()) {
             // An apply that names a UID cannot create an object.
             Arc::make_mut(&mut desired).body.set_metadata("uid", live.uid().into());
         }
-        desired
+        let request = WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body);
+        self.send(WriteRequest { reply, ..request }).await
     }
 
     async fn create(&mut self) -> Result<Answer, Failure> {
