@@ -50,7 +50,7 @@ pub(super) struct Context<'a> {
     pub set: Option<&'a ApplySet>,
     /// The charts that are ours, by their batches. What Helm left of their hooks is ours to replace.
     pub recorded_charts: HashSet<usize>,
-    pub lookups: CachedReads<'a>,
+    pub lookups: CachedReads,
     done: IndexVec<StepId, OnceLock<Done>>,
     last_write: Mutex<Instant>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
@@ -102,7 +102,7 @@ impl<'a> Context<'a> {
             mode,
             set,
             recorded_charts: releases.recorded_charts(),
-            lookups: CachedReads::new(cluster, plan, options, set),
+            lookups: CachedReads::default(),
             done: plan.steps.iter().map(|_| OnceLock::new()).collect(),
             last_write: Mutex::new(Instant::now()),
             halt: CancellationToken::new(),

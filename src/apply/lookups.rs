@@ -11,11 +11,10 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::context::Context;
 use super::object::Autoscaler;
-use super::options::ApplyOptions;
-use crate::applyset::ApplySet;
 use crate::client::{self, Failure, Reason, Resource, Selection};
-use crate::cluster::{Cluster, Read};
+use crate::cluster::Read;
 use crate::deletion::guard::{Candidate, GuardFacts, Purpose, reason_to_keep};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -23,7 +22,6 @@ use crate::kinds::{SCALED_OBJECT, SYSTEM_NAMESPACES, is_autoscaler, scale_target
 use crate::manifest::Definition;
 use crate::ownership::OurManager;
 use crate::ownership::marks::{PART_OF, keep_mark};
-use crate::plan::Plan;
 use crate::ssa::{Live, Schema};
 use crate::sync::lock;
 
@@ -33,11 +31,13 @@ struct Once<K, V>(Mutex<HashMap<K, Arc<Timed<V>>>>);
 /// A value, with the time at which its read ended.
 type Timed<V> = OnceCell<(Instant, V)>;
 
-impl<K: Eq + Hash, V: Clone> Once<K, V> {
-    fn new() -> Self {
+impl<K, V> Default for Once<K, V> {
+    fn default() -> Self {
         Self(Mutex::default())
     }
+}
 
+impl<K: Eq + Hash, V: Clone> Once<K, V> {
     async fn get(&self, key: K, read: impl Future<Output = Result<V, Failure>>) -> Result<V, Failure> {
         let cell = lock(&self.0).entry(key).or_default().clone();
         let (_, value) = cell.get_or_try_init(|| async { read.await.map(|value| (Instant::now(), value)) }).await?;
@@ -50,11 +50,8 @@ impl<K: Eq + Hash, V: Clone> Once<K, V> {
     }
 }
 
-pub(super) struct CachedReads<'a> {
-    cluster: &'a Cluster,
-    plan: &'a Plan,
-    options: &'a ApplyOptions,
-    set: Option<&'a ApplySet>,
+#[derive(Default)]
+pub(super) struct CachedReads {
     living_namespaces: Once<String, ()>,
     schemas: Once<(GroupKind, String), Read<Arc<Schema>>>,
     autoscaled: Once<String, Read<Arc<HashMap<ObjectId, Autoscaler>>>>,
@@ -63,33 +60,14 @@ pub(super) struct CachedReads<'a> {
     autoscaled_by_input: OnceLock<HashSet<ObjectId>>,
 }
 
-impl<'a> CachedReads<'a> {
-    pub(super) fn new(
-        cluster: &'a Cluster,
-        plan: &'a Plan,
-        options: &'a ApplyOptions,
-        set: Option<&'a ApplySet>,
-    ) -> Self {
-        Self {
-            cluster,
-            plan,
-            options,
-            set,
-            unscaled: Mutex::default(),
-            living_namespaces: Once::new(),
-            schemas: Once::new(),
-            autoscaled: Once::new(),
-            autoscaled_by_input: OnceLock::new(),
-        }
-    }
-
+impl Context<'_> {
     /// An object in a namespace that is being deleted looks well until its own turn comes.
     pub(super) async fn check_namespace(&self, name: &str) -> Result<(), Failure> {
         if SYSTEM_NAMESPACES.contains(&name) {
             return Ok(());
         }
         let check = async {
-            match self.get(&Resource::of::<Namespace>(), None, name).await? {
+            match self.read_named(&Resource::of::<Namespace>(), None, name).await? {
                 Read::Found(namespace) if namespace.is_terminating() => {
                     Err(Failure::new(Reason::Terminating, format!("namespace {name:?} is being deleted"))
                         .remedy("wait until it is gone, and create it again"))
@@ -97,7 +75,7 @@ impl<'a> CachedReads<'a> {
                 _ => Ok(()),
             }
         };
-        self.living_namespaces.get(name.to_owned(), check).await
+        self.lookups.living_namespaces.get(name.to_owned(), check).await
     }
 
     /// The schema by which the server prunes a custom resource. Absent for a kind that has no CRD or is not pruned.
@@ -108,22 +86,22 @@ impl<'a> CachedReads<'a> {
     ) -> Result<Read<Arc<Schema>>, Failure> {
         let key = (resource.kind.clone(), resource.version.clone());
         if let Some(since) = read_since {
-            self.schemas.forget_if_older(&key, since);
+            self.lookups.schemas.forget_if_older(&key, since);
         }
         let read = async {
             let name = format!("{}.{}", resource.plural, resource.kind.group);
-            let crd = self.get(&Resource::of::<CustomResourceDefinition>(), None, &name).await?;
+            let crd = self.read_named(&Resource::of::<CustomResourceDefinition>(), None, &name).await?;
             Read::of(crd.allowed().map(|crd| {
                 let definition = Definition::parse(crd?.to_string().as_bytes()).filter(Definition::prunes)?;
                 Some(Arc::new(Schema::new(definition.schema(&resource.version)?)))
             }))
         };
-        self.schemas.get(key, read).await
+        self.lookups.schemas.get(key, read).await
     }
 
     /// The autoscaler that targets the object, in the input or in the cluster.
     pub(super) async fn autoscaler_of(&self, id: &ObjectId) -> Result<Autoscaler, Failure> {
-        let by_input = self.autoscaled_by_input.get_or_init(|| {
+        let by_input = self.lookups.autoscaled_by_input.get_or_init(|| {
             let autoscalers = self.plan.steps.iter().filter(|step| is_autoscaler(&step.id));
             autoscalers.map(|step| scale_target(&step.manifest.body(), step.id.namespace.as_deref())).collect()
         });
@@ -132,15 +110,19 @@ impl<'a> CachedReads<'a> {
         }
         let Some(namespace) = id.namespace.as_deref() else { return Ok(Autoscaler::None) };
         let read = async { Read::of(self.list_autoscalers(namespace).await.map(|found| Some(Arc::new(found)))) };
-        let found = match self.autoscaled.get(namespace.to_owned(), read).await? {
+        let found = match self.lookups.autoscaled.get(namespace.to_owned(), read).await? {
             Read::Denied(_) => Autoscaler::Hidden,
             read => read.found().and_then(|targets| targets.get(id).copied()).unwrap_or(Autoscaler::None),
         };
-        Ok(if found != Autoscaler::Present && lock(&self.unscaled).contains(id) { Autoscaler::Pruned } else { found })
+        Ok(if found != Autoscaler::Present && lock(&self.lookups.unscaled).contains(id) {
+            Autoscaler::Pruned
+        } else {
+            found
+        })
     }
 
     pub(super) fn note_pruned_autoscalers_of(&self, targets: &[ObjectId]) {
-        lock(&self.unscaled).extend(targets.iter().cloned());
+        lock(&self.lookups.unscaled).extend(targets.iter().cloned());
     }
 
     async fn list_autoscalers(&self, namespace: &str) -> Result<HashMap<ObjectId, Autoscaler>, Failure> {
@@ -184,7 +166,7 @@ impl<'a> CachedReads<'a> {
         !is_pruned || !is_member || is_kept
     }
 
-    pub(super) async fn get(
+    pub(super) async fn read_named(
         &self,
         resource: &Resource,
         namespace: Option<&str>,

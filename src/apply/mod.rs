@@ -100,7 +100,7 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
 
 /// Writes these workloads again, since their autoscalers may have scaled them until they were pruned.
 async fn restore_replicas(context: &Context<'_>, targets: &[ObjectId]) -> Vec<Problem> {
-    context.lookups.note_pruned_autoscalers_of(targets);
+    context.note_pruned_autoscalers_of(targets);
     let mut problems = Vec::new();
     for step in context.plan.steps.iter().filter(|step| targets.contains(&step.id) && !context.cannot_exist(step)) {
         if let Err((_, failed)) = Writer::new(context, step, &mut |_, _| ()).write(None).await {

@@ -272,11 +272,11 @@ impl ObjectApi for Writer<'_> {
 
     async fn schema(&mut self, resource: &Resource, fresh: bool) -> Result<Read<Arc<Schema>>, Failure> {
         let write_began = Instant::now() - self.retry.elapsed();
-        self.context.lookups.pruning_schema(resource, fresh.then_some(write_began)).await
+        self.context.pruning_schema(resource, fresh.then_some(write_began)).await
     }
 
     async fn autoscaler(&mut self, id: &ObjectId) -> Result<Autoscaler, Failure> {
-        self.context.lookups.autoscaler_of(id).await
+        self.context.autoscaler_of(id).await
     }
 
     async fn check_may_write(&mut self, live: &Live) -> Result<(), Failure> {
@@ -286,7 +286,7 @@ impl ObjectApi for Writer<'_> {
             && !live.is_terminating()
             && let Some(namespace) = live.body.namespace()
         {
-            context.lookups.check_namespace(namespace).await?;
+            context.check_namespace(namespace).await?;
         }
         match context.set_of(step) {
             Some(set) => set.check_membership(context.cluster, live).await,
@@ -302,8 +302,7 @@ impl ObjectApi for Writer<'_> {
         if is_in_input || would_come_with_namespace || !is_valid_name(name) {
             return Ok(());
         }
-        let account =
-            context.lookups.get(&Resource::of::<ServiceAccount>(), step.id.namespace.as_deref(), name).await?;
+        let account = context.read_named(&Resource::of::<ServiceAccount>(), step.id.namespace.as_deref(), name).await?;
         if !matches!(account, Read::Absent) {
             return Ok(());
         }
@@ -319,7 +318,7 @@ impl ObjectApi for Writer<'_> {
         let mut is_quota_catching_up = false;
         if let (Reason::OverQuota, Some(_), Some(quota)) = (&failure.reason, blamed, &failure.details.named_object) {
             let quota =
-                context.lookups.get(&Resource::of::<ResourceQuota>(), step.id.namespace.as_deref(), &quota.name).await;
+                context.read_named(&Resource::of::<ResourceQuota>(), step.id.namespace.as_deref(), &quota.name).await;
             is_quota_catching_up =
                 matches!(quota, Ok(Read::Found(quota)) if quota["spec"]["hard"] != quota["status"]["hard"]);
         }
