@@ -5,11 +5,8 @@ use crate::error::{Error, Problem};
 use crate::health::{RequiredPod, WaitOptions};
 use crate::kinds::ADMISSION;
 use crate::manifest::directives::OnConflict;
-use crate::ownership::marks::DEFAULT_MANAGER;
+pub use crate::ownership::marks::FIELD_MANAGER;
 use crate::plan::{PlanOptions, Step};
-
-/// The name under which the server records the fields that bootapply sets, unless another is given.
-pub const FIELD_MANAGER: &str = DEFAULT_MANAGER;
 
 /// What follows a failure that retrying cannot mend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

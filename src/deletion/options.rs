@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::error::{Error, Problem};
 use crate::id::GroupKind;
 use crate::kinds::{CLAIM, CRD, NAMESPACE, PROJECT, VOLUME, holds_data};
-use crate::ownership::marks::DEFAULT_MANAGER;
+use crate::ownership::marks::FIELD_MANAGER;
 
 /// The set that an apply keeps its objects in.
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub struct DeleteOptions {
 
 impl Default for DeleteOptions {
     fn default() -> Self {
-        Self { field_manager: DEFAULT_MANAGER.to_owned(), applyset: None }
+        Self { field_manager: FIELD_MANAGER.to_owned(), applyset: None }
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn is_our_mark(key: &str) -> bool {
 }
 
 /// The name under which the server records our fields, unless the user gives another.
-pub(crate) const DEFAULT_MANAGER: &str = "bootapply";
+pub const FIELD_MANAGER: &str = "bootapply";
 
 pub(crate) const HELM_MANAGER: &str = "helm";
 /// The annotations with which Helm names an object's release.
