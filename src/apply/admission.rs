@@ -23,7 +23,6 @@ use crate::plan::{StageId, Step, StepId, service_of_webhook, workloads_behind};
 use crate::report::Outcome;
 use crate::resolve;
 use crate::run::QUIET_WAIT;
-use crate::ssa::Live;
 use crate::sync::lock;
 
 /// Admission learns of a change by a watch on the server's own cache, and gives no sign when that watch has delivered.
@@ -61,8 +60,7 @@ async fn await_step(context: &Context<'_>, id: &ObjectId, done: &Done) {
 /// The same for a dependency outside the input.
 pub(super) async fn await_loaded_outside(context: &Context<'_>, id: &ObjectId) {
     let Ok(Some(resource)) = context.cluster.mapper().preferred(&id.kind).await else { return };
-    let Ok(Some(live)) = context.cluster.get(&resource, id).await else { return };
-    let Some(live) = Live::parse(live) else { return };
+    let Ok(Some(live)) = context.cluster.get_live(&resource, id).await else { return };
     if age(context, &Written::of(&live.body).after_changes_in(Some(&live))) < RECENT {
         await_change(context, &resource, id, Instant::now()).await;
     }

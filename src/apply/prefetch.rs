@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -105,13 +104,10 @@ async fn read_kind(context: &Context<'_>, indices: Vec<StepId>) {
     for (id, index) in wanted {
         namespaces.entry(id.namespace.clone()).or_default().insert(id, index);
     }
-    let crowded = namespaces.into_iter().filter(|(_, wanted)| wanted.len() >= WORTH_A_LIST);
-    let resource = &resource;
-    futures_util::stream::iter(crowded)
-        .for_each_concurrent(None, |(namespace, mut wanted)| async move {
-            list(context, resource, namespace, &mut wanted).await
-        })
-        .await;
+    let crowded = namespaces.iter_mut().filter(|(_, wanted)| wanted.len() >= WORTH_A_LIST);
+    let lists: Vec<_> =
+        crowded.map(|(namespace, wanted)| list(context, &resource, namespace.clone(), wanted)).collect();
+    join_all(lists).await;
 }
 
 #[derive(Deserialize)]

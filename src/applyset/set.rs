@@ -87,9 +87,10 @@ impl ApplySet {
     pub(crate) async fn check_membership(&self, cluster: &Cluster, live: &Live) -> Result<(), Failure> {
         let Some(id) = live.label(PART_OF).filter(|&id| id != self.id) else { return Ok(()) };
         let other = self.other_parents.find(cluster, id, live.meta.namespace.as_deref()).await;
+        let is_namesake = other.parent().is_some_and(|parent| parent.name == self.parent.name);
         let remedy = match other.flags() {
             // A forgotten -n is likelier than two sets of one name.
-            Some(flags) if other.is_named(&self.parent.name) => format!("if that is the set you mean, pass {flags}"),
+            Some(flags) if is_namesake => format!("if that is the set you mean, pass {flags}"),
             _ if live.kind() == CRD.1 => "a CRD belongs to one set, so drop it from one of the inputs, for a chart \
                 with 'crds: false'; to move it here, run 'bootapply release' on it first"
                 .to_owned(),
@@ -163,10 +164,6 @@ pub(crate) enum OtherSet {
 impl OtherSet {
     pub(crate) fn parent(&self) -> Option<&ObjectId> {
         if let Self::Found(parent) = self { Some(parent) } else { None }
-    }
-
-    pub(crate) fn is_named(&self, name: &str) -> bool {
-        matches!(self, Self::Found(parent) if parent.name == name)
     }
 
     /// The flags that select the set.

@@ -22,9 +22,7 @@ pub(super) fn of(step: &Step) -> Vec<ObjectId> {
             vec![ObjectId::new((RBAC, kind), if kind == "Role" { namespace } else { None }, role["name"].text())]
         }
         SECRET if Tier::of(&step.manifest) == Tier::Bindings => {
-            let body = body();
-            let account = body.annotation("kubernetes.io/service-account.name");
-            account.map(|name| ObjectId::new(SERVICE_ACCOUNT, namespace, name)).into_iter().collect()
+            Vec::from_iter(kinds::token_account(&body()).map(|name| ObjectId::new(SERVICE_ACCOUNT, namespace, name)))
         }
         CLAIM => vec![ObjectId::new(kinds::STORAGE_CLASS, None, body()["spec"]["storageClassName"].text())],
         kinds::API_SERVICE => vec![service(&body()["spec"]["service"])],
