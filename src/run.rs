@@ -88,6 +88,7 @@ impl Run {
         token: &CancellationToken,
         listener: impl Fn(Event) + Send + Sync + 'static,
     ) -> Self {
+        // A longer time would overflow the clock.
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         Self(Arc::new(RunInner {
             deadlines,
@@ -112,7 +113,8 @@ impl Run {
         self.0.started
     }
 
-    pub(crate) fn time_left(&self) -> Duration {
+    /// The time until the deadline; zero after it.
+    pub fn time_left(&self) -> Duration {
         self.0.deadline.duration_since(Instant::now())
     }
 

@@ -58,7 +58,7 @@ async fn execute(cli: &'static Cli) -> io::Result<Exit> {
             session.run.cancel();
             (worker.finish_within(WIND_UP).await.unwrap_or(Err(Error::Interrupted)), Some(signal))
         }
-        () = sleep(session.time_left() + OVERRUN) => {
+        () = sleep(session.run.time_left() + OVERRUN) => {
             let problem = Problem::new(format!("timed out after {:?}", cli.connection.timeout));
             let overdue = Error::Cluster(problem.remedy("run it again with a longer --timeout"));
             (worker.finish_within(Duration::ZERO).await.unwrap_or(Err(overdue)), None)
@@ -75,7 +75,7 @@ async fn execute(cli: &'static Cli) -> io::Result<Exit> {
     // A pager may take its time over a listing, but a script's log must not outlast the deadline.
     let is_unattended =
         matches!(cli.command.style().tally, Tally::Applied | Tally::Deleted | Tally::Released | Tally::Awaited);
-    let flush = timeout(if is_unattended { session.time_left() + WIND_UP } else { Duration::MAX }, printer.flush());
+    let flush = timeout(if is_unattended { session.run.time_left() + WIND_UP } else { Duration::MAX }, printer.flush());
     Ok(tokio::select! {
         // A command whose stdout could not be written does not exit 0.
         delivered = flush => if delivered == Ok(true) || ending.exit != Exit::Done { ending.exit } else { Exit::NotAsAsked },

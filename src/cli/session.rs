@@ -4,10 +4,8 @@
 //! input is told at once, whatever the state of the server.
 
 use std::io::{IsTerminal, stdin};
-use std::time::Duration;
 
 use bootapply::{ApplyOptions, Cluster, Deadlines, Error, Input, LoadOptions, Run};
-use tokio::time::Instant;
 
 use super::args::{AssumedCluster, ConnectionArgs, ManifestArgs, usage};
 use super::output::Printer;
@@ -16,21 +14,13 @@ pub struct Session {
     pub connection: &'static ConnectionArgs,
     pub printer: &'static Printer,
     pub run: Run,
-    started: Instant,
 }
 
 impl Session {
     pub fn new(connection: &'static ConnectionArgs, printer: &'static Printer) -> Self {
         let mut deadlines = Deadlines::default();
         (deadlines.timeout, deadlines.missing_timeout) = (connection.timeout, connection.missing_timeout);
-        let run = Run::new(deadlines, |event| printer.event(&event));
-        Self { connection, printer, run, started: Instant::now() }
-    }
-
-    pub fn time_left(&self) -> Duration {
-        // A longer time would overflow the clock.
-        const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-        self.connection.timeout.min(YEAR).saturating_sub(self.started.elapsed())
+        Self { connection, printer, run: Run::new(deadlines, |event| printer.event(&event)) }
     }
 
     pub async fn connect(&self) -> Result<Cluster, Error> {
@@ -88,7 +78,7 @@ impl Session {
         }
         let cluster = match self.connect().await {
             Ok(cluster) => cluster,
-            Err(Error::Input(problems)) if !self.time_left().is_zero() => {
+            Err(Error::Input(problems)) if !self.run.time_left().is_zero() => {
                 return Err(Error::Input(match self.load(None, manifests, options).await {
                     Err(Error::Input(of_input)) => [of_input, problems].concat(),
                     _ => problems,
