@@ -2,7 +2,6 @@
 
 mod apply;
 mod delete;
-mod diff;
 mod manual;
 mod plan;
 mod rbac;
@@ -25,7 +24,7 @@ pub enum Command {
     /// Check the input, and print the order in which it would be applied
     Plan(plan::PlanArgs),
     /// Show what apply would change
-    Diff(diff::DiffArgs),
+    Diff(apply::DiffArgs),
     /// Show the health of each object and of its pods
     Status(status::StatusArgs),
     /// Wait for the server, objects or endpoints
