@@ -1,7 +1,5 @@
 //! Requests as plain data, which can be sent again. Their methods, paths and parameters come from kube.
 
-use std::fmt;
-
 use bytes::Bytes;
 use http::Method;
 use kube::core::params::{
@@ -221,12 +219,6 @@ impl Request {
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         format!("{}?{query}", self.path)
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)
     }
 }
 

@@ -10,12 +10,10 @@ mod handle;
 mod probe;
 mod ready;
 mod retry;
-mod watch;
 
 pub use self::connection::Connection;
 pub(crate) use self::early_reads::EarlyReads;
 pub use self::handle::Cluster;
-pub(crate) use self::handle::Read;
+pub(crate) use self::handle::{Read, WatchEvent};
 pub use self::probe::Endpoint;
 pub(crate) use self::retry::Retry;
-pub(crate) use self::watch::WatchEvent;
