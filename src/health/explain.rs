@@ -147,7 +147,7 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
         previous,
         restarts: container["restartCount"].count(),
     };
-    match cache.logs.tail(cache, &source, count) {
+    match log_tail(cache, &source, count) {
         Some(Ok(text)) if text.trim().is_empty() => lines.push(format!("the log of container {name} is empty")),
         Some(Ok(text)) => lines.extend(quoted("log", &text)),
         Some(Err(why)) => {
@@ -160,7 +160,7 @@ fn container_output(view: &View<'_>, pod: &Value, name: &str, probe_output: Opti
 
 /// One run of one container.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct LogSource {
+pub(super) struct LogSource {
     pod: ObjectId,
     container: String,
     /// The run before the current one is wanted.
@@ -172,38 +172,33 @@ struct LogSource {
 type Fetched = Result<String, String>;
 
 #[derive(Default)]
-struct Slot {
+pub(super) struct Slot {
     asked_at: Option<Instant>,
     fetched: Option<Fetched>,
 }
 
 /// The ends of containers' logs. They are fetched while a wait lasts, since no request can be made after its deadline.
-#[derive(Default)]
-pub(super) struct Logs {
-    slots: Arc<Mutex<HashMap<LogSource, Slot>>>,
-}
+pub(super) type Logs = Arc<Mutex<HashMap<LogSource, Slot>>>;
 
-impl Logs {
-    /// None until the first fetch has ended, which the cache then signals as a change.
-    fn tail(&self, cache: &Cache, source: &LogSource, lines: usize) -> Option<Fetched> {
-        let mut slots = lock(&self.slots);
-        let slot = slots.entry(source.clone()).or_default();
-        if slot.asked_at.is_none_or(|at| slot.fetched.is_some() && at.elapsed() >= LOG_REFRESH) {
-            slot.asked_at = Some(Instant::now());
-            let (cluster, source, slots, changed) =
-                (cache.cluster.clone(), source.clone(), self.slots.clone(), cache.changed.clone());
-            cache.spawn(async move {
-                let Some(fetched) = fetch(&cluster, &source, lines).await else { return };
-                let mut slots = lock(&slots);
-                let kept = &mut slots.entry(source).or_default().fetched;
-                if fetched.is_ok() || !matches!(kept, Some(Ok(_))) {
-                    *kept = Some(fetched);
-                }
-                changed.send_replace(());
-            });
-        }
-        slot.fetched.clone()
+/// None until the first fetch has ended, which the cache then signals as a change.
+fn log_tail(cache: &Cache, source: &LogSource, lines: usize) -> Option<Fetched> {
+    let mut slots = lock(&cache.logs);
+    let slot = slots.entry(source.clone()).or_default();
+    if slot.asked_at.is_none_or(|at| slot.fetched.is_some() && at.elapsed() >= LOG_REFRESH) {
+        slot.asked_at = Some(Instant::now());
+        let (cluster, source, slots, changed) =
+            (cache.cluster.clone(), source.clone(), cache.logs.clone(), cache.changed.clone());
+        cache.spawn(async move {
+            let Some(fetched) = fetch(&cluster, &source, lines).await else { return };
+            let mut slots = lock(&slots);
+            let kept = &mut slots.entry(source).or_default().fetched;
+            if fetched.is_ok() || !matches!(kept, Some(Ok(_))) {
+                *kept = Some(fetched);
+            }
+            changed.send_replace(());
+        });
     }
+    slot.fetched.clone()
 }
 
 /// None when the run has stopped.
