@@ -6,11 +6,13 @@ mod writing;
 
 use std::time::Duration;
 
+use bootapply::{ApplyOptions, Error, Problem, RequiredPod, WaitOptions};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args};
+
 pub use self::connection::ConnectionArgs;
 pub use self::input::{AssumedCluster, ManifestArgs};
 pub use self::writing::{DryRunArgs, OrderingArgs, WritingArgs};
-use bootapply::{ApplyOptions, Error, Problem, RequiredPod, WaitOptions};
-use clap::{ArgAction, Args};
 
 /// An error in the arguments that clap cannot find by itself.
 pub fn usage(cause: impl Into<String>, remedy: &str) -> Error {
@@ -30,27 +32,17 @@ pub struct Verbosity {
 #[derive(Args)]
 pub struct TextOrJson {
     /// With json, one object a line, and a summary last
-    #[arg(short, long, env = "BOOTAPPLY_OUTPUT", value_name = "FORMAT", value_parser = ["text", "json"], default_value = "text")]
-    output: String,
-}
-
-impl TextOrJson {
-    pub fn is_json(&self) -> bool {
-        self.output == "json"
-    }
+    #[arg(short = 'o', long = "output", env = "BOOTAPPLY_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    #[arg(action = ArgAction::Set, value_parser = PossibleValuesParser::new(["text", "json"]).map(|name| name == "json"))]
+    pub is_json: bool,
 }
 
 #[derive(Args)]
 pub struct YamlOrJson {
     /// A YAML stream, or one JSON List
-    #[arg(short, long, value_name = "FORMAT", value_parser = ["yaml", "json"], default_value = "yaml")]
-    output: String,
-}
-
-impl YamlOrJson {
-    pub fn is_json(&self) -> bool {
-        self.output == "json"
-    }
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "yaml")]
+    #[arg(action = ArgAction::Set, value_parser = PossibleValuesParser::new(["yaml", "json"]).map(|name| name == "json"))]
+    pub is_json: bool,
 }
 
 /// Durations as kubectl writes them.

@@ -60,12 +60,12 @@ impl Command {
 
     pub fn style(&self) -> Style {
         let (tally, json, dry_run) = match self {
-            Self::Apply(command) => (Tally::Applied, command.format.is_json(), command.dry_run.is_on()),
-            Self::Diff(command) => (Tally::Compared, command.format.is_json(), true),
-            Self::Delete(command) => (Tally::Deleted, command.format.is_json(), command.dry_run.is_on()),
-            Self::Release(command) => (Tally::Released, command.format.is_json(), command.dry_run.is_on()),
-            Self::Status(command) => (Tally::Verdict, command.format.is_json(), false),
-            Self::Wait(command) => (Tally::Awaited, command.format.is_json(), false),
+            Self::Apply(command) => (Tally::Applied, command.format.is_json, command.dry_run.is_on()),
+            Self::Diff(command) => (Tally::Compared, command.format.is_json, true),
+            Self::Delete(command) => (Tally::Deleted, command.format.is_json, command.dry_run.is_on()),
+            Self::Release(command) => (Tally::Released, command.format.is_json, command.dry_run.is_on()),
+            Self::Status(command) => (Tally::Verdict, command.format.is_json, false),
+            Self::Wait(command) => (Tally::Awaited, command.format.is_json, false),
             Self::Plan(command) => (Tally::Nothing, command.is_json(), false),
             Self::Render(_) | Self::Rbac(_) | Self::Completions(_) | Self::Man(_) => (Tally::Nothing, false, false),
         };

@@ -35,7 +35,7 @@ impl RbacArgs {
         options.read_only = self.read_only;
         let (input, cluster) = session.load_and_connect(&self.manifests).await?;
         let objects = bootapply::rbac(&cluster, &input, &options, &self.service_account).await?;
-        session.printer.manifests(&objects, self.format.is_json());
+        session.printer.manifests(&objects, self.format.is_json);
         Ok(Ending::done())
     }
 }

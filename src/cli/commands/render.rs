@@ -29,7 +29,7 @@ pub struct RenderArgs {
 
 impl RenderArgs {
     pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
-        if self.output_dir.is_some() && self.format.is_json() {
+        if self.output_dir.is_some() && self.format.is_json {
             return Err(usage("--output-dir writes YAML files", "drop -o json"));
         }
         let input = session.prepare_offline(&self.manifests, &self.assumed).await?;
@@ -42,7 +42,7 @@ impl RenderArgs {
                     input.manifests().len()
                 ));
             }
-            None => session.printer.manifests(&input, self.format.is_json()),
+            None => session.printer.manifests(&input, self.format.is_json),
         }
         Ok(Ending::done())
     }
