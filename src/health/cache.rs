@@ -22,11 +22,11 @@ use super::digest::Projection;
 use super::explain::Logs;
 use super::facts::KnownFacts;
 use super::history::History;
-use super::options::WaitOptions;
 use super::quote::Quoter;
 use super::reflector::{
     Consistency, IndexBy, Names, Query, Reflector, Refresh, ServerQuery, Snapshot, Store, WatchError,
 };
+use super::wait::WaitOptions;
 use crate::client::{Detail, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};

@@ -16,7 +16,6 @@ use super::digest::{self, Projection};
 use super::explain::{explain, pods_of};
 use super::facts::ClusterFacts;
 use super::history::Written;
-use super::options::Until;
 use super::quote::without_env;
 use super::reflector::{Snapshot, WatchError};
 use super::rules;
@@ -27,7 +26,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{self, CRD, JOB, NAMESPACE, SERVICE};
 use crate::manifest::Manifest;
-use crate::manifest::readiness::{Condition, Criterion};
+use crate::manifest::readiness::{Condition, Until};
 use crate::report::{Health, Outcome};
 use crate::sync::lock;
 
@@ -52,7 +51,7 @@ impl Subject {
     pub(crate) fn of(id: ObjectId, resource: Arc<Resource>, manifest: Option<&Arc<Manifest>>) -> Self {
         let until = match manifest.map(|manifest| &manifest.directives.readiness) {
             Some(readiness) if readiness.skip_wait => Until::Exists,
-            Some(readiness) => readiness.ready_when.as_deref().cloned().map_or(Until::Ready, Until::from),
+            Some(readiness) => readiness.ready_when.as_deref().cloned().unwrap_or(Until::Ready),
             None => Until::Ready,
         };
         let subject = Self {
@@ -117,14 +116,14 @@ impl Subject {
         self.until == Until::Exists && self.manifest.is_some()
     }
 
-    fn failed_when(&self) -> Option<&Criterion> {
+    fn failed_when(&self) -> Option<&Until> {
         if self.is_exempt() { None } else { self.manifest.as_ref()?.directives.readiness.failed_when.as_deref() }
     }
 
     /// How much of the object must be read. Metadata spares the memory that others' Secrets in the same list would take.
     pub(super) fn projection(&self) -> Projection {
         match (&self.until, self.failed_when()) {
-            (Until::JsonPath(_), _) | (_, Some(Criterion::JsonPath(_))) => Projection::Whole,
+            (Until::JsonPath(_), _) | (_, Some(Until::JsonPath(_))) => Projection::Whole,
             // A namespace's spec and status say what holds up its deletion, and a Job's status how it ended.
             _ if self.id.is(NAMESPACE) || self.id.is(JOB) => Projection::Digest,
             (Until::Exists | Until::Deleted, _) => Projection::Metadata,

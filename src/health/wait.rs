@@ -16,7 +16,6 @@ use tokio::time::{Instant, sleep};
 use super::cache::{Cache, View};
 use super::commands::RequiredPod;
 use super::history::Written;
-use super::options::{Until, WaitOptions};
 use super::status::ObjectStatus;
 use super::subject::Subject;
 use crate::client::{Failure, Reason, Resource};
@@ -25,6 +24,7 @@ use crate::error::Problem;
 use crate::event::Event;
 use crate::id::ObjectId;
 use crate::kinds::is_built_in;
+use crate::manifest::readiness::Until;
 use crate::report::{Health, ObjectHealth};
 use crate::run::QUIET_WAIT;
 use crate::sync::lock;
@@ -33,6 +33,17 @@ use crate::sync::lock;
 const BATCH: Duration = Duration::from_millis(15);
 /// How long a final failure waits for the pods and events that explain it.
 const EXPLANATION: Duration = Duration::from_secs(1);
+
+/// What a wait for readiness does beyond its defaults.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WaitOptions {
+    /// Add to the findings each failing container's termination message, and this many of the last lines of its log.
+    /// A workload can write anything there, and only the secrets that the input shows are masked.
+    pub logs: Option<usize>,
+    /// How long a workload must stay ready, without a restart, before it counts as ready.
+    pub ready_for: Duration,
+}
 
 /// What a wait is for. Only the run's own wait counts as its progress.
 #[derive(Clone, Copy, PartialEq, Eq)]

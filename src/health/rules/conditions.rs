@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::health::status::Status;
 use crate::json::Json;
-use crate::manifest::readiness::{Condition, Criterion, JsonPathTest};
+use crate::manifest::readiness::{Condition, JsonPathTest, Until};
 use crate::report::Health;
 
 const UNOBSERVED: &str = "its controller has not seen this version yet";
@@ -156,17 +156,18 @@ pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> St
 }
 
 /// A failure, if the criterion holds for the current spec. One selected value is enough.
-pub(in crate::health) fn declared_failure(object: &Value, criterion: &Criterion) -> Option<Status> {
+pub(in crate::health) fn declared_failure(object: &Value, criterion: &Until) -> Option<Status> {
     let state = match criterion {
-        Criterion::Condition(condition) => {
+        Until::Condition(condition) => {
             let is_met = by_condition(object, condition).health == Health::Ready;
             is_met.then(|| describe(find(object, &condition.name)))
         }
-        Criterion::JsonPath(test) => {
+        Until::JsonPath(test) => {
             let is_current = !test.reads_status() || !is_lagging(object);
             let is_met = is_current && test.select(object).into_iter().any(|found| test.accepts(found));
             is_met.then(|| test.to_string())
         }
+        _ => None,
     };
     state.map(|state| Health::Failed.because(format!("bootapply/failed-when holds: {state}")))
 }

@@ -1,20 +1,22 @@
 //! The annotations by which a manifest says when its object is ready, or has failed.
 //!
-//! `bootapply/ready-when` and `bootapply/failed-when` each hold a `Criterion`, and `bootapply/wait` can exempt the
+//! `bootapply/ready-when` and `bootapply/failed-when` each hold an `Until`, and `bootapply/wait` can exempt the
 //! object. They are parsed when the manifest is loaded, so that a mistake is an input error with a file and a line. The
 //! `health` module evaluates them.
 
 mod jsonpath;
 
 use std::fmt;
+use std::str::FromStr;
 
 pub use self::jsonpath::JsonPathTest;
+use crate::error::{Error, Problem};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Readiness {
     pub skip_wait: bool,
-    pub ready_when: Option<Box<Criterion>>,
-    pub failed_when: Option<Box<Criterion>>,
+    pub ready_when: Option<Box<Until>>,
+    pub failed_when: Option<Box<Until>>,
 }
 
 impl Readiness {
@@ -23,23 +25,60 @@ impl Readiness {
     /// Reads one of the annotations. The error is the remedy.
     pub(super) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         match key {
-            "bootapply/ready-when" => self.ready_when = Some(Criterion::parse(value)?.into()),
-            "bootapply/failed-when" => self.failed_when = Some(Criterion::parse(value)?.into()),
+            "bootapply/ready-when" => self.ready_when = Some(Until::of_annotation(value)?.into()),
+            "bootapply/failed-when" => self.failed_when = Some(Until::of_annotation(value)?.into()),
             _ => self.skip_wait = !value.parse::<bool>().map_err(|_| "set it to \"true\" or \"false\"")?,
         }
         Ok(())
     }
 }
 
-/// A state of an object, as an annotation names it.
-#[derive(Clone, Debug)]
-pub(crate) enum Criterion {
+/// What [`wait`](crate::wait) waits for. It parses from `ready`, `exists`, `deleted`, `condition=NAME[=VALUE]`,
+/// `phase=NAME` and `jsonpath={PATH}[=VALUE]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Until {
+    /// The health rule of its kind passes.
+    Ready,
+    /// It exists.
+    Exists,
+    /// It does not exist.
+    Deleted,
+    /// A condition in its status has a value.
     Condition(Condition),
+    /// `status.phase` has a value.
+    Phase(String),
+    /// A JSONPath selects something, and all that it selects has a value.
     JsonPath(JsonPathTest),
 }
 
-impl Criterion {
-    fn parse(text: &str) -> Result<Self, String> {
+impl FromStr for Until {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (word, value) = text.split_once('=').unwrap_or((text, ""));
+        let until = match (word.to_lowercase().as_str(), value) {
+            ("ready", "") => Some(Self::Ready),
+            ("exists" | "create", "") => Some(Self::Exists),
+            ("deleted" | "delete", "") => Some(Self::Deleted),
+            ("condition", _) => Condition::parse(value).map(Self::Condition),
+            ("jsonpath", _) => {
+                Some(Self::JsonPath(JsonPathTest::parse(value).map_err(|cause| Error::input(Problem::new(cause)))?))
+            }
+            ("phase", _) if !value.is_empty() => Some(Self::Phase(value.to_owned())),
+            _ => None,
+        };
+        until.ok_or_else(|| {
+            Error::input(Problem::new(
+                "choose ready, exists, deleted, condition=NAME[=VALUE], phase=NAME or jsonpath={PATH}[=VALUE]",
+            ))
+        })
+    }
+}
+
+impl Until {
+    /// A state as an annotation names it, which is a condition or a JSONPath.
+    fn of_annotation(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if let Some((word, path)) = text.split_once('=')
             && word.eq_ignore_ascii_case("jsonpath")
