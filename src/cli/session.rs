@@ -5,9 +5,9 @@
 
 use std::io::{IsTerminal, stdin};
 
-use bootapply::{ApplyOptions, Cluster, Deadlines, Error, Input, LoadOptions, Run};
+use bootapply::{Cluster, Deadlines, Error, Input, LoadOptions, Run};
 
-use super::args::{AssumedCluster, ConnectionArgs, ManifestArgs, usage};
+use super::args::{ConnectionArgs, ManifestArgs, usage};
 use super::output::Printer;
 
 pub struct Session {
@@ -28,7 +28,7 @@ impl Session {
     }
 
     /// With a `cluster`, the first reads of an apply start during parsing.
-    async fn load(
+    pub async fn load(
         &self,
         cluster: Option<&Cluster>,
         manifests: &ManifestArgs,
@@ -93,19 +93,5 @@ impl Session {
             tokio::spawn(async move { early.ready().await });
         }
         Ok((self.load(reads_early.then_some(&cluster), manifests, options).await?, cluster))
-    }
-
-    /// Needs a cluster only for `--owner`.
-    pub async fn prepare_offline(&self, manifests: &ManifestArgs, assumed: &AssumedCluster) -> Result<Input, Error> {
-        let mut options = manifests.options()?;
-        options.kube_version = assumed.kube_version.clone();
-        options.api_versions = assumed.api_versions.clone();
-        if manifests.owner.is_none() {
-            return self.load(None, manifests, options).await;
-        }
-        let (input, cluster) = self.load_while_connecting(manifests, options, false).await?;
-        let mut with_owner = ApplyOptions::default();
-        with_owner.owner.clone_from(&manifests.owner);
-        bootapply::render(&cluster, &input, &with_owner).await
     }
 }

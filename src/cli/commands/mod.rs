@@ -1,11 +1,9 @@
-//! The subcommands. Each has a file of its own, or shares one with its twin.
+//! The subcommands. Those that take the same arguments share a file.
 
 mod apply;
 mod delete;
 mod manual;
 mod plan;
-mod rbac;
-mod render;
 mod status;
 mod wait;
 
@@ -20,7 +18,7 @@ pub enum Command {
     /// Wait for the server, apply in order, and optionally wait for readiness and prune
     Apply(apply::ApplyArgs),
     /// Print the objects as they are read, after overrides
-    Render(render::RenderArgs),
+    Render(plan::RenderArgs),
     /// Check the input, and print the order in which it would be applied
     Plan(plan::PlanArgs),
     /// Show what apply would change
@@ -34,7 +32,7 @@ pub enum Command {
     /// Stop managing the objects, and change nothing else
     Release(delete::ReleaseArgs),
     /// Print the least RBAC with which a service account can apply the input
-    Rbac(rbac::RbacArgs),
+    Rbac(apply::RbacArgs),
     /// Print shell completions
     Completions(manual::Completions),
     /// Print the man page

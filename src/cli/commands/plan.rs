@@ -1,10 +1,13 @@
-use std::collections::{BTreeSet, HashSet};
+//! `plan` and `render`, which show the input without a cluster.
 
-use bootapply::{Error, Stage, Step};
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use bootapply::{ApplyOptions, Error, Input, Stage, Step};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use crate::cli::args::{AssumedCluster, ManifestArgs, OrderingArgs};
+use crate::cli::args::{AssumedCluster, ManifestArgs, OrderingArgs, YamlOrJson, usage};
 use crate::cli::output::{Ending, Printer, counted};
 use crate::cli::session::Session;
 
@@ -40,7 +43,7 @@ impl PlanArgs {
     }
 
     pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
-        let input = session.prepare_offline(&self.manifests, &self.assumed).await?;
+        let input = prepare_offline(session, &self.manifests, &self.assumed).await?;
         let namespace = session.connection.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default");
         let plan = bootapply::Plan::new(&input, namespace, &self.ordering.options())?;
         session.printer.warnings(&plan.warnings());
@@ -152,4 +155,63 @@ fn dot(printer: &Printer, plan: &bootapply::Plan) {
 
 fn quoted(name: impl ToString) -> String {
     format!("\"{}\"", name.to_string().replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Its output holds the values of Secrets.
+
+Examples:
+  bootapply render manifests/ --var-file prod.env
+  bootapply render manifests/ --image docker.io/=mirror.example.com/ -o json
+  bootapply render platform/ --output-dir frozen/")]
+pub struct RenderArgs {
+    /// Write plain files and a bootstrap file, which apply without Helm, kustomize or a network, into a new directory
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    #[command(flatten)]
+    format: YamlOrJson,
+    #[command(flatten)]
+    manifests: ManifestArgs,
+    #[command(flatten)]
+    assumed: AssumedCluster,
+}
+
+impl RenderArgs {
+    pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
+        if self.output_dir.is_some() && self.format.is_json {
+            return Err(usage("--output-dir writes YAML files", "drop -o json"));
+        }
+        let input = prepare_offline(session, &self.manifests, &self.assumed).await?;
+        match &self.output_dir {
+            Some(directory) => {
+                bootapply::freeze_within(&input, directory, &session.run).await?;
+                session.printer.note(&format!(
+                    "objects written to {}: {}",
+                    directory.display(),
+                    input.manifests().len()
+                ));
+            }
+            None => session.printer.manifests(&input, self.format.is_json),
+        }
+        Ok(Ending::done())
+    }
+}
+
+/// Needs a cluster only for `--owner`.
+async fn prepare_offline(
+    session: &Session,
+    manifests: &ManifestArgs,
+    assumed: &AssumedCluster,
+) -> Result<Input, Error> {
+    let mut options = manifests.options()?;
+    options.kube_version = assumed.kube_version.clone();
+    options.api_versions = assumed.api_versions.clone();
+    if manifests.owner.is_none() {
+        return session.load(None, manifests, options).await;
+    }
+    let (input, cluster) = session.load_while_connecting(manifests, options, false).await?;
+    let mut with_owner = ApplyOptions::default();
+    with_owner.owner.clone_from(&manifests.owner);
+    bootapply::render(&cluster, &input, &with_owner).await
 }
