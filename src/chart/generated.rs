@@ -8,10 +8,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::model::{Generated, Rendering};
 use crate::checksum::sha256;
 use crate::json::{Json, encode};
 use crate::kinds::SECRET;
-use crate::manifest::{Generated, Manifest, Rendering, move_string_data};
+use crate::manifest::{Manifest, move_string_data};
 
 const NAME: &str = "/metadata/name";
 

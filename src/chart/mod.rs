@@ -9,9 +9,12 @@
 
 mod apis;
 mod generated;
-
+mod helm;
 mod live;
+mod model;
+mod package;
 mod proxy;
+pub(crate) mod read;
 pub(crate) mod record;
 mod release;
 mod render;
@@ -20,6 +23,7 @@ mod select;
 mod template;
 
 pub(crate) use self::live::{has_failed, resource_of_hook};
+pub(crate) use self::model::{Chart, Charts, Rendering};
 pub(crate) use self::record::{ReleaseRecord, ReleaseState, RunningHook, StoredId};
 pub(crate) use self::release::{Release, Work};
 pub(crate) use self::render::{render_for_freezing, render_offline};

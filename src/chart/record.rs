@@ -10,13 +10,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::model::{Generated, ReleaseInput};
 use crate::client::{Failure, Reason, Request, Resource};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::SECRET;
-use crate::manifest::{Generated, HookEvent, ReleaseInput, decode_base64};
+use crate::manifest::{HookEvent, decode_base64};
 use crate::report::{ChartOutcome, ChartStatus};
 
 pub(crate) const NAME_PREFIX: &str = "bootapply.release.";

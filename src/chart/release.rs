@@ -9,6 +9,7 @@ use futures_util::future::{try_join, try_join_all};
 
 use super::generated;
 use super::live::{has_failed, read_all};
+use super::model::{Chart, Charts, Generated};
 use super::proxy::Lookups;
 use super::record::{self, ReleaseOperation, ReleaseRecord, ReleaseState, StoredId};
 use super::render::{Rendered, Renderer};
@@ -18,7 +19,7 @@ use crate::cluster::{Cluster, Read};
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::kinds::{holds_data, is_cluster_scoped, runs_to_completion};
-use crate::manifest::{Chart, Charts, Generated, HookEvent, Input, Manifest};
+use crate::manifest::{HookEvent, Input, Manifest};
 use crate::ownership::marks::{HELM_RELEASE_NAME, keep_mark};
 use crate::ssa::Live;
 

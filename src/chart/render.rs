@@ -12,6 +12,7 @@ use futures_util::future::{join_all, try_join, try_join_all};
 
 use super::apis::Apis;
 use super::generated;
+use super::model::{Chart, ChartContent, Charts, Generated, Rendering};
 use super::proxy::Lookups;
 use super::record::ReleaseOperation;
 use super::select;
@@ -21,7 +22,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem, listed};
 use crate::id::GroupKind;
 use crate::kinds::CRD;
-use crate::manifest::{Chart, ChartContent, Charts, Definition, Generated, Input, Manifest, Rendering};
+use crate::manifest::{Definition, Input, Manifest};
 use crate::run::Run;
 use crate::source::{FrozenChart, stopped};
 

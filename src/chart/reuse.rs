@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::generated;
 use super::live::read_all;
+use super::model::{Chart, Generated};
 use super::release::{Release, Work};
 use crate::client::Failure;
 use crate::cluster::{Cluster, Read};
 use crate::error::Problem;
 use crate::kinds::{CONFIG_MAP, SECRET, runs_to_completion};
-use crate::manifest::{Chart, Generated, Hook, HookEvent, Manifest};
+use crate::manifest::{Hook, HookEvent, Manifest};
 
 /// `fresh` are the generated fields that this run has found. An upgrade makes new values, as in Helm.
 pub(super) async fn keep_generated_values(

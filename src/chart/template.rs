@@ -12,6 +12,8 @@ use tokio::process::Command;
 use tokio::sync::Semaphore;
 
 use super::apis::Apis;
+use super::helm::{self, HelmDirectory};
+use super::model::{Chart, Charts, Package, Templates};
 use super::proxy::{Lookups, Proxy};
 use super::record::ReleaseOperation;
 use crate::client::Resource;
@@ -20,10 +22,9 @@ use crate::error::{Error, Problem, Source};
 use crate::id::{GroupKind, split_api_version};
 use crate::json::{Json, encode};
 use crate::kinds::CRD;
-use crate::manifest::{Batch, Chart, Charts, HookHandling, Manifest, Package, Templates, Text, strings_in};
+use crate::manifest::{Batch, HookHandling, Manifest, Text, strings_in};
 use crate::mask::Masker;
 use crate::run::{Run, Stop};
-use crate::source::helm::{self, HelmDirectory};
 use crate::source::{SourceError, stopped};
 
 /// What `helm template` prints before each document, followed by the template's name.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::chart::{Chart, Charts};
 use super::model::Manifest;
 use super::secret::secret_values;
+use crate::chart::{Chart, Charts};
 use crate::error::{Error, Problem, Source};
 use crate::kinds::SECRET;
 

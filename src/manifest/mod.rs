@@ -6,7 +6,6 @@
 
 pub(crate) mod bootstrap;
 mod builder;
-mod chart;
 mod crd;
 pub(crate) mod directives;
 mod document;
@@ -26,11 +25,9 @@ mod scalar;
 mod secret;
 mod text;
 mod tree;
+mod values;
 mod yaml;
 
-pub(crate) use self::chart::{
-    Chart, ChartContent, Charts, Generated, Package, ReleaseInput, Rendering, Templates, merge_values, strings_in,
-};
 pub(crate) use self::crd::{Definition, large_crd_names};
 pub(crate) use self::directives::{Role, dependencies_of};
 pub(crate) use self::duplicates::merge_duplicates;
@@ -43,3 +40,4 @@ pub use self::options::LoadOptions;
 pub(crate) use self::overrides::{AnnotationRule, Overrides, Variables};
 pub(crate) use self::secret::{decode_base64, is_blank_ca_bundle, move_string_data, secret_values};
 pub(crate) use self::text::{Text, decode};
+pub(crate) use self::values::{merge_values, strings_in};

@@ -32,7 +32,7 @@ struct Received {
     body: Vec<u8>,
 }
 
-pub(super) struct Download {
+pub(crate) struct Download {
     url: Url,
     /// In lower-case hexadecimal.
     sha256: Option<String>,
@@ -42,12 +42,12 @@ pub(super) struct Download {
 
 impl Download {
     /// The checksum comes from a `#sha256=HEX` fragment or from `sha256`. A problem never shows the URL's text.
-    pub(super) fn new(text: &str, sha256: Option<&str>) -> Result<Self, Problem> {
+    pub(crate) fn new(text: &str, sha256: Option<&str>) -> Result<Self, Problem> {
         Self::parse(text, sha256, false)
     }
 
     /// For what Helm would download, which takes plain HTTP as it comes.
-    pub(super) fn unpinned(text: &str) -> Result<Self, Problem> {
+    pub(crate) fn unpinned(text: &str) -> Result<Self, Problem> {
         Self::parse(text, None, text.starts_with("http://"))
     }
 
@@ -79,7 +79,7 @@ impl Download {
     }
 
     /// The URL without the parts that may hold credentials.
-    pub(super) fn name(&self) -> Source {
+    pub(crate) fn name(&self) -> Source {
         let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let query = if self.url.query().is_some() { "?..." } else { "" };
         let host = self.url.host_str().unwrap_or_default();
@@ -94,7 +94,7 @@ impl Download {
     }
 
     /// Transient failures are retried for as long as the run waits for anything else that is missing.
-    pub(super) async fn fetch(&self, run: &Run, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+    pub(crate) async fn fetch(&self, run: &Run, count: &ByteCount) -> Result<Vec<u8>, Problem> {
         let mut retry = Retry::new(run, self.name().to_string());
         let as_problem = |failure: Failure| Problem { remedy: failure.remedy, ..Problem::new(failure.message) };
         loop {
@@ -212,13 +212,13 @@ fn silent() -> Failure {
     Failure::new(Reason::Transient, format!("the server sent nothing for {LONGEST_SILENCE:?}"))
 }
 
-pub(super) fn is_url(text: &str) -> bool {
+pub(crate) fn is_url(text: &str) -> bool {
     let is_scheme = |scheme: &str| !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
     text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
 /// Removes the user, password and query from each URL in a text.
-pub(super) fn hide_credentials(text: &str) -> String {
+pub(crate) fn hide_credentials(text: &str) -> String {
     let hide = |word: &str| {
         let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
         // A password may hold an unescaped '/', so the user's part is taken to end at the last '@' before the query.

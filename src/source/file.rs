@@ -15,20 +15,20 @@ const PIECE_BYTES: u64 = 1 << 20;
 
 /// Counts the bytes of all sources, which are read side by side. Clones share the count.
 #[derive(Clone, Default)]
-pub(super) struct ByteCount(Arc<AtomicUsize>);
+pub(crate) struct ByteCount(Arc<AtomicUsize>);
 
 impl ByteCount {
-    pub(super) fn add(&self, bytes: usize) -> Result<(), Problem> {
+    pub(crate) fn add(&self, bytes: usize) -> Result<(), Problem> {
         self.0.fetch_add(bytes, Ordering::Relaxed);
         if self.is_over_limit() { Err(limits::input_too_large()) } else { Ok(()) }
     }
 
-    pub(super) fn is_over_limit(&self) -> bool {
+    pub(crate) fn is_over_limit(&self) -> bool {
         self.0.load(Ordering::Relaxed) > limits::TOTAL_BYTES
     }
 
     /// Appends a piece of a download or of a program's output.
-    pub(super) fn append(&self, bytes: &mut Vec<u8>, piece: &[u8]) -> Result<(), Problem> {
+    pub(crate) fn append(&self, bytes: &mut Vec<u8>, piece: &[u8]) -> Result<(), Problem> {
         if bytes.len() + piece.len() > limits::FILE_BYTES {
             return Err(limits::file_too_large());
         }
@@ -37,7 +37,7 @@ impl ByteCount {
     }
 
     /// Reads to the end, or until a limit is passed. `explain` words a failure of the reader.
-    pub(super) fn read_all(
+    pub(crate) fn read_all(
         &self,
         mut reader: impl Read,
         explain: impl Fn(io::Error) -> Problem,
@@ -56,29 +56,29 @@ impl ByteCount {
     }
 
     /// Takes back the bytes of a download that broke off, or that is replaced by what it inflates to.
-    pub(super) fn discard(&self, bytes: usize) {
+    pub(crate) fn discard(&self, bytes: usize) {
         self.0.fetch_sub(bytes, Ordering::Relaxed);
     }
 }
 
-pub(super) fn is_stdin(path: &Path) -> bool {
+pub(crate) fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-pub(super) fn is_pipe(path: &Path) -> bool {
+pub(crate) fn is_pipe(path: &Path) -> bool {
     is_stdin(path) || fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo() || found.file_type().is_socket())
 }
 
-pub(super) fn source_of(path: &Path) -> Source {
+pub(crate) fn source_of(path: &Path) -> Source {
     if is_stdin(path) { Source::file("<stdin>") } else { Source::file(path.display()) }
 }
 
 /// Completes "waiting for ...".
-pub(super) fn awaited(path: &Path) -> String {
+pub(crate) fn awaited(path: &Path) -> String {
     if is_stdin(path) { "the end of standard input".to_owned() } else { path.display().to_string() }
 }
 
-pub(super) fn read(path: &Path, count: &ByteCount) -> Result<Vec<u8>, Problem> {
+pub(crate) fn read(path: &Path, count: &ByteCount) -> Result<Vec<u8>, Problem> {
     let explain = |error| unreadable(path, &error);
     let read = if is_stdin(path) {
         count.read_all(io::stdin(), explain)
@@ -89,7 +89,7 @@ pub(super) fn read(path: &Path, count: &ByteCount) -> Result<Vec<u8>, Problem> {
 }
 
 /// Like `read`, and refuses an empty pipe unless `allow_empty`.
-pub(super) fn read_input(path: &Path, count: &ByteCount, allow_empty: bool) -> Result<Vec<u8>, Problem> {
+pub(crate) fn read_input(path: &Path, count: &ByteCount, allow_empty: bool) -> Result<Vec<u8>, Problem> {
     let bytes = read(path, count)?;
     if bytes.is_empty() && !allow_empty && is_pipe(path) {
         let problem = Problem::new("the pipe gave no bytes, as when the command that writes to it fails");
@@ -99,11 +99,11 @@ pub(super) fn read_input(path: &Path, count: &ByteCount, allow_empty: bool) -> R
 }
 
 /// For a look at a file, which does not count as input.
-pub(super) fn read_text(path: &Path) -> Result<Text, Problem> {
+pub(crate) fn read_text(path: &Path) -> Result<Text, Problem> {
     Text::decode(source_of(path), &read(path, &ByteCount::default())?)
 }
 
-pub(super) fn unreadable(path: &Path, error: &io::Error) -> Problem {
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let remedy =
         if error.kind() == io::ErrorKind::PermissionDenied { "check its permissions" } else { "check the path" };
     Problem::new(format!("cannot be read: {error}")).remedy(remedy).at(&source_of(path))

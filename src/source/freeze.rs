@@ -11,12 +11,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::chart::FrozenRelease;
 use super::file::source_of;
+use crate::chart::read::FrozenRelease;
+use crate::chart::{Chart, Rendering};
 use crate::error::{Error, Problem};
 use crate::kinds::SECRET;
 use crate::manifest::bootstrap::Bootstrap;
-use crate::manifest::{Chart, Input, Manifest, Rendering, Stage, to_yaml};
+use crate::manifest::{Input, Manifest, Stage, to_yaml};
 
 const STAGING_PREFIX: &str = ".bootapply-unfinished-";
 const PRIVATE: u32 = 0o600;

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::chart::ChartOrigin;
 use super::fetch::{Download, is_url};
 use super::file;
 use super::origin::Origin;
 use super::sources::{SourceEntry, Sources};
 use super::walk::{Exclusions, Walk, has_manifest_extension};
+use crate::chart::read::ChartOrigin;
 use crate::error::{Error, Problem, Source};
 use crate::manifest::bootstrap::{
     Bootstrap, CommandLine, DeclaredChart, DeclaredSource, DeclaredStage, DeclaredValues, SourceKind, suggestion,

@@ -11,15 +11,16 @@ use futures_util::StreamExt;
 use futures_util::stream;
 use tokio::time::timeout;
 
-use super::chart::UnparsedChart;
 use super::file::{self, ByteCount};
 use super::layout::{Layout, PlacedOrigin};
 use super::origin::{self, Contents, Reading};
 use super::program::SourceError;
 use super::render;
 use super::sources::Sources;
+use crate::chart::Charts;
+use crate::chart::read::UnparsedChart;
 use crate::error::{Error, Problem, Source};
-use crate::manifest::{Batch, Charts, Input, LoadOptions, Loader, Overrides, Text, Variables, decode, limits};
+use crate::manifest::{Batch, Input, LoadOptions, Loader, Overrides, Text, Variables, decode, limits};
 use crate::run::{Run, Stop};
 use crate::sync::off_thread;
 

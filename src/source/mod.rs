@@ -4,17 +4,14 @@
 //! the origins side by side, and hands their texts to the loader in `manifest`. A `chart` is only read here, and is rendered
 //! later. `freeze` writes an input back as files.
 
-mod chart;
-mod fetch;
-mod file;
+pub(crate) mod fetch;
+pub(crate) mod file;
 mod freeze;
-pub(crate) mod helm;
 mod layout;
 mod load;
-mod origin;
-mod package;
-mod program;
-mod render;
+pub(crate) mod origin;
+pub(crate) mod program;
+pub(crate) mod render;
 mod sources;
 mod walk;
 

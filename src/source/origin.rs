@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::chart::{ChartOrigin, UnparsedChart, read_texts};
 use super::fetch::{Download, hide_credentials};
 use super::file::{self, ByteCount};
 use super::program::{Output, SourceError};
 use super::render;
 use super::walk::{Exclusions, Walk};
+use crate::chart::read::{ChartOrigin, UnparsedChart, read_texts};
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::{CommandLine, FrozenFiles};
 use crate::manifest::{HookHandling, Text};
@@ -38,9 +38,9 @@ pub(super) enum Origin {
 }
 
 /// What all origins of one input share while they are read.
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub run: Run,
-    pub exclusions: Exclusions,
+    pub(super) exclusions: Exclusions,
     pub count: ByteCount,
     pub allow_commands: bool,
     pub allow_empty: bool,
@@ -141,7 +141,7 @@ impl Origin {
     }
 }
 
-pub(super) fn stopped(stop: Stop) -> Problem {
+pub(crate) fn stopped(stop: Stop) -> Problem {
     Problem::new(format!("{stop} while reading the input")).remedy("check what writes to it")
 }
 

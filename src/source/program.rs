@@ -63,13 +63,13 @@ impl SourceError {
     }
 }
 
-pub(super) fn start(command: &mut Command) -> io::Result<Child> {
+pub(crate) fn start(command: &mut Command) -> io::Result<Child> {
     // Standard input may carry manifests, which the program must not consume.
     spawn(command.stdin(Stdio::null()))
 }
 
 /// For a program that [`output_for`] writes to.
-pub(super) fn start_with_stdin(command: &mut Command) -> io::Result<Child> {
+pub(crate) fn start_with_stdin(command: &mut Command) -> io::Result<Child> {
     spawn(command.stdin(Stdio::piped()))
 }
 
@@ -77,7 +77,7 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()
 }
 
-pub(super) fn cannot_start(program: &str, error: &io::Error, how_to_get: &str) -> Problem {
+pub(crate) fn cannot_start(program: &str, error: &io::Error, how_to_get: &str) -> Problem {
     match error.kind() {
         io::ErrorKind::NotFound => {
             Problem::new(format!("{program} is not installed, or not on PATH")).remedy(how_to_get)
@@ -87,7 +87,7 @@ pub(super) fn cannot_start(program: &str, error: &io::Error, how_to_get: &str) -
 }
 
 /// Waits for the program until the run stops.
-pub(super) async fn output(program: &str, child: Child, run: &Run, count: &ByteCount) -> Result<Output, SourceError> {
+pub(crate) async fn output(program: &str, child: Child, run: &Run, count: &ByteCount) -> Result<Output, SourceError> {
     let (mut bytes, mut stderr) = (Vec::new(), Vec::new());
     let problem = match run.until_stopped(read_until_exit(child, &mut bytes, &mut stderr, count)).await {
         Ok(Ok((status, is_complete))) if status.success() => return Ok(Output { bytes, is_complete }),
@@ -103,7 +103,7 @@ pub(super) async fn output(program: &str, child: Child, run: &Run, count: &ByteC
 }
 
 /// Like [`output`], and writes `input` to the program meanwhile.
-pub(super) async fn output_for(
+pub(crate) async fn output_for(
     program: &str,
     mut child: Child,
     input: &[u8],

@@ -18,7 +18,7 @@ const GET_KUSTOMIZE: &str = "install kustomize (https://kustomize.io) or kubectl
     or run 'bootapply render --output-dir DIR' where one is installed, and apply DIR";
 const ENABLE_HELM: &str = "--enable-helm";
 
-pub(super) async fn kustomize(target: &OsStr, reading: &Reading) -> Result<Output, SourceError> {
+pub(crate) async fn kustomize(target: &OsStr, reading: &Reading) -> Result<Output, SourceError> {
     let start_as = |program: &str, verb: &str| {
         let mut command = Command::new(program);
         command.arg(verb);
@@ -44,11 +44,11 @@ pub(super) async fn kustomize(target: &OsStr, reading: &Reading) -> Result<Outpu
 }
 
 /// Arguments are left out, since they may hold secrets.
-pub(super) fn command_name(command: &CommandLine) -> Source {
+pub(crate) fn command_name(command: &CommandLine) -> Source {
     Source::file(format!("<command {} at {}>", command.program, command.place))
 }
 
-pub(super) async fn command(command: &CommandLine, directory: &Path, reading: &Reading) -> Result<Output, SourceError> {
+pub(crate) async fn command(command: &CommandLine, directory: &Path, reading: &Reading) -> Result<Output, SourceError> {
     let CommandLine { program, arguments, .. } = command;
     let started = path::absolute(directory.join(".")).and_then(|directory| {
         let executable = if program.contains('/') { directory.join(program) } else { program.into() };
@@ -59,7 +59,7 @@ pub(super) async fn command(command: &CommandLine, directory: &Path, reading: &R
     output(program, child, &reading.run, &reading.count).await
 }
 
-pub(super) fn unfinished() -> Problem {
+pub(crate) fn unfinished() -> Problem {
     Problem::new("the program left a process that holds its output; what that prints is not read")
         .remedy("have the program wait for that process, or redirect the process's standard output")
 }

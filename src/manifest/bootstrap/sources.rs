@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::fields::Fields;
 use crate::checksum;
 use crate::error::Source;
-use crate::manifest::chart::to_values;
 use crate::manifest::tree::{Data, Node};
+use crate::manifest::values::to_values;
 
 /// Each kind of source, first, with the keys that go with it.
 const SOURCE_KEYS: [&[&str]; 6] = [

@@ -9,20 +9,19 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::fetch::{Download, hide_credentials, is_url};
-use super::origin::{Reading, stopped};
+use super::helm;
+use super::model::{Chart, ChartContent, Generated, Package, ReleaseInput, Rendering, Templates};
 use super::package::{Mentions, PackageFacts};
-use super::program::SourceError;
-use super::{file, helm, render};
 use crate::checksum;
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::{DeclaredChart, DeclaredValues, FrozenFiles};
-use crate::manifest::{
-    Batch, Chart, ChartContent, Generated, Loader, Package, ReleaseInput, Rendering, Templates, Text, merge_values,
-    strings_in,
-};
+use crate::manifest::{Batch, Loader, Text, merge_values, strings_in};
+use crate::source::fetch::{Download, hide_credentials, is_url};
+use crate::source::origin::{Reading, stopped};
+use crate::source::program::SourceError;
+use crate::source::{file, render};
 
-pub(super) struct ChartOrigin {
+pub(crate) struct ChartOrigin {
     pub declared: DeclaredChart,
     /// The chart's directory or archive, if it is on this machine.
     pub local: Option<PathBuf>,
@@ -31,12 +30,12 @@ pub(super) struct ChartOrigin {
     pub namespace: Option<String>,
 }
 
-pub(super) enum UnparsedChart {
+pub(crate) enum UnparsedChart {
     Templates(UnparsedTemplates),
     Frozen { release: FrozenRelease, install: Vec<Text>, upgrade: Vec<Text> },
 }
 
-pub(super) struct UnparsedTemplates {
+pub(crate) struct UnparsedTemplates {
     release: String,
     namespace: Option<String>,
     helm_flags: Vec<&'static str>,
@@ -54,7 +53,7 @@ enum UnparsedValues {
 /// The file that describes a chart in a frozen copy.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct FrozenRelease {
+pub(crate) struct FrozenRelease {
     pub release: ReleaseInput,
     /// The names of the CRDs that come from `crds/`.
     pub crds: Vec<String>,
@@ -63,19 +62,19 @@ pub(super) struct FrozenRelease {
 }
 
 impl ChartOrigin {
-    pub(super) fn name(&self) -> Source {
+    pub(crate) fn name(&self) -> Source {
         match &self.local {
             Some(path) => Source::file(format!("<chart {}>", path.display())),
             None => Source::file(format!("<chart {}>", hide_credentials(&self.declared.chart))),
         }
     }
 
-    pub(super) fn is_directory(&self) -> bool {
+    pub(crate) fn is_directory(&self) -> bool {
         self.local.as_ref().is_some_and(|path| path.is_dir())
     }
 
     /// For a chart whose repository chooses the version. A URL, or an OCI reference with a tag or digest, names one.
-    pub(super) fn unpinned_warning(&self) -> Option<Problem> {
+    pub(crate) fn unpinned_warning(&self) -> Option<Problem> {
         let DeclaredChart { chart, version, sha256, .. } = &self.declared;
         let names_a_version = match chart.strip_prefix("oci://") {
             Some(reference) => reference.rsplit('/').next().is_some_and(|name| name.contains([':', '@'])),
@@ -88,7 +87,7 @@ impl ChartOrigin {
         Some(problem.remedy("add 'version', and 'sha256' to pin its archive").at(&self.name()))
     }
 
-    pub(super) async fn read(self, reading: &Reading) -> Result<UnparsedChart, SourceError> {
+    pub(crate) async fn read(self, reading: &Reading) -> Result<UnparsedChart, SourceError> {
         let package = self.read_package(reading).await?;
         let mut values = Vec::new();
         for declared in &self.declared.values {
@@ -151,7 +150,7 @@ impl ChartOrigin {
     }
 }
 
-pub(super) async fn read_texts(names: &[String], directory: &Path, reading: &Reading) -> Result<Vec<Text>, Problem> {
+pub(crate) async fn read_texts(names: &[String], directory: &Path, reading: &Reading) -> Result<Vec<Text>, Problem> {
     let mut texts = Vec::new();
     for name in names {
         texts.push(read_text(directory.join(name), reading).await?);
@@ -169,7 +168,7 @@ async fn read_file(path: PathBuf, reading: &Reading) -> Result<Vec<u8>, Problem>
 }
 
 impl UnparsedChart {
-    pub(super) async fn frozen(
+    pub(crate) async fn frozen(
         files: &FrozenFiles,
         release: &str,
         directory: &Path,
@@ -185,7 +184,7 @@ impl UnparsedChart {
     }
 
     /// `batch` stands for the chart among the input's sources. The chart is usable only if no problem was added.
-    pub(super) fn parse(
+    pub(crate) fn parse(
         self,
         batch: &Batch,
         loader: &Loader,

@@ -7,14 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::model::Package;
+use crate::checksum::sha256;
+use crate::error::Problem;
+use crate::source::file::{self, ByteCount};
 use flate2::read::MultiGzDecoder;
 use ignore::WalkBuilder;
 use serde::Deserialize;
-
-use super::file::{self, ByteCount};
-use crate::checksum::sha256;
-use crate::error::Problem;
-use crate::manifest::Package;
 
 /// Archives of dependencies are opened down to this depth.
 const DEEPEST_ARCHIVE: usize = 8;

@@ -15,14 +15,14 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use url::Url;
 
-use super::fetch::Download;
-use super::file::{self, ByteCount};
-use super::program::{Output, SourceError, cannot_start, output, output_for, start, start_with_stdin};
 use crate::client::{Failure, Reason};
 use crate::cluster::Retry;
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::DeclaredChart;
 use crate::run::Run;
+use crate::source::fetch::Download;
+use crate::source::file::{self, ByteCount};
+use crate::source::program::{Output, SourceError, cannot_start, output, output_for, start, start_with_stdin};
 
 const GET_HELM: &str = "install Helm (https://helm.sh/docs/intro/install/); \
     or run 'bootapply render --output-dir DIR' where it is installed, and apply DIR";
