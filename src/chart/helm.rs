@@ -53,6 +53,7 @@ impl HelmDirectory {
 
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf, Problem> {
         let path = self.path(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(unwritable)?;
         fs::write(&path, content).map_err(unwritable)?;
         Ok(path)
     }
@@ -83,7 +84,6 @@ pub(crate) async fn template(command: &mut Command, values: &[u8], run: &Run) ->
 pub(crate) async fn evaluate(expression: &str, values: Option<&str>, run: &Run) -> Result<Option<Value>, SourceError> {
     const MARK: &str = "answer: ";
     let directory = HelmDirectory::new()?;
-    fs::create_dir(directory.path("templates")).map_err(unwritable)?;
     directory.write("Chart.yaml", "{apiVersion: v2, name: question, version: 1.0.0}")?;
     directory.write("templates/answer.yaml", format!("{MARK}{{{{ {expression} | toJson }}}}"))?;
     let mut command = directory.helm("template");

@@ -8,9 +8,11 @@
 //! Nothing here writes an object. Hooks are run by `apply/hooks.rs` and `deletion/hooks.rs`.
 
 mod apis;
+mod dependencies;
 mod generated;
 mod helm;
 mod live;
+mod mentions;
 mod model;
 mod package;
 mod proxy;

@@ -10,8 +10,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::dependencies::Outline;
+use super::mentions::Mentions;
 use crate::error::Source;
-use crate::manifest::{Loader, Manifest};
+use crate::manifest::{Loader, Manifest, Text};
 
 pub(crate) struct Charts {
     pub list: Vec<Chart>,
@@ -79,8 +81,11 @@ pub(crate) struct Templates {
     /// The strings that values commands printed, which are taken to be secret.
     pub secret_values: Vec<Vec<u8>>,
     pub helm_flags: Vec<&'static str>,
-    /// False if the word `Capabilities` is nowhere in the chart or its values.
-    pub may_check_apis: bool,
+    pub mentions: Mentions,
+    /// The files in `crds/` of the chart and of every dependency, enabled or not. Each is named by the chart's name
+    /// and its path, as `web/charts/db-1.0.0.tgz/crds/a.yaml`. There are none with `crds: false`.
+    pub crds: Vec<Text>,
+    pub outline: Outline,
 }
 
 pub(crate) enum Package {

@@ -7,63 +7,52 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::model::Package;
-use crate::checksum::sha256;
-use crate::error::Problem;
-use crate::source::file::{self, ByteCount};
 use flate2::read::MultiGzDecoder;
 use ignore::WalkBuilder;
-use serde::Deserialize;
+use serde_json::Value;
+
+use super::dependencies::{Outline, is_in_archive};
+use super::mentions::{Mentions, placeholders};
+use super::model::Package;
+use crate::checksum::sha256;
+use crate::error::{Problem, Source};
+use crate::json::Json;
+use crate::manifest::Text;
+use crate::source::file::{self, ByteCount};
 
 /// Archives of dependencies are opened down to this depth.
 const DEEPEST_ARCHIVE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct PackageFacts {
-    pub metadata: ChartMetadata,
-    /// The checksum of each file, by its path in the chart.
-    pub checksums: BTreeMap<PathBuf, String>,
-    pub mentions: Mentions,
-}
-
-#[derive(Default, Deserialize)]
-pub(super) struct ChartMetadata {
     pub name: String,
     pub version: String,
-}
-
-/// A template can use only what some text names, so these say what a chart cannot do.
-#[derive(Default)]
-pub(super) struct Mentions {
-    pub lookup: bool,
-    pub capabilities: bool,
-    /// The NAME of each `${NAME}`.
+    /// The checksum of each file, by its path in the chart.
+    checksums: BTreeMap<PathBuf, String>,
+    pub mentions: Mentions,
+    /// Those of packaged dependencies are left out, since they are never replaced.
     pub placeholders: BTreeSet<String>,
-}
-
-impl Mentions {
-    pub(super) fn scan(&mut self, text: &str) {
-        // Values are rendered only through `tpl`, and most of a CRD's text is no template either.
-        if let Some(start) = text.find("{{") {
-            self.lookup |= text[start..].contains("lookup");
-            self.capabilities |= text[start..].contains("Capabilities");
-        }
-        let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        self.placeholders.extend(names.map(str::to_owned));
-    }
+    pub outline: Outline,
+    pub crds: Vec<Text>,
+    crd_files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl PackageFacts {
     /// This blocks.
-    pub(super) fn of(package: &Package) -> Result<Self, Problem> {
+    pub(super) fn of(package: &Package, has_crds: bool) -> Result<Self, Problem> {
         let (mut facts, count) = (Self::default(), ByteCount::default());
         match package {
             Package::Directory(directory) => facts.add_directory(directory, &count)?,
             Package::Archive(bytes) => facts.add_archive(Path::new(""), bytes, &count, 0)?,
         }
-        if facts.metadata.name.is_empty() {
+        let Some(top) = facts.outline.get(Path::new("")).filter(|top| !top.name.is_empty()) else {
             return Err(Problem::new("it has no Chart.yaml with a name and a version")
                 .remedy("name a chart's directory or archive, and check it with 'helm lint'"));
+        };
+        (facts.name, facts.version) = (top.name.clone(), top.version.clone());
+        for (path, bytes) in std::mem::take(&mut facts.crd_files).into_iter().filter(|_| has_crds) {
+            facts.outline.entry(split(&path).0).or_default().crds.push(facts.crds.len());
+            facts.crds.push(Text::decode(Source::file(format!("{}/{}", facts.name, path.display())), &bytes)?);
         }
         Ok(facts)
     }
@@ -112,14 +101,53 @@ impl PackageFacts {
             return self.add_archive(path, bytes, count, depth + 1);
         }
         let text = String::from_utf8_lossy(bytes);
-        if path == Path::new("Chart.yaml") {
-            self.metadata = serde_saphyr::from_str(&text).unwrap_or_default();
-        }
+        let (place, inner) = split(path);
         self.mentions.scan(&text);
+        if !is_in_archive(&place) {
+            self.placeholders.extend(placeholders(&text));
+        }
+        let extension = inner.extension().unwrap_or_default().to_ascii_lowercase();
+        match inner.to_str().unwrap_or_default() {
+            _ if is_passed_over(&place) => {}
+            "values.yaml" => self.outline.entry(place).or_default().defaults = bytes.to_owned(),
+            name @ ("Chart.yaml" | "requirements.yaml") => {
+                let mut metadata: Value = serde_saphyr::from_str(&text).unwrap_or_default();
+                let member = self.outline.entry(place).or_default();
+                let listed = metadata.get_mut("dependencies").map(Value::take);
+                if name == "Chart.yaml" {
+                    (member.name, member.version) = (scalar(&metadata["name"]), scalar(&metadata["version"]));
+                }
+                if let Some(listed) = listed.filter(|_| name == "requirements.yaml" || member.dependencies.is_null()) {
+                    member.dependencies = listed;
+                }
+            }
+            _ if inner.starts_with("crds") && matches!(extension.to_str(), Some("yaml" | "yml" | "json")) => {
+                self.crd_files.insert(path.to_owned(), bytes.to_owned());
+            }
+            _ => {}
+        }
         // A lock file has the time at which it was written, and what it locks is in `charts/`.
         if !path.ends_with("Chart.lock") {
             self.checksums.insert(path.to_owned(), sha256(bytes));
         }
         Ok(())
     }
+}
+
+/// The path of the chart or dependency that a file belongs to, and the file's path in that.
+fn split(path: &Path) -> (PathBuf, PathBuf) {
+    let parts: Vec<_> = path.iter().collect();
+    let directories = parts[..parts.len().saturating_sub(1)].chunks_exact(2);
+    let (place, inner) = parts.split_at(2 * directories.take_while(|pair| pair[0] == "charts").count());
+    (place.iter().collect(), inner.iter().collect())
+}
+
+/// Helm passes over an entry of `charts/` that starts with `.` or `_`. So no path of an outline has `..`.
+fn is_passed_over(place: &Path) -> bool {
+    place.iter().any(|part| matches!(part.as_encoded_bytes(), [b'.' | b'_', ..]))
+}
+
+/// Helm takes a number where it wants a string.
+fn scalar(value: &Value) -> String {
+    if value.is_number() || value.is_boolean() { value.to_string() } else { value.text().to_owned() }
 }

@@ -4,14 +4,16 @@
 //! sources. [`UnparsedChart::parse`] then replaces variables in the values, merges them, and computes the digest by which a
 //! later run tells whether the input has changed.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::helm;
+use super::mentions::placeholders;
 use super::model::{Chart, ChartContent, Generated, Package, ReleaseInput, Rendering, Templates};
-use super::package::{Mentions, PackageFacts};
+use super::package::PackageFacts;
 use crate::checksum;
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::{DeclaredChart, DeclaredValues, FrozenFiles};
@@ -93,7 +95,8 @@ impl ChartOrigin {
         for declared in &self.declared.values {
             values.push(self.read_values(declared, reading).await?);
         }
-        let inspect = move || PackageFacts::of(&package).map(|facts| (package, facts));
+        let has_crds = self.declared.has_crds;
+        let inspect = move || PackageFacts::of(&package, has_crds).map(|facts| (package, facts));
         let (package, facts) = reading.run.blocking(inspect).await.map_err(stopped)??;
         let DeclaredChart { release, helm_flags, .. } = self.declared;
         Ok(UnparsedChart::Templates(UnparsedTemplates {
@@ -191,12 +194,12 @@ impl UnparsedChart {
         problems: &mut Vec<Problem>,
         warnings: &mut Vec<Problem>,
     ) -> Chart {
-        let (mut release, content, mentions) = match self {
+        let (mut release, content, names) = match self {
             Self::Templates(read) => read.parse(loader, problems, warnings),
             Self::Frozen { release: frozen, install, upgrade } => {
-                let mut mentions = Mentions::default();
+                let mut names = BTreeSet::new();
                 let mut parse = |texts: Vec<Text>, generated| {
-                    texts.iter().for_each(|text| mentions.scan(&text.content));
+                    names.extend(texts.iter().flat_map(|text| placeholders(&text.content)));
                     let mut manifests = loader.parse_batch(&Batch { texts, ..batch.clone() }, problems, warnings);
                     for crd in manifests.iter_mut().filter(|manifest| manifest.id.is(crate::kinds::CRD)) {
                         crd.is_from_crds_directory = frozen.crds.contains(&crd.id.name);
@@ -205,11 +208,11 @@ impl UnparsedChart {
                 };
                 let install = parse(install, frozen.generated);
                 let upgrade = (!upgrade.is_empty()).then(|| parse(upgrade, frozen.generated_in_upgrade));
-                (frozen.release, ChartContent::Frozen { install, upgrade }, mentions)
+                (frozen.release, ChartContent::Frozen { install, upgrade }, names)
             }
         };
         // The variables that are replaced in the chart's own text are input too.
-        let variables = mentions.placeholders.iter().filter_map(|name| Some((name, loader.variables.value_of(name)?)));
+        let variables = names.iter().filter_map(|name| Some((name, loader.variables.value_of(name)?)));
         let variables: Vec<_> = variables.collect();
         if batch.has_variables && !variables.is_empty() {
             release.digest = checksum::sha256(json!([release.digest, variables]).to_string().as_bytes());
@@ -225,7 +228,7 @@ impl UnparsedTemplates {
         loader: &Loader,
         problems: &mut Vec<Problem>,
         warnings: &mut Vec<Problem>,
-    ) -> (ReleaseInput, ChartContent, Mentions) {
+    ) -> (ReleaseInput, ChartContent, BTreeSet<String>) {
         let (mut values, mut secret_values) = (json!({}), Vec::new());
         for read in self.values {
             let parsed = match read {
@@ -242,18 +245,19 @@ impl UnparsedTemplates {
         }
         // Records store this digest. If its form changed, the next run would upgrade every installed release.
         let digest = checksum::sha256(json!([self.facts.digest(), values]).to_string().as_bytes());
-        let PackageFacts { metadata, mut mentions, .. } = self.facts;
-        mentions.scan(&values.to_string());
+        let PackageFacts { name, version, mut mentions, placeholders: mut names, outline, crds, .. } = self.facts;
+        names.extend(placeholders(&values.to_string()));
+        mentions.scan_values(&values);
         let release = ReleaseInput {
             name: self.release,
             namespace: self.namespace,
-            chart: metadata.name,
-            version: metadata.version,
+            chart: name,
+            version,
             digest,
             may_look_up: mentions.lookup,
         };
-        let (package, helm_flags, may_check_apis) = (self.package, self.helm_flags, mentions.capabilities);
-        let templates = Templates { package, values, secret_values, helm_flags, may_check_apis };
-        (release, ChartContent::Templates(templates), mentions)
+        let (package, helm_flags) = (self.package, self.helm_flags);
+        let templates = Templates { package, values, secret_values, helm_flags, mentions, crds, outline };
+        (release, ChartContent::Templates(templates), names)
     }
 }

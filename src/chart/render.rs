@@ -74,7 +74,7 @@ impl<'a> Renderer<'a> {
             let mut renders = Vec::new();
             for (index, chart) in charts.iter().enumerate() {
                 let apis = self.apis_with(&defined, &hidden[index]);
-                let may_check_apis = chart.templates().is_some_and(|templates| templates.may_check_apis);
+                let may_check_apis = chart.templates().is_some_and(|templates| templates.mentions.capabilities);
                 if shown[index].as_ref().is_none_or(|before| may_check_apis && *before != apis) {
                     shown[index] = Some(apis.clone());
                     renders.push(async move { (index, self.render(chart, operations[index], apis).await) });

@@ -194,7 +194,7 @@ impl HelmInvocation<'_> {
     /// A chart may add a CRD only where its kind is missing, and so drop it once Helm is told that the kind exists.
     async fn has_lost_a_crd(&self, output: &[u8], shown: &Apis) -> bool {
         let count = |output: &[u8]| String::from_utf8_lossy(output).matches(CRD.1).count();
-        self.templates.may_check_apis
+        self.templates.mentions.capabilities
             && self.render_client_only(shown).await.is_ok_and(|other| count(&other) > count(output))
     }
 

@@ -50,6 +50,8 @@ pub(crate) struct DeclaredChart {
     pub sha256: Option<String>,
     /// The flags for `helm template` that the source's keys ask for. They are passed on as they are.
     pub helm_flags: Vec<&'static str>,
+    /// Whether the files in `crds/` are applied.
+    pub has_crds: bool,
     pub values: Vec<DeclaredValues>,
 }
 
@@ -100,7 +102,8 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
         fields.refuse(line, "the checksum is malformed", "give the 64 digits that sha256sum prints for the archive");
     }
     let mut helm_flags = Vec::new();
-    if fields.boolean(node, "crds").unwrap_or(true) {
+    let has_crds = fields.boolean(node, "crds").unwrap_or(true);
+    if has_crds {
         helm_flags.push("--include-crds");
     }
     Some(DeclaredChart {
@@ -110,6 +113,7 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
         version: fields.string(node, "version"),
         sha256,
         helm_flags,
+        has_crds,
         values: fields.list(node, "values").iter().filter_map(|entry| values(fields, entry)).collect(),
     })
 }
