@@ -11,6 +11,7 @@ mod apis;
 mod dependencies;
 mod generated;
 mod helm;
+mod helmignore;
 mod live;
 mod mentions;
 mod model;

@@ -8,10 +8,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
-use ignore::WalkBuilder;
 use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
+use walkdir::{DirEntry, WalkDir};
 
 use super::dependencies::{Outline, is_in_archive};
+use super::helmignore::Helmignore;
 use super::mentions::{Mentions, placeholders};
 use super::model::Package;
 use crate::checksum::sha256;
@@ -63,17 +65,14 @@ impl PackageFacts {
     }
 
     fn add_directory(&mut self, directory: &Path, count: &ByteCount) -> Result<(), Problem> {
-        let mut walk = WalkBuilder::new(directory);
-        walk.standard_filters(false).follow_links(true).filter_entry(|entry| entry.file_name() != ".git");
-        // Helm reads only the ignore file at the chart's top.
-        let mut rules = ignore::gitignore::GitignoreBuilder::new(directory);
-        rules.add(directory.join(".helmignore"));
-        let rules = rules.build().unwrap_or_else(|_| ignore::gitignore::Gitignore::empty());
-        for entry in walk.build() {
+        let rules = Helmignore::of(directory)?;
+        let inner = |entry: &DirEntry| entry.path().strip_prefix(directory).unwrap_or(entry.path()).to_owned();
+        let is_read =
+            |entry: &DirEntry| entry.file_name() != ".git" && !rules.ignores(&inner(entry), entry.file_type().is_dir());
+        for entry in WalkDir::new(directory).min_depth(1).follow_links(true).into_iter().filter_entry(is_read) {
             let entry = entry.map_err(|error| file::unreadable(directory, &io::Error::other(error)))?;
-            let path = entry.path().strip_prefix(directory).unwrap_or(entry.path());
-            if entry.path().is_file() && !rules.matched_path_or_any_parents(path, false).is_ignore() {
-                self.add_file(path, &file::read(entry.path(), count)?, count, 0)?;
+            if entry.file_type().is_file() {
+                self.add_file(&inner(&entry), &file::read(entry.path(), count)?, count, 0)?;
             }
         }
         Ok(())
@@ -95,23 +94,25 @@ impl PackageFacts {
     }
 
     fn add_file(&mut self, path: &Path, bytes: &[u8], count: &ByteCount, depth: usize) -> Result<(), Problem> {
+        let (place, inner) = split(path);
+        if is_passed_over(&place) || inner.strip_prefix("charts").is_ok_and(is_passed_over) {
+            return Ok(());
+        }
         let is_dependency = path.extension().is_some_and(|extension| extension == "tgz")
             && path.parent().is_some_and(|parent| parent.ends_with("charts"));
         if is_dependency && depth < DEEPEST_ARCHIVE {
             return self.add_archive(path, bytes, count, depth + 1);
         }
         let text = String::from_utf8_lossy(bytes);
-        let (place, inner) = split(path);
         self.mentions.scan(&text);
         if !is_in_archive(&place) {
             self.placeholders.extend(placeholders(&text));
         }
         let extension = inner.extension().unwrap_or_default().to_ascii_lowercase();
         match inner.to_str().unwrap_or_default() {
-            _ if is_passed_over(&place) => {}
             "values.yaml" => self.outline.entry(place).or_default().defaults = bytes.to_owned(),
             name @ ("Chart.yaml" | "requirements.yaml") => {
-                let mut metadata: Value = serde_saphyr::from_str(&text).unwrap_or_default();
+                let mut metadata = read_metadata(bytes).unwrap_or_default();
                 let member = self.outline.entry(place).or_default();
                 let listed = metadata.get_mut("dependencies").map(Value::take);
                 if name == "Chart.yaml" {
@@ -145,6 +146,22 @@ fn split(path: &Path) -> (PathBuf, PathBuf) {
 /// Helm passes over an entry of `charts/` that starts with `.` or `_`. So no path of an outline has `..`.
 fn is_passed_over(place: &Path) -> bool {
     place.iter().any(|part| matches!(part.as_encoded_bytes(), [b'.' | b'_', ..]))
+}
+
+/// As leniently as Helm: the first document counts, the last of a repeated key, and keys in any case.
+fn read_metadata(mut bytes: &[u8]) -> Option<Value> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    serde_saphyr::read_with_options(&mut bytes, options).next()?.ok().map(with_lower_case_keys)
+}
+
+fn with_lower_case_keys(value: Value) -> Value {
+    match value {
+        Value::Object(map) => {
+            map.into_iter().map(|(key, value)| (key.to_lowercase(), with_lower_case_keys(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(with_lower_case_keys).collect(),
+        other => other,
+    }
 }
 
 /// Helm takes a number where it wants a string.

@@ -3,6 +3,7 @@
 mod against_helm;
 mod hooks;
 mod platform;
+mod reading;
 mod releases;
 mod rendering;
 mod stored_format;
