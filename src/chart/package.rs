@@ -4,7 +4,7 @@
 //! built again, therefore counts as unchanged, although its archive has new timestamps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
@@ -24,6 +24,18 @@ use crate::source::file::{self, ByteCount};
 
 /// Archives of dependencies are opened down to this depth.
 const DEEPEST_ARCHIVE: usize = 8;
+/// In bytes, as on Linux.
+const LONGEST_PATH: usize = 4096;
+
+/// Counts what it reads, since `tar` holds a header whole however long it says it is.
+struct Counted<'a, R>(R, &'a ByteCount);
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.add(length).map(|()| length).map_err(|problem| io::Error::other(problem.cause))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct PackageFacts {
@@ -41,11 +53,11 @@ pub(super) struct PackageFacts {
 
 impl PackageFacts {
     /// This blocks.
-    pub(super) fn of(package: &Package, has_crds: bool) -> Result<Self, Problem> {
-        let (mut facts, count) = (Self::default(), ByteCount::default());
+    pub(super) fn of(package: &Package, has_crds: bool, count: &ByteCount) -> Result<Self, Problem> {
+        let mut facts = Self::default();
         match package {
-            Package::Directory(directory) => facts.add_directory(directory, &count)?,
-            Package::Archive(bytes) => facts.add_archive(Path::new(""), bytes, &count, 0)?,
+            Package::Directory(directory) => facts.add_directory(directory, count)?,
+            Package::Archive(bytes) => facts.add_archive(Path::new(""), bytes, count, 0)?,
         }
         let Some(top) = facts.outline.get(Path::new("")).filter(|top| !top.name.is_empty()) else {
             return Err(Problem::new("it has no Chart.yaml with a name and a version")
@@ -82,12 +94,15 @@ impl PackageFacts {
         let damaged = |error: io::Error| {
             Problem::new(format!("the archive cannot be read: {error}")).remedy("give one that 'helm package' made")
         };
-        for entry in tar::Archive::new(MultiGzDecoder::new(bytes)).entries().map_err(damaged)? {
+        for entry in tar::Archive::new(Counted(MultiGzDecoder::new(bytes), count)).entries().map_err(damaged)? {
             let entry = entry.map_err(damaged)?;
+            if entry.path_bytes().len() > LONGEST_PATH {
+                return Err(damaged(io::ErrorKind::InvalidFilename.into()));
+            }
             if entry.header().entry_type().is_file() {
                 // An archive has one directory at its top, named after the chart.
                 let path: PathBuf = place.iter().chain(entry.path().map_err(damaged)?.iter().skip(1)).collect();
-                self.add_file(&path, &count.read_all(entry, damaged)?, count, depth)?;
+                self.add_file(&path, &ByteCount::default().read_all(entry, damaged)?, count, depth)?;
             }
         }
         Ok(())

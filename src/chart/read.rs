@@ -95,8 +95,8 @@ impl ChartOrigin {
         for declared in &self.declared.values {
             values.push(self.read_values(declared, reading).await?);
         }
-        let has_crds = self.declared.has_crds;
-        let inspect = move || PackageFacts::of(&package, has_crds).map(|facts| (package, facts));
+        let (has_crds, count) = (self.declared.has_crds, reading.count.clone());
+        let inspect = move || PackageFacts::of(&package, has_crds, &count).map(|facts| (package, facts));
         let (package, facts) = reading.run.blocking(inspect).await.map_err(stopped)??;
         let DeclaredChart { release, helm_flags, .. } = self.declared;
         Ok(UnparsedChart::Templates(UnparsedTemplates {

@@ -85,3 +85,27 @@ fn a_chart_yaml_is_read_as_leniently_as_helm_reads_it() {
         assert_eq!((&release["chart"], &release["version"]), (&json!("web"), &json!("1.2.3")), "{text}");
     }
 }
+
+#[test]
+fn a_huge_name_in_an_archive_meets_the_limit() {
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let header = |kind, size| {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_cksum();
+        gzip(header.as_bytes())
+    };
+    let site = offline();
+    for (mebibytes, message) in [(4096, "256 MiB in all"), (1, "invalid filename")] {
+        let name = gzip(&b"a/".repeat(1 << 19)).repeat(mebibytes);
+        let archive =
+            [header(tar::EntryType::GNULongName, (mebibytes as u64) << 20), name, header(tar::EntryType::Regular, 0)];
+        std::fs::write(site.file("p/web.tgz"), archive.concat()).unwrap();
+        site.source("{chart: web.tgz}").run("plan p").exits(2).says("web.tgz").says(message);
+    }
+}
