@@ -17,6 +17,7 @@ mod mentions;
 mod model;
 mod package;
 mod proxy;
+pub(crate) mod pull;
 pub(crate) mod read;
 pub(crate) mod record;
 mod release;

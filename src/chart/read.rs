@@ -14,6 +14,7 @@ use super::helm;
 use super::mentions::placeholders;
 use super::model::{Chart, ChartContent, Generated, Package, ReleaseInput, Rendering, Templates};
 use super::package::PackageFacts;
+use super::pull::pull;
 use crate::checksum;
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::{DeclaredChart, DeclaredValues, FrozenFiles};
@@ -113,7 +114,7 @@ impl ChartOrigin {
         let archive = match &self.local {
             Some(path) if path.is_dir() => return Ok(Package::Directory(path.clone())),
             Some(path) => read_file(path.clone(), reading).await?,
-            None => helm::pull(&self.declared, &self.name(), &reading.run, &reading.count).await?,
+            None => pull(&self.declared, &self.name(), reading).await?,
         };
         if let Some(expected) = &self.declared.sha256 {
             checksum::verify(&archive, expected)?;

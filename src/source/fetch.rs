@@ -52,10 +52,7 @@ impl Download {
     }
 
     fn parse(text: &str, sha256: Option<&str>, trusts_plain_http: bool) -> Result<Self, Problem> {
-        let mut url = Url::parse(text).map_err(|error| {
-            Problem::new(format!("a URL is malformed: {error}"))
-                .remedy("check it, and percent-encode special characters")
-        })?;
+        let mut url = parse_url(text)?;
         let fragment = url.fragment().map(str::to_owned);
         url.set_fragment(None);
         let in_url = fragment.as_deref().map(|fragment| fragment.strip_prefix("sha256=").unwrap_or_default());
@@ -181,6 +178,13 @@ impl Download {
     fn verify(&self, bytes: &[u8]) -> Result<(), Problem> {
         self.sha256.as_ref().map_or(Ok(()), |expected| checksum::verify(bytes, expected))
     }
+}
+
+/// The problem never shows the URL's text.
+pub(crate) fn parse_url(text: &str) -> Result<Url, Problem> {
+    Url::parse(text).map_err(|error| {
+        Problem::new(format!("a URL is malformed: {error}")).remedy("check it, and percent-encode special characters")
+    })
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -46,6 +46,7 @@ pub(crate) async fn read(
         run: run.clone(),
         exclusions: layout.exclusions,
         count,
+        indexes: Default::default(),
         allow_commands: options.allow_commands,
         allow_empty: options.allow_empty,
     };

@@ -9,6 +9,7 @@ use super::file::{self, ByteCount};
 use super::program::{Output, SourceError};
 use super::render;
 use super::walk::{Exclusions, Walk};
+use crate::chart::pull::Indexes;
 use crate::chart::read::{ChartOrigin, UnparsedChart, read_texts};
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::{CommandLine, FrozenFiles};
@@ -42,6 +43,7 @@ pub(crate) struct Reading {
     pub run: Run,
     pub(super) exclusions: Exclusions,
     pub count: ByteCount,
+    pub indexes: Indexes,
     pub allow_commands: bool,
     pub allow_empty: bool,
 }

@@ -144,3 +144,39 @@ fn a_repositorys_password_is_not_among_helms_arguments() {
         .says("pull")
         .never_says("pa55word");
 }
+
+#[test]
+fn a_private_repository_is_retried_and_its_error_has_the_cause_but_no_credential() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    let (_server, url) = publish(&site, 2);
+    let plan = |url: &str| {
+        site.source(&format!("{{chart: web, version: 1.2.3, repo: '{url}'}}")).run("plan p --missing-timeout 0s")
+    };
+    site.source(&format!("{{chart: web, version: 1.2.3, repo: '{}'}}", url.replace("://", "://user:pa55word@")));
+    site.run("plan p").exits(0).never_says("pa55word");
+
+    let refusing = Server::answering(0, None, |_, _| (401, Vec::new()));
+    for form in ["user:pa55word@HOST", "pa55word@HOST", "HOST?token=pa55word"] {
+        for (port, cause) in [(refusing.port, "401"), (1, "connection refused")] {
+            let url = format!("http://{}", form.replace("HOST", &format!("127.0.0.1:{port}")));
+            plan(&url).exits(2).says(cause).never_says("pa55word");
+        }
+    }
+    plan("http://user:pa55word/x@127.0.0.1:1").exits(2).says("malformed").never_says("pa55word");
+}
+
+#[test]
+fn a_repositorys_index_is_fetched_once_for_all_its_charts() {
+    let site = Site::of(Case::offline(), &[config_map("'{{ .Release.Name }}'", "")]);
+    site.shell("helm package p/chart -d repo && helm repo index repo").exits(0);
+    let (root, asked) = (site.file("repo"), Arc::new(AtomicUsize::new(0)));
+    let count = asked.clone();
+    let server = Server::answering(0, None, move |path, _| {
+        count.fetch_add(usize::from(path == "/index.yaml"), Ordering::Relaxed);
+        (200, std::fs::read(root.join(&path[1..])).unwrap())
+    });
+    let source =
+        |(release, end)| format!("{{chart: web, release: {release}, repo: 'http://127.0.0.1:{}{end}'}}", server.port);
+    site.source(&[("a", ""), ("b", ""), ("c", "/")].map(source).join(", "));
+    assert_eq!((site.run("render p -o json").items().len(), asked.load(Ordering::Relaxed)), (3, 1));
+}
