@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::process::Stdio;
 use std::sync::Arc;
 
+use base64::prelude::*;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::process::Command;
@@ -67,12 +68,24 @@ async fn pull_once(chart: &DeclaredChart, reading: &Reading) -> Result<Vec<u8>, 
     let destination = directory.path("archive");
     fs::create_dir(&destination).map_err(unwritable)?;
     let mut pull = directory.helm("pull");
-    pull.arg("--destination").arg(&destination);
+    pull.arg("--destination").arg(&destination).args(chart.is_plain_http.then_some("--plain-http"));
     pull.args(chart.version.as_ref().map(|version| format!("--version={version}")));
     if let Some(url) = &chart.repo {
         let index = reading.indexes.0.lock().await.entry(url.trim_end_matches('/').to_owned()).or_default().clone();
         let index = index.get_or_try_init(|| fetch_index(url, reading)).await?;
         with_index(&mut pull, index).args(["--", &format!("repository/{}", chart.chart)]);
+    } else if chart.chart.starts_with("oci://") {
+        let mut url = parse_url(&chart.chart)?;
+        if let Some((username, password)) = take_login(&mut url) {
+            let auth = BASE64_STANDARD.encode(format!("{username}:{password}"));
+            let logins = json!({ "auths": { url.authority(): { "auth": auth } } });
+            pull.env("HELM_REGISTRY_CONFIG", directory.write("config.json", logins.to_string())?);
+        } else if !url.username().is_empty() {
+            return Err(Problem::new("the registry's URL has a user, but no password")
+                .remedy("give USER:PASSWORD@")
+                .into());
+        }
+        pull.args(["--", url.as_str()]);
     } else {
         pull.args(["--", &chart.chart]);
     }
@@ -118,13 +131,16 @@ fn has_credentials(text: &str) -> bool {
     url.is_some_and(|url| !url.username().is_empty() || url.password().is_some() || url.query().is_some())
 }
 
-fn repositories_file(mut url: Url) -> String {
+/// Removes the user and the password. Helm sends a user only with a password, so a lone token stays in the URL.
+fn take_login(url: &mut Url) -> Option<(String, String)> {
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let (username, password) = (decoded(url.username()), decoded(url.password().unwrap_or_default()));
-    // Helm sends a user only with a password, so a lone token stays in the URL.
-    if !password.is_empty() {
-        let _ = (url.set_username(""), url.set_password(None));
-    }
+    let login = (decoded(url.username()), decoded(url.password()?));
+    let _ = (url.set_username(""), url.set_password(None));
+    Some(login)
+}
+
+fn repositories_file(mut url: Url) -> String {
+    let (username, password) = take_login(&mut url).unwrap_or_default();
     json!({ "repositories": [{ "name": "repository", "url": url.as_str(), "username": username, "password": password }] })
         .to_string()
 }

@@ -13,7 +13,7 @@ const SOURCE_KEYS: [&[&str]; 6] = [
     &["path", "variables"],
     &["url", "sha256", "variables"],
     &["kustomize", "variables"],
-    &["chart", "release", "repo", "version", "sha256", "crds", "values", "variables"],
+    &["chart", "release", "repo", "plainHttp", "version", "sha256", "crds", "values", "variables"],
     &["command", "variables"],
     &["frozen", "upgrade", "release", "variables"],
 ];
@@ -45,6 +45,7 @@ pub(crate) struct DeclaredChart {
     pub chart: String,
     pub release: String,
     pub repo: Option<String>,
+    pub is_plain_http: bool,
     pub version: Option<String>,
     /// In lower-case hexadecimal.
     pub sha256: Option<String>,
@@ -106,10 +107,16 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
     if has_crds {
         helm_flags.push("--include-crds");
     }
+    let (mut chart, mut repo) = (fields.string(node, "chart")?, fields.string(node, "repo"));
+    // A registry has no index, so Helm takes its charts only by their whole reference.
+    if let Some(registry) = repo.take_if(|url| url.starts_with("oci://")) {
+        chart = format!("{}/{chart}", registry.trim_end_matches('/'));
+    }
     Some(DeclaredChart {
-        chart: fields.string(node, "chart")?,
+        chart,
         release: fields.string(node, "release").unwrap_or_else(|| stage.to_owned()),
-        repo: fields.string(node, "repo"),
+        repo,
+        is_plain_http: fields.boolean(node, "plainHttp").unwrap_or(false),
         version: fields.string(node, "version"),
         sha256,
         helm_flags,

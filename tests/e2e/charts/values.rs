@@ -2,7 +2,9 @@
 
 use std::sync::atomic::AtomicUsize;
 
+use base64::prelude::*;
 use testbed::http::Server;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
@@ -25,6 +27,21 @@ fn publish(site: &Site, faults: usize) -> (Server, String) {
     site.helm("package p/chart -d repo").exits(0);
     site.helm(&format!("repo index repo --url {url}")).exits(0);
     (server, url)
+}
+
+/// `answer` takes a request's head, and gives a status with any headers, and a body.
+fn serve(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + Sync + 'static) -> Server {
+    let answer = Arc::new(answer);
+    Server::tcp(("127.0.0.1", 0), move |mut stream| {
+        let answer = answer.clone();
+        async move {
+            let mut request = [0; 8192];
+            let length = stream.read(&mut request).await.unwrap_or(0);
+            let (head, body) = answer(&String::from_utf8_lossy(&request[..length]));
+            let head = format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
+            let _ = stream.write_all(&[head.as_bytes(), &body].concat()).await;
+        }
+    })
 }
 
 #[test]
@@ -179,4 +196,43 @@ fn a_repositorys_index_is_fetched_once_for_all_its_charts() {
         |(release, end)| format!("{{chart: web, release: {release}, repo: 'http://127.0.0.1:{}{end}'}}", server.port);
     site.source(&[("a", ""), ("b", ""), ("c", "/")].map(source).join(", "));
     assert_eq!((site.run("render p -o json").items().len(), asked.load(Ordering::Relaxed)), (3, 1));
+}
+
+#[test]
+fn a_registry_is_a_repo_too_and_is_retried() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    site.helm("package p/chart").exits(0);
+    let blobs = [br#"{"name":"web","version":"1.2.3"}"#.to_vec(), std::fs::read(site.file("web-1.2.3.tgz")).unwrap()];
+    let digest = |blob: &[u8]| format!("sha256:{}", testbed::binaries::sha256(blob));
+    let describe = |kind: &str, blob: &[u8]| json!({ "mediaType": format!("application/vnd.cncf.helm.{kind}"), "digest": digest(blob), "size": blob.len() });
+    let (config, layer) = (describe("config.v1+json", &blobs[0]), describe("chart.content.v1.tar+gzip", &blobs[1]));
+    let manifest = json!({ "schemaVersion": 2, "config": config, "layers": [layer] }).to_string().into_bytes();
+    let is_up = Arc::new(AtomicBool::new(false));
+    let own = is_up.clone();
+    let server = serve(move |request| {
+        let blob = blobs.iter().find(|blob| request.contains(&digest(blob)));
+        let (status, body) = match blob {
+            _ if !own.load(Ordering::Relaxed) => ("503 Service Unavailable\r\nretry-after: 0", Vec::new()),
+            _ if !request.contains(&BASE64_STANDARD.encode("user:pa55/word")) => {
+                ("401 Unauthorized\r\nwww-authenticate: Basic realm=\"charts\"", Vec::new())
+            }
+            Some(blob) => ("200 OK", blob.clone()),
+            None if request.contains("/v2/charts/web/manifests/") => {
+                ("200 OK\r\ncontent-type: application/vnd.oci.image.manifest.v1+json", manifest.clone())
+            }
+            None => ("404 Not Found", Vec::new()),
+        };
+        (format!("{status}\r\ndocker-content-digest: {}", digest(&body)), body)
+    });
+    let with = |login: &str, is_plain: bool| {
+        let repo = format!("oci://{login}@127.0.0.1:{}/charts/", server.port);
+        site.source(&format!("{{chart: web, repo: '{repo}', version: 1.2.3, plainHttp: {is_plain}}}"))
+    };
+    let mut running = Running::start(&mut with("user:pa55%2Fword", true).command("plan p"));
+    running.awaits("its repository cannot be reached");
+    is_up.store(true, Ordering::Relaxed);
+    running.finish().exits(0).never_says("pa55");
+    with("user:pa55", true).run("plan p").exits(2).says("401").never_says("pa55");
+    with("pa55", true).run("plan p").exits(2).says("no password").never_says("pa55");
+    with("user:pa55%2Fword", false).run("plan p").exits(2).says("HTTPS").never_says("pa55");
 }
