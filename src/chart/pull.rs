@@ -45,7 +45,7 @@ pub(crate) struct Indexes(Mutex<HashMap<String, Arc<OnceCell<HelmDirectory>>>>);
 pub(super) async fn pull(chart: &DeclaredChart, name: &Source, reading: &Reading) -> Result<Vec<u8>, SourceError> {
     let Reading { run, count, .. } = reading;
     if has_credentials(&chart.chart) {
-        return Ok(Download::unpinned(&chart.chart)?.fetch(run, count).await?);
+        return Ok(Download::archive(&chart.chart)?.fetch(run, count).await?);
     }
     let mut retry = Retry::new(run, name.to_string());
     loop {

@@ -38,6 +38,8 @@ pub(crate) struct Download {
     sha256: Option<String>,
     /// Plain HTTP needs no checksum.
     trusts_plain_http: bool,
+    /// Servers label a `.tgz` as encoded with gzip, and it must not be inflated.
+    is_archive: bool,
 }
 
 impl Download {
@@ -51,12 +53,17 @@ impl Download {
         Self::parse(text, None, text.starts_with("http://"))
     }
 
+    pub(crate) fn archive(text: &str) -> Result<Self, Problem> {
+        Ok(Self { is_archive: true, ..Self::unpinned(text)? })
+    }
+
     fn parse(text: &str, sha256: Option<&str>, trusts_plain_http: bool) -> Result<Self, Problem> {
         let mut url = parse_url(text)?;
         let fragment = url.fragment().map(str::to_owned);
         url.set_fragment(None);
         let in_url = fragment.as_deref().map(|fragment| fragment.strip_prefix("sha256=").unwrap_or_default());
-        let download = Self { url, sha256: sha256.or(in_url).map(str::to_ascii_lowercase), trusts_plain_http };
+        let expected = sha256.or(in_url).map(str::to_ascii_lowercase);
+        let download = Self { url, sha256: expected, trusts_plain_http, is_archive: false };
         let refuse = |cause: &str, remedy: &str| Err(Problem::new(cause).remedy(remedy).at(&download.name()));
 
         if !matches!(download.url.scheme(), "http" | "https") {
@@ -155,7 +162,7 @@ impl Download {
         let is_verified = self.verify(&body).is_ok();
         let encoding = headers.get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
         let content = match encoding.as_deref() {
-            Some(b"gzip" | b"x-gzip") => {
+            Some(b"gzip" | b"x-gzip") if !self.is_archive => {
                 count.discard(body.len());
                 let count = count.clone();
                 let explain = |error| Problem::new(format!("the server's gzip encoding is damaged: {error}"));

@@ -236,3 +236,16 @@ fn a_registry_is_a_repo_too_and_is_retried() {
     with("pa55", true).run("plan p").exits(2).says("no password").never_says("pa55");
     with("user:pa55%2Fword", false).run("plan p").exits(2).says("HTTPS").never_says("pa55");
 }
+
+#[test]
+fn an_archive_that_is_labelled_as_encoded_with_gzip_stays_as_it_comes() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    site.helm("package p/chart").exits(0);
+    let archive = std::fs::read(site.file("web-1.2.3.tgz")).unwrap();
+    let checksum = testbed::binaries::sha256(&archive);
+    let server = serve(move |_| ("200 OK\r\ncontent-encoding: gzip".to_owned(), archive.clone()));
+    for query in ["", "?signature=abc"] {
+        let url = format!("http://127.0.0.1:{}/web-1.2.3.tgz{query}", server.port);
+        site.source(&format!("{{chart: '{url}', sha256: '{checksum}'}}")).run("plan p").exits(0);
+    }
+}
