@@ -83,11 +83,12 @@ impl ChartOrigin {
             Some(reference) => reference.rsplit('/').next().is_some_and(|name| name.contains([':', '@'])),
             None => is_url(chart),
         };
-        if self.local.is_some() || version.is_some() || sha256.is_some() || names_a_version {
+        if self.local.is_some() || version.as_deref().is_some_and(is_exact) || sha256.is_some() || names_a_version {
             return None;
         }
-        let problem = Problem::new("this chart has no version, so each run takes the newest, and may be an upgrade");
-        Some(problem.remedy("add 'version', and 'sha256' to pin its archive").at(&self.name()))
+        let range = if version.is_some() { ", only a range" } else { "" };
+        let cause = format!("this chart has no version{range}, so each run takes the newest, and may be an upgrade");
+        Some(Problem::new(cause).remedy("give an exact 'version', and 'sha256' to pin its archive").at(&self.name()))
     }
 
     pub(crate) async fn read(self, reading: &Reading) -> Result<UnparsedChart, SourceError> {
@@ -152,6 +153,13 @@ impl ChartOrigin {
             }
         }
     }
+}
+
+/// To Helm, anything but three numbers and their suffixes is a range, `1.2` too.
+fn is_exact(version: &str) -> bool {
+    let version = version.trim_start_matches(['=', ' ', 'v']).trim_end();
+    let numbers = version.split(['-', '+']).next().unwrap_or_default().split('.');
+    numbers.map(|number| number.parse::<u64>().is_ok()).eq([true; 3]) && !version.contains([' ', ',', '|'])
 }
 
 pub(crate) async fn read_texts(names: &[String], directory: &Path, reading: &Reading) -> Result<Vec<Text>, Problem> {

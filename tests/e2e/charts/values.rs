@@ -249,3 +249,17 @@ fn an_archive_that_is_labelled_as_encoded_with_gzip_stays_as_it_comes() {
         site.source(&format!("{{chart: '{url}', sha256: '{checksum}'}}")).run("plan p").exits(0);
     }
 }
+
+#[test]
+fn a_range_of_versions_gets_the_warning_that_no_version_gets() {
+    let site = Site::of(Case::offline(), &[config_map("c", "")]);
+    let (_server, url) = publish(&site, 0);
+    let plan =
+        |version| site.source(&format!("{{chart: web, repo: '{url}', version: '{version}'}}")).run("plan p").exits(0);
+    for range in ["^1.2.3", "1.2", "1.2.x", "1.0.0 - 2.0.0", "1.0.0-rc.1||1.2.3"] {
+        plan(range).says("this chart has no version, only a range");
+    }
+    for exact in ["v1.2.3", "=1.2.3", "1.2.3+build"] {
+        plan(exact).never_says("has no version");
+    }
+}
