@@ -26,6 +26,8 @@ use crate::source::{file, render};
 
 pub(crate) struct ChartOrigin {
     pub declared: DeclaredChart,
+    /// Its entry in the bootstrap file.
+    pub place: Source,
     /// The chart's directory or archive, if it is on this machine.
     pub local: Option<PathBuf>,
     /// That of the bootstrap file.

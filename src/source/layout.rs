@@ -4,7 +4,7 @@
 //! kustomizations stay out of the other stages' directories. Those stages are then removed. A stage that needed one
 //! of them needs what that one needed, which keeps the order among the rest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,7 @@ impl Layout {
         }
         layout.check_selection(options);
         layout.remove_unread_stages(options);
+        layout.check_releases();
         layout.problems.extend(layout.refused.drain(..).map(|(_, problem)| problem));
         Error::unless_empty(std::mem::take(&mut layout.problems))?;
         Ok(layout)
@@ -127,6 +128,20 @@ impl Layout {
         if self.stages.is_empty() && !options.allow_empty && self.problems.is_empty() {
             let problem = Problem::new("no stage is left to read: each is disabled, or left out by --only or --skip");
             self.problems.push(problem.remedy("choose a stage that is enabled, or pass --allow-empty"));
+        }
+    }
+
+    /// An unset namespace may yet turn out to be one that is named, which only the connection can tell.
+    fn check_releases(&mut self) {
+        let mut places = BTreeMap::new();
+        for placed in &self.origins {
+            let Origin::Chart(chart) = &placed.origin else { continue };
+            let release = &chart.declared.release;
+            if let Some(other) = places.insert((release, &chart.namespace), &chart.place) {
+                let cause = format!("the chart at {other} is also the release {release:?}, in the same namespace");
+                self.problems
+                    .push(Problem::new(cause).remedy("give each its own name with 'release:'").at(&chart.place));
+            }
         }
     }
 
@@ -276,8 +291,8 @@ impl Layout {
         if is_local {
             self.exclusions.note_use(&path);
         }
-        let chart =
-            ChartOrigin { declared, local: is_local.then_some(path), directory: directory.to_owned(), namespace };
+        let (local, directory) = (is_local.then_some(path), directory.to_owned());
+        let chart = ChartOrigin { declared, place: place.clone(), local, directory, namespace };
         if chart.is_directory() && chart.declared.sha256.is_some() {
             let problem = Problem::new("'sha256' pins an archive, and this chart is a directory");
             self.refuse(problem.remedy("remove it, or name the archive that 'helm package' makes").at(place));

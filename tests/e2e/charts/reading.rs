@@ -109,3 +109,17 @@ fn a_huge_name_in_an_archive_meets_the_limit() {
         site.source("{chart: web.tgz}").run("plan p").exits(2).says("web.tgz").says(message);
     }
 }
+
+#[test]
+fn two_charts_cannot_be_one_release() {
+    let site = Site::of(Case::offline(), &[config_map("'{{ .Values.name }}'", "")]);
+    let chart = |name| format!("{{chart: chart, release: demo, values: [{{name: {name}}}]}}");
+    site.source(&format!("{},\n  {{chart: chart}}", chart("a")));
+    site.run("plan p").exits(2).says("bootapply.yaml:4").says("bootapply.yaml:3").says("'release:'");
+    let with = |keys| {
+        site.stages(&format!("{{name: a, sources: [{}]}}, {{name: b, {keys}, sources: [{}]}}", chart("a"), chart("b")))
+    };
+    with("enabled: false").run("plan p").exits(0);
+    with("namespace: own").run("plan p").exits(0);
+    with("namespace: own").run("plan p --namespace own").exits(2).says("'release:'");
+}
