@@ -234,7 +234,10 @@ fn a_registry_is_a_repo_too_and_is_retried() {
     running.finish().exits(0).never_says("pa55");
     with("user:pa55", true).run("plan p").exits(2).says("401").never_says("pa55");
     with("pa55", true).run("plan p").exits(2).says("no password").never_says("pa55");
-    with("user:pa55%2Fword", false).run("plan p").exits(2).says("HTTPS").never_says("pa55");
+    // Helm 3.19 reaches this registry without the flag too, and Helm 4 does not.
+    let pull = format!("pull oci://127.0.0.1:{}/charts/web:1.2.3 --username user --password pa55/word", server.port);
+    let (code, message) = if site.helm(&pull).all().contains("HTTPS") { (2, "HTTPS") } else { (0, "1 object") };
+    with("user:pa55%2Fword", false).run("plan p").exits(code).says(message).never_says("pa55");
 }
 
 #[test]
