@@ -4,10 +4,12 @@
 //! they can be listed without any file. The parent also holds the lease that lets one run at a time use the set.
 
 mod lease;
+mod lock;
 pub(crate) mod members;
 mod parent;
 mod set;
 
+pub(crate) use self::lock::Lock;
 pub(crate) use self::members::member_ids;
 pub(crate) use self::parent::{ParentRecord, SetLease, SetScope};
 pub(crate) use self::set::{ApplySet, Parents};

@@ -20,10 +20,11 @@ use crate::ssa::Live;
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
 const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
-/// The records of the set's charts, as `NAMESPACE/NAME`.
+/// The set's releases, as `NAMESPACE/NAME` of their Secrets without the revision. Version 0.3 named its records here.
 const CHARTS: &str = "bootapply/charts";
+/// Only version 0.3 added to this list, since it left no mark on such a CRD.
 const CHART_CRDS: &str = "bootapply/chart-crds";
-const HOLDER: &str = "bootapply/holder";
+pub(super) const HOLDER: &str = "bootapply/holder";
 /// The label on the parent of a set that was created by a bootapply which annotates other tools' objects.
 const RECORDS_CREATORS: &str = "bootapply/marks-makers";
 const TOOL: &str = concat!("bootapply/v", env!("CARGO_PKG_VERSION"));
@@ -36,7 +37,7 @@ const LONGEST_MANAGER: usize = 100;
 pub(crate) struct SetScope {
     pub kinds: BTreeSet<GroupKind>,
     pub namespaces: BTreeSet<String>,
-    /// The Secrets that record the charts' releases. They are no members.
+    /// What records the charts' releases, which is no member.
     pub charts: BTreeSet<ObjectId>,
     /// The names of the members that came from a chart's `crds/` directory.
     pub chart_crds: BTreeSet<String>,
@@ -76,7 +77,7 @@ pub(crate) struct ParentRecord {
 }
 
 impl ParentRecord {
-    fn of(parent: &Live) -> Self {
+    pub(super) fn of(parent: &Live) -> Self {
         let list =
             |key| parent.annotation(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
         let namespaces = list(NAMESPACES).chain(parent.meta.namespace.as_deref()).map(str::to_owned).collect();

@@ -33,6 +33,9 @@ const MOST_SLOW_RENEWALS: usize = 4;
 
 /// Where the lease is kept.
 pub(crate) trait Store: Send + Sync + 'static {
+    /// What the lease keeps other runs from using.
+    const GUARDS: &str = "the set";
+
     fn run(&self) -> &Run;
     fn id(&self) -> &ObjectId;
     /// Turns a failed request into the error that ends the command.
@@ -123,6 +126,20 @@ impl<S: Store> Lease<S> {
         Err(Failure::new(Reason::Rejected, cause).remedy("check etcd, and any webhook that sees the parent"))
     }
 
+    /// Records that members may also be in `scope`.
+    pub(crate) async fn widen(&self, scope: &SetScope) -> Result<(), Failure> {
+        let known = self.holder.state.lock().await.record.scope.clone();
+        let wider = known.union(scope);
+        if wider == known { Ok(()) } else { self.holder.write(Some(&wider), Intent::Hold).await }
+    }
+
+    /// Stops renewing, once no renewal is in flight. Returns the holder's object as it was last written.
+    pub(super) async fn abandon(mut self) -> (ObjectId, ParentRecord) {
+        let state = self.holder.state.lock().await;
+        self.renewal.shutdown().await;
+        (self.holder.store.id().clone(), state.record.clone())
+    }
+
     /// Gives the set up. With a scope, it also records that no member is outside it.
     pub(crate) async fn release(mut self, scope: Option<&SetScope>) -> Result<(), Failure> {
         self.renewal.shutdown().await;
@@ -132,8 +149,8 @@ impl<S: Store> Lease<S> {
 }
 
 /// A run that ends meanwhile names the other run as the cause, whether it was pausing or reading.
-async fn read_after_pause(store: &impl Store, started: Instant) -> Result<ParentRecord, Error> {
-    let reason = "another run is using the set, or one was killed in the last seconds";
+async fn read_after_pause<S: Store>(store: &S, started: Instant) -> Result<ParentRecord, Error> {
+    let reason = &format!("another run is using {}, or one was killed in the last seconds", S::GUARDS);
     if started.elapsed() >= QUIET_WAIT {
         store.run().waiting(reason, || format!("waiting for {}: {reason}", store.id()));
     }
