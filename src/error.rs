@@ -112,6 +112,15 @@ impl Error {
         Self::Input(vec![problem])
     }
 
+    /// For an error that ends only a part of the command.
+    pub(crate) fn into_problems(self) -> Vec<Problem> {
+        match self {
+            Self::Input(problems) => problems,
+            Self::Unreachable(problem) | Self::Cluster(problem) => vec![problem],
+            Self::Interrupted => vec![Problem::new(self.to_string())],
+        }
+    }
+
     /// Succeeds when there are no problems.
     pub(crate) fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
         if problems.is_empty() { Ok(()) } else { Err(Self::Input(problems)) }

@@ -1,4 +1,4 @@
-//! `status`: the health of what an input or a set has installed, and the records of its charts.
+//! `status`: the health of what an input or a set has installed, and the releases of its charts.
 //!
 //! A set is read from the cluster alone. Its live members stand in for the manifests. They carry the annotations that say when they are ready, and their
 //! Secrets have the values to mask. A member that someone has deleted leaves no trace, so it is not reported.
@@ -9,15 +9,15 @@ use futures_util::future::try_join_all;
 
 use crate::apply::{ApplyOptions, FIELD_MANAGER};
 use crate::applyset::{ApplySet, member_ids, members};
-use crate::chart::{ReleaseRecord, RenderedFor, record};
-use crate::client::{Failure, Reason, Resource};
+use crate::chart::statuses_of_set;
+use crate::client::{Failure, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::health::{WaitOptions, health_of};
 use crate::id::ObjectId;
 use crate::manifest::{Input, Manifest};
-use crate::prepare::{Prepared, prepare};
-use crate::report::{ChartOutcome, Report};
+use crate::prepare::{Command, prepare};
+use crate::report::Report;
 
 /// Reports the [`health`](Report::health) of each object of the input, in plan order, and its [`charts`](Report::charts).
 ///
@@ -32,14 +32,10 @@ pub async fn status(cluster: &Cluster, input: &Input) -> Result<Report, Error> {
 /// # Errors
 /// As for [`status`].
 pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions) -> Result<Report, Error> {
-    let Prepared { releases, plan, .. } =
-        prepare(cluster, input, RenderedFor::Status, &ApplyOptions::default()).await?;
+    let defaults = ApplyOptions::default();
+    let (prepared, plan) = prepare(cluster, input, Command::Status, &defaults).await?;
     let mut report = health_of(cluster, &plan, options).await;
-    for release in releases {
-        if let Some(stored) = &release.stored {
-            add_chart(cluster, &release.record_id, stored, &mut report).await?;
-        }
-    }
+    prepared.releases.all().iter().for_each(|release| release.report_status(&mut report));
     Ok(report)
 }
 
@@ -87,34 +83,8 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
         entry.source = None;
     }
     report.problems.extend(problems);
-    for id in &record.scope.charts {
-        match record::read(cluster, id).await {
-            Ok(Some(stored)) if !stored.is_of_another_set(&set.id) => {
-                add_chart(cluster, id, &stored, &mut report).await?
-            }
-            Ok(_) => {}
-            Err(failure) if matches!(failure.reason, Reason::Denied | Reason::Rejected) => {
-                cluster.run().warn(record::problem(id, "read", "the chart is not shown", failure));
-            }
-            Err(failure) => return Err(failure.into_error()),
-        }
-    }
+    statuses_of_set(cluster, &set.id, Vec::from_iter(record.scope.charts), &mut report).await?;
     Ok(report)
-}
-
-/// Healthy objects are not enough: they may be those of the version before an upgrade that failed.
-async fn add_chart(cluster: &Cluster, id: &ObjectId, stored: &ReleaseRecord, report: &mut Report) -> Result<(), Error> {
-    let progress = stored.progress_now(cluster).await.map_err(Failure::into_error)?;
-    let status = ReleaseRecord { progress, ..stored.clone() }.status(id);
-    if !matches!(status.outcome, ChartOutcome::Installed | ChartOutcome::Upgraded) {
-        let cause = format!(
-            "the release {} of the chart {} has not finished: {}",
-            status.release, status.chart, status.outcome
-        );
-        report.problems.push(Problem::new(cause).remedy("unless a run is at work on it, run that command again"));
-    }
-    report.charts.push(status);
-    Ok(())
 }
 
 /// None when it has gone since it was listed.

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::crd::CrdWaits;
-use super::hooks::Releases;
+use super::gate::Brackets;
 use super::lookups::CachedReads;
 use super::options::{ApplyOptions, RunMode};
 use super::policy_probe::Probes;
@@ -25,7 +25,7 @@ use crate::error::Problem;
 use crate::health::{Cache, Subject, Written};
 use crate::id::{GroupKind, ObjectId};
 use crate::kinds::{ADMISSION, API_SERVICE};
-use crate::manifest::{Definition, Role};
+use crate::manifest::{Definition, Manifest, Role};
 use crate::plan::{DependencyKind, Plan, StageId, Step, StepId};
 use crate::report::Outcome;
 use crate::ssa::Schema;
@@ -34,6 +34,7 @@ use crate::sync::lock;
 type Schemas = HashMap<(GroupKind, String), Option<Arc<Schema>>>;
 
 /// A step that succeeded.
+#[derive(Clone)]
 pub(super) struct Done {
     pub id: ObjectId,
     pub outcome: Outcome,
@@ -48,11 +49,10 @@ pub(super) struct Context<'a> {
     pub options: &'a ApplyOptions,
     pub mode: RunMode,
     pub set: Option<&'a ApplySet>,
-    /// The charts that are ours, by their batches. What Helm left of their hooks is ours to replace.
-    pub recorded_charts: HashSet<usize>,
     pub lookups: CachedReads,
     done: IndexVec<StepId, OnceLock<Done>>,
-    last_write: Mutex<Instant>,
+    started: Instant,
+    last_write: Mutex<Option<Instant>>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
     pub halt: CancellationToken,
     /// In file order, even retries go one at a time.
@@ -67,7 +67,13 @@ pub(super) struct Context<'a> {
     /// The plan's definitions by the step of their CRD.
     pub definitions: HashMap<StepId, &'a Definition>,
     pub crds: CrdWaits,
-    pub releases: Releases<'a>,
+    pub brackets: Option<&'a dyn Brackets>,
+    /// The stages whose rest was carried out under a new plan, each with the objects that this plan lacks.
+    replanned: Mutex<HashMap<StageId, Vec<(Arc<Manifest>, Done)>>>,
+    /// The UIDs of the objects that this run has deleted, and that no wait may miss.
+    pub deleted: Mutex<HashSet<String>>,
+    /// What went wrong in the operations of phases.
+    pub problems: Mutex<Vec<Problem>>,
     /// One for each step that configures admission. It is set once the server has loaded the step's change.
     pub loaded: HashMap<StepId, OnceCell<()>>,
     pub probes: Probes,
@@ -81,7 +87,7 @@ impl<'a> Context<'a> {
         plan: &'a Plan,
         options: &'a ApplyOptions,
         set: Option<&'a ApplySet>,
-        releases: Releases<'a>,
+        brackets: Option<&'a dyn Brackets>,
         mode: RunMode,
     ) -> Self {
         let mut steps_by_stage = index_vec![Vec::new(); plan.stages.len().max(1)];
@@ -101,10 +107,10 @@ impl<'a> Context<'a> {
             options,
             mode,
             set,
-            recorded_charts: releases.recorded_charts(),
             lookups: CachedReads::default(),
             done: plan.steps.iter().map(|_| OnceLock::new()).collect(),
-            last_write: Mutex::new(Instant::now()),
+            started: Instant::now(),
+            last_write: Mutex::default(),
             halt: CancellationToken::new(),
             turn: Default::default(),
             was_denied: Default::default(),
@@ -114,11 +120,40 @@ impl<'a> Context<'a> {
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),
             crds: CrdWaits::new(plan),
-            releases,
+            brackets,
+            replanned: Mutex::default(),
+            deleted: Mutex::default(),
+            problems: Mutex::default(),
             loaded,
             probes: Probes::new(),
             backend_problems: Mutex::default(),
         }
+    }
+
+    /// The context for a plan that takes the place of a part of this one.
+    pub(super) fn for_part<'p>(&'p self, plan: &'p Plan) -> Context<'p> {
+        let fresh = Context::new(self.cluster, plan, self.options, self.set, self.brackets, self.mode);
+        Context { halt: self.halt.clone(), last_write: Mutex::new(*lock(&self.last_write)), ..fresh }
+    }
+
+    /// Takes what was done under a stage's new plan, so that later steps and waits know of it.
+    pub(super) fn absorb(&self, stage: StageId, inner: &Context<'_>) {
+        let own = self.steps_by_stage[stage].iter().map(|&index| (&self.plan.steps[index], index));
+        let own: HashMap<_, _> = own.map(|(step, index)| ((&step.id, step.manifest.timing()), index)).collect();
+        let mut more = Vec::new();
+        for (manifest, done) in inner.all_done(None) {
+            match own.get(&(&done.id, manifest.timing())) {
+                Some(&index) => self.record(index, done),
+                None => more.push((manifest, done)),
+            }
+        }
+        own.values().filter(|&&index| self.plan.steps[index].stage == stage).for_each(|&index| self.crds.end(index));
+        lock(&self.deleted).extend(lock(&inner.deleted).drain());
+        lock(&self.replanned).insert(stage, more);
+    }
+
+    pub(super) fn is_replanned(&self, stage: StageId) -> bool {
+        lock(&self.replanned).contains_key(&stage)
     }
 
     pub(super) fn writes(&self) -> bool {
@@ -129,14 +164,30 @@ impl<'a> Context<'a> {
         self.done[index].get()
     }
 
-    /// What to wait for, unless the step failed, or a hook has deleted its object.
-    pub(super) fn subject(&self, index: StepId) -> Option<Subject> {
-        let (done, manifest) = (self.done(index)?, &self.plan.steps[index].manifest);
-        if self.releases.has_deleted(&done.written.uid) {
-            return None;
+    /// All that has succeeded, in one stage or in all.
+    pub(super) fn all_done(&self, stage: Option<StageId>) -> Vec<(Arc<Manifest>, Done)> {
+        let steps =
+            stage.map_or_else(|| self.plan.steps.indices().collect(), |stage| self.steps_by_stage[stage].clone());
+        let with_manifest = |index: StepId| Some((self.plan.steps[index].manifest.clone(), self.done(index)?.clone()));
+        let mut all: Vec<_> = steps.into_iter().filter_map(with_manifest).collect();
+        for (_, more) in lock(&self.replanned).iter().filter(|&(&own, _)| stage.is_none_or(|stage| stage == own)) {
+            all.extend(more.iter().cloned());
         }
+        all
+    }
+
+    /// What to wait for, unless the step failed, or its object has been deleted since.
+    pub(super) fn subject(&self, index: StepId) -> Option<Subject> {
+        self.subject_of(&self.plan.steps[index].manifest, self.done(index)?)
+    }
+
+    pub(super) fn subjects(&self, stage: Option<StageId>) -> Vec<Subject> {
+        self.all_done(stage).iter().filter_map(|(manifest, done)| self.subject_of(manifest, done)).collect()
+    }
+
+    fn subject_of(&self, manifest: &Arc<Manifest>, done: &Done) -> Option<Subject> {
         let subject = Subject::of(done.id.clone(), done.resource.clone(), Some(manifest));
-        Some(subject.applied(done.written.clone(), done.outcome))
+        (!lock(&self.deleted).contains(&done.written.uid)).then(|| subject.applied(done.written.clone(), done.outcome))
     }
 
     /// Whether the first read can be skipped.
@@ -170,25 +221,24 @@ impl<'a> Context<'a> {
         self.set.filter(|_| step.role.joins_a_set())
     }
 
-    /// The identity and UID of all that was applied.
-    pub(super) fn applied(&self) -> Vec<(&ObjectId, &str)> {
-        self.done.iter().filter_map(OnceLock::get).map(|done| (&done.id, done.written.uid.as_str())).collect()
-    }
-
     pub(super) fn ended_as(&self, index: StepId, outcome: Outcome) -> bool {
         self.done(index).is_some_and(|done| done.outcome == outcome)
     }
 
     pub(super) fn record(&self, index: StepId, done: Done) {
         if done.outcome != Outcome::Unchanged {
-            *lock(&self.last_write) = done.at;
+            *lock(&self.last_write) = Some(done.at);
         }
         self.done[index].get_or_init(|| done);
     }
 
     /// When this run last changed an object. Any such change may yet provide what another object lacks.
     pub(super) fn last_write(&self) -> Instant {
-        *lock(&self.last_write)
+        lock(&self.last_write).unwrap_or(self.started)
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        lock(&self.last_write).is_some()
     }
 
     /// Whether this run created the step's namespace or CRD, so that the step's object cannot exist yet.

@@ -25,6 +25,7 @@ use crate::kinds::{CRD, NAMESPACE};
 use crate::manifest::Role;
 use crate::plan::{PhaseId, StepId};
 use crate::report::{ObjectHealth, ObjectResult, Outcome, Report};
+use crate::sync::lock;
 
 /// How a piece of work ended.
 enum Answer {
@@ -52,6 +53,7 @@ pub(super) struct Driver<'a> {
     health: BTreeMap<PhaseId, Vec<ObjectHealth>>,
     results: Vec<ObjectResult>,
     has_warned_of_bypass: bool,
+    has_unmet_dependency: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -70,7 +72,13 @@ impl<'a> Driver<'a> {
             health: BTreeMap::new(),
             results: Vec::with_capacity(context.plan.steps.len()),
             has_warned_of_bypass: false,
+            has_unmet_dependency: false,
         }
+    }
+
+    /// For a plan that is a part of another, which tells of the stages.
+    pub(super) fn without_stage_events(self) -> Self {
+        Self { timeline: self.timeline.silent(), ..self }
     }
 
     /// Applies one Namespace ahead of everything, if the plan has it.
@@ -123,7 +131,8 @@ impl<'a> Driver<'a> {
             results: self.results,
             health,
             stages: self.timeline.into_results(),
-            has_unmet_dependency: self.outcomes.raw.contains(&Some(Outcome::Skipped)),
+            has_unmet_dependency: self.has_unmet_dependency,
+            problems: std::mem::take(&mut lock(&self.context.problems)),
             stage_names: self.context.plan.stage_names(),
             ..Report::default()
         }
@@ -131,10 +140,16 @@ impl<'a> Driver<'a> {
 
     fn execute_due_actions(&mut self) {
         let context = self.context;
+        let is_replanned = |step: StepId| context.is_replanned(context.plan.steps[step].stage);
         while let Some(action) = self.schedule.next_action() {
             match action {
                 ScheduleAction::Begin { phase } => self.timeline.begin(phase),
                 ScheduleAction::End { phase, end } => self.timeline.end(phase, end),
+                ScheduleAction::Skip { step, .. } if is_replanned(step) => {}
+                ScheduleAction::Write { step } if is_replanned(step) => self.schedule.succeeded(step),
+                ScheduleAction::Prefetch { phase, .. } if context.is_replanned(context.plan.phases[phase].stage) => {
+                    self.schedule.prefetched(phase);
+                }
                 ScheduleAction::Skip { step, blocker } => self.skip(step, blocker),
                 ScheduleAction::Prefetch { phase, steps } => {
                     self.work.push(prefetch::read(context, steps).map(move |()| Answer::Prefetched(phase)).boxed());
@@ -169,6 +184,7 @@ impl<'a> Driver<'a> {
     fn written(&mut self, index: StepId, result: ObjectResult) {
         let step = &self.context.plan.steps[index];
         self.outcomes[index] = Some(result.outcome);
+        self.has_unmet_dependency |= result.outcome == Outcome::Skipped;
         if self.context.done(index).is_none() {
             self.publish(result);
             self.schedule.failed(index);
@@ -198,6 +214,16 @@ impl<'a> Driver<'a> {
                 self.health.insert(phase, health);
                 self.timeline.note_ready(phase);
                 self.schedule.gate_passed(phase);
+            }
+            GateResult::Replanned(report) => {
+                let has_passed = report.is_success();
+                self.has_unmet_dependency |= report.has_unmet_dependency;
+                self.results.extend(report.results);
+                lock(&self.context.problems).extend(report.problems);
+                self.left_gate(
+                    phase,
+                    if has_passed { GateResult::NotAwaited } else { GateResult::NotReady(report.health) },
+                );
             }
             GateResult::NotReady(health) => {
                 self.health.insert(phase, health);
@@ -232,7 +258,7 @@ impl<'a> Driver<'a> {
                 Some(stage) if plan.phases[phase].stage != step.stage => {
                     format!("it needs stage {}, which did not finish", stage.name)
                 }
-                _ => "Helm's hook order puts it after an object that did not finish".to_owned(),
+                _ => "an earlier part of its stage did not finish".to_owned(),
             },
             Blocker::Stopped => self.why_stopped().unwrap_or_default(),
         };

@@ -5,7 +5,6 @@ mod context;
 mod crd;
 mod drive;
 mod gate;
-mod hooks;
 mod lookups;
 mod object;
 mod options;
@@ -21,20 +20,18 @@ use std::collections::HashSet;
 
 use self::context::Context;
 use self::drive::Driver;
-use self::hooks::Releases;
+pub(crate) use self::gate::{Brackets, Opening};
 pub(crate) use self::options::RunMode;
 pub use self::options::{ApplyOptions, FIELD_MANAGER, Mode, Validation};
 use self::writer::Writer;
-use crate::chart::RenderedFor;
 use crate::cluster::Cluster;
-use crate::deletion::Membership;
 use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::health;
 use crate::id::ObjectId;
-use crate::manifest::{HookRunCause, Input, Role};
+use crate::manifest::{Input, Role};
 use crate::plan::Plan;
-use crate::prepare::{Prepared, prepare};
+use crate::prepare::{Command, prepare};
 use crate::report::Report;
 
 /// Waits for the server, applies the input in order, then optionally waits for readiness and prunes.
@@ -58,44 +55,46 @@ pub async fn diff(cluster: &Cluster, input: &Input, options: &ApplyOptions) -> R
 
 async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode: RunMode) -> Result<Report, Error> {
     options.check()?;
-    let Prepared { input, releases, set, mut plan } = prepare(cluster, input, RenderedFor::Apply, options).await?;
-    if let Some(set) = &set {
-        set.check_input(&plan)?;
-    }
+    let (prepared, mut plan) = prepare(cluster, input, Command::Apply(mode), options).await?;
     generate_names(cluster, &mut plan);
-    cluster
-        .run()
-        .emit(Event::Started { objects: plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).count() });
+    let objects = plan.steps.iter().filter(|step| step.role != Role::ImpliedNamespace).count();
+    cluster.run().emit(Event::Started { objects });
     if mode == RunMode::ReadOnlyDiff {
         let cause = "a read-only comparison shows no defaults, and nothing that validation or admission would do";
         cluster.run().warn(Problem::new(cause));
     }
 
-    let in_run = Releases::new(&releases, set.as_ref().map(|set| set.id.as_str()), input.owner.as_ref());
-    let context = Context::new(cluster, &plan, options, set.as_ref(), in_run, mode);
+    let context = Context::new(cluster, &plan, options, prepared.set.as_ref(), Some(&prepared), mode);
     let mut driver = Driver::new(&context);
-    let mut membership = None;
-    if let Some(set) = &set {
+    if let Some(set) = &prepared.set {
         let record = set.read(cluster).await?;
-        if record.is_none() && mode == RunMode::Apply {
+        if record.is_none() && context.writes() {
             driver.run_namespace(set.parent.namespace.as_deref()).await?;
         }
-        membership = Some(Membership::begin(cluster, set, record, &plan, &releases, options, mode).await?);
+        prepared.join_set(set, record, &plan, mode).await?;
     }
     warnings::warn_without_metrics(cluster, &plan).await;
     let mut report = driver.run().await;
-    report.problems.extend(hooks::conclude(&context).await);
-    let awaits_the_end = mode == RunMode::Apply && (report.is_success() || options.mode == Mode::BestEffort);
+    prepared.releases.abandon().await;
+    let awaits_the_end = context.writes() && (report.is_success() || options.mode == Mode::BestEffort);
     if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
     }
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
-    if let Some(membership) = membership {
-        let unscaled = membership.finish(&input, &context.applied(), &mut report).await;
+    if prepared.set.is_some() {
+        let applied: Vec<_> = context.all_done(None).into_iter().map(|(_, done)| (done.id, done.written.uid)).collect();
+        let unscaled = prepared.leave_set(&plan, &applied, &mut report).await;
         report.problems.extend(restore_replicas(&context, &unscaled).await);
     }
     Ok(cluster.run().close(report))
+}
+
+/// Carries out a plan that is a part of another command, and so belongs to no set.
+pub(crate) async fn run_plan(cluster: &Cluster, mut plan: Plan, options: &ApplyOptions) -> Report {
+    generate_names(cluster, &mut plan);
+    let context = Context::new(cluster, &plan, options, None, None, RunMode::Apply);
+    Driver::new(&context).run().await
 }
 
 /// Writes these workloads again, since their autoscalers may have scaled them until they were pruned.
@@ -115,7 +114,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     let options = context.options;
     let mut subjects = Vec::new();
     if options.wait {
-        subjects.extend(context.plan.steps.indices().filter_map(|index| context.subject(index)));
+        subjects.extend(context.subjects(None));
         subjects.extend(crd::awaiting_ca(context));
         // What failed a gate stays in the report even if it has recovered, since it is why stages were skipped.
         report.health.retain(|entry| !entry.health.passes());
@@ -130,8 +129,7 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
 /// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.
 fn generate_names(cluster: &Cluster, plan: &mut Plan) {
     for step in plan.steps.iter_mut().filter(|step| step.role == Role::Generated) {
-        // A chart's hook runs only for an install or an upgrade.
-        if step.manifest.hook_run.is_none_or(|hook_run| hook_run.cause == HookRunCause::Unrecorded) {
+        if !step.manifest.directives.is_occasional {
             let problem = Problem::new("it has only a generateName, so every run creates another").about(&step.id);
             cluster.run().warn(problem.remedy("give it a name to make it safe to run again").at(&step.manifest.source));
         }

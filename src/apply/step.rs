@@ -14,17 +14,20 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::admission;
 use super::context::{Context, Done};
 use super::crd::CrdWrite;
-use super::hooks;
 use super::object::{Applied, Failed};
 use super::schedule::Hold;
 use super::writer::Writer;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
+use crate::deletion::delete_object;
 use crate::error::Problem;
 use crate::health;
 use crate::id::ObjectId;
-use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB};
+use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB, runs_to_completion};
+use crate::manifest::Replace;
+use crate::ownership::OurManager;
 use crate::plan::{DependencyKind, Step, StepId};
 use crate::report::{ObjectResult, Outcome};
+use crate::sync::lock;
 
 /// A step that has retried for this long lets later tiers pass. A shorter failure leaves the order as it is.
 const KEEP_PLACE: Duration = Duration::from_secs(3);
@@ -65,8 +68,8 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
     };
     let failed = |failure: Failure| (Outcome::Failed, failure.into());
     let written = async {
-        if context.writes() {
-            Box::pin(hooks::before_write(context, step)).await.map_err(failed)?;
+        if context.writes() && step.manifest.directives.replace != Replace::Never && !context.halt.is_cancelled() {
+            Box::pin(make_way(context, step)).await.map_err(failed)?;
         }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;
         let listed = Box::pin(context.prefetched.take(index, step)).await;
@@ -80,7 +83,12 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
     match written.await {
         Ok(Applied { id, outcome, resource, written, caveat, diff, .. }) => {
             context.record(index, Done { id: id.clone(), outcome, at: Instant::now(), resource, written });
-            hooks::as_predicted(context, step, ObjectResult { cause: caveat, diff, ..result(id, outcome) })
+            // A dry run deletes nothing, so the server has compared the manifest with the object that would go.
+            if !context.writes() && is_always_replaced(step) && outcome != Outcome::Created {
+                let cause = Some("it is deleted, and created again".to_owned());
+                return ObjectResult { cause, diff, ..result(id, Outcome::Created) };
+            }
+            ObjectResult { cause: caveat, diff, ..result(id, outcome) }
         }
         Err((outcome, Failed { failure, diff, .. })) => {
             let failure = admission::with_backend_problem(context, blocked_by.as_deref(), failure);
@@ -92,6 +100,40 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
             }
         }
     }
+}
+
+fn is_always_replaced(step: &Step) -> bool {
+    step.manifest.directives.replace == Replace::Always && !step.role.creates_only()
+}
+
+/// Deletes the object that the step replaces. One that must stay is updated in place, unless it has to run again.
+async fn make_way(context: &Context<'_>, step: &Step) -> Result<(), Failure> {
+    let deleted =
+        delete(context, step, !is_always_replaced(step), is_always_replaced(step) && runs_to_completion(&step.id));
+    deleted
+        .await
+        .map_err(|failure| Failure { message: format!("it cannot be replaced: {}", failure.message), ..failure })
+}
+
+/// Deletes the object of a step that has done its work.
+pub(super) async fn clean_up(context: &Context<'_>, step: &Step) -> Result<(), Problem> {
+    delete(context, step, false, false).await.map_err(|failure| {
+        step.locate(Failure { message: format!("it cannot be deleted: {}", failure.message), ..failure }.into())
+    })
+}
+
+/// If a guard or RBAC says that the object is not ours to delete, that is only a warning unless it `must_go`.
+async fn delete(context: &Context<'_>, step: &Step, only_if_failed: bool, must_go: bool) -> Result<(), Failure> {
+    let us = OurManager { adopt_from: &context.options.adopt_from, ..OurManager::new(&context.options.field_manager) };
+    match delete_object(context.cluster, us, context.set.map(|set| set.id.as_str()), step, only_if_failed).await {
+        Ok(uid) => lock(&context.deleted).extend(uid),
+        Err(failure) if !must_go && matches!(failure.reason, Reason::OtherSet | Reason::Denied) => {
+            let cause = format!("{} is not deleted: {}", step.id, failure.message);
+            context.cluster.run().warn(Problem { remedy: failure.remedy, ..Problem::new(cause) });
+        }
+        Err(failure) => return Err(failure),
+    }
+    Ok(())
 }
 
 /// Waits for all that the schedule cannot see: the readiness of dependencies, and the server's own caches.

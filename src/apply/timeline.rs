@@ -11,7 +11,7 @@ use super::context::Context;
 use super::schedule::PhaseEnd;
 use crate::event::Event;
 use crate::id::ObjectId;
-use crate::plan::{PhaseId, Plan, StageId, StepId};
+use crate::plan::{PhaseId, Plan, StageId};
 use crate::report::{Report, StageOutcome, StageResult};
 use crate::run::Run;
 
@@ -36,6 +36,10 @@ pub(super) struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     pub(super) fn new(plan: &'a Plan, run: &'a Run) -> Self {
         Self { plan, run, stages: index_vec![StageState::Waiting; plan.stages.len()] }
+    }
+
+    pub(super) fn silent(self) -> Self {
+        Self { stages: IndexVec::new(), ..self }
     }
 
     pub(super) fn begin(&mut self, phase: PhaseId) {
@@ -79,12 +83,12 @@ impl<'a> Timeline<'a> {
 pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
     let mut failed: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
     failed.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
-    let has_failed = |&index: &StepId| context.done(index).is_some_and(|done| failed.contains(&done.id));
-    for (stage, steps) in report.stages.iter_mut().zip(&context.steps_by_stage) {
+    for (index, stage) in report.stages.iter_mut().enumerate() {
         if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
             continue;
         }
-        if steps.iter().any(has_failed) {
+        if !failed.is_empty() && context.all_done(Some(index.into())).iter().any(|(_, done)| failed.contains(&done.id))
+        {
             stage.outcome = StageOutcome::Failed;
         } else if was_awaited {
             stage.outcome = StageOutcome::Ready;

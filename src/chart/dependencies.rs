@@ -48,7 +48,9 @@ impl Templates {
         let mut command = directory.helm("template");
         command.args(["--include-crds", "--values=-", "--namespace=default", "--", "outline"]);
         let values = format!("{}\n", encode(&self.values));
-        let printed = helm::template(command.arg(directory.path("chart")), values.as_bytes(), run).await?.bytes;
+        let printed = helm::template(command.arg(directory.path("chart")), values.as_bytes(), run, &Default::default())
+            .await?
+            .bytes;
         let printed = String::from_utf8_lossy(&printed);
         let enabled: BTreeSet<_> = printed.lines().filter_map(|line| line.strip_prefix(MARK)?.parse().ok()).collect();
         Ok(enabled.into_iter().filter_map(name_at).collect())

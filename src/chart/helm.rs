@@ -58,9 +58,14 @@ pub(super) fn unwritable(error: io::Error) -> Problem {
 }
 
 /// Runs `helm template`. `values` go through its standard input, and so into no file.
-pub(crate) async fn template(command: &mut Command, values: &[u8], run: &Run) -> Result<Output, SourceError> {
+pub(crate) async fn template(
+    command: &mut Command,
+    values: &[u8],
+    run: &Run,
+    count: &ByteCount,
+) -> Result<Output, SourceError> {
     let child = start_with_stdin(command).map_err(|error| cannot_start("helm", &error, GET_HELM))?;
-    output_for("helm template", child, values, run, &ByteCount::default()).await
+    output_for("helm template", child, values, run, count).await
 }
 
 /// What an expression of Helm's template language gives. `values` is a URL that Helm reads values from.
@@ -73,7 +78,7 @@ pub(crate) async fn evaluate(expression: &str, values: Option<&str>, run: &Run) 
     // Helm reads this flag as CSV, so a comma needs quotes.
     command.args(values.map(|url| format!("--values=\"{}\"", url.replace('"', "\"\""))));
     command.args(["--namespace=default", "--", "question"]).arg(directory.path(""));
-    let printed = template(&mut command, b"", run).await?.bytes;
+    let printed = template(&mut command, b"", run, &ByteCount::default()).await?.bytes;
     let printed = String::from_utf8_lossy(&printed);
     Ok(printed.lines().find_map(|line| serde_json::from_str(line.strip_prefix(MARK)?).ok()))
 }

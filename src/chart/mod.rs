@@ -1,34 +1,46 @@
-//! Charts: what `helm upgrade --install` would make of each, as objects of the one plan.
+//! Charts: each becomes a Helm release. Helm computes the next revision, we store it, and our plan carries it out.
 //!
-//! Helm only renders. `render` shows it the APIs that the cluster will have, through a `proxy` that also answers its
-//! lookups. Each chart's `record` in the cluster tells `release` whether this run is an install, an upgrade or nothing
-//! new, and `reuse` stops the `generated` values from changing when it is nothing new. `select` then picks the objects and
-//! hooks that a command needs, and gives an input in which a chart's objects are like all others.
-//!
-//! Nothing here writes an object. Hooks are run by `apply/hooks.rs` and `deletion/hooks.rs`.
+//! | Step | Where |
+//! |---|---|
+//! | Fetch a chart and merge its values | `read`, `helm`, `package` |
+//! | Read the release's history | `store`, in the format of `revision` |
+//! | Choose between a re-run, an upgrade and so on | `decide`, or `take_in` for objects without a release |
+//! | Render, if that choice needs it | `render`, `template`, `proxy`, `apis`, `lookups`, `documents` |
+//! | Keep passwords and other generated values | `generated` |
+//! | Do all that for one chart, and check whose its objects are | `resolve`, `objects` |
+//! | Turn the result into the manifests of the plan | `lower` |
+//! | Lock, and store the revision before and after its stage | `install` |
+//! | Run the delete hooks and remove the release | `uninstall` |
 
 mod apis;
+mod decide;
 mod dependencies;
+mod documents;
 mod generated;
 mod helm;
 mod helmignore;
-mod live;
+mod install;
+mod lookups;
+mod lower;
 mod mentions;
 mod model;
+mod objects;
+mod offline;
 mod package;
 mod proxy;
 pub(crate) mod pull;
 pub(crate) mod read;
-pub(crate) mod record;
 mod release;
 mod render;
-mod reuse;
-mod select;
+mod resolve;
+mod revision;
+mod store;
+mod take_in;
 mod template;
+mod uninstall;
 
-pub(crate) use self::live::{has_failed, resource_of_hook};
+pub(crate) use self::install::Releases;
 pub(crate) use self::model::{Chart, Charts, Rendering};
-pub(crate) use self::record::{ReleaseRecord, ReleaseState, RunningHook, StoredId};
-pub(crate) use self::release::{Release, Work};
-pub(crate) use self::render::{render_for_freezing, render_offline};
-pub(crate) use self::select::{RenderedFor, render_for};
+pub(crate) use self::offline::{render_for_freezing, render_offline};
+pub(crate) use self::release::{Release, statuses_of_set};
+pub(crate) use self::uninstall::Uninstall;

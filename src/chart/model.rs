@@ -21,8 +21,6 @@ pub(crate) struct Charts {
     /// What stands in for the server's version and APIs where there is no cluster.
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
-    /// The input may turn out to have no objects.
-    pub allow_empty: bool,
 }
 
 /// Leaves out the values, which may be secret.
@@ -70,6 +68,7 @@ pub(crate) enum ChartContent {
     Templates(Templates),
     /// From a frozen copy. Without `upgrade`, an upgrade has the same objects as an install.
     Frozen {
+        crds: Vec<Manifest>,
         install: Rendering,
         upgrade: Option<Rendering>,
     },
@@ -80,7 +79,6 @@ pub(crate) struct Templates {
     pub values: Value,
     /// The strings that values commands printed, which are taken to be secret.
     pub secret_values: Vec<Vec<u8>>,
-    pub helm_flags: Vec<&'static str>,
     pub mentions: Mentions,
     /// The files in `crds/` of the chart and of every dependency, enabled or not. Each is named by the chart's name
     /// and its path, as `web/charts/db-1.0.0.tgz/crds/a.yaml`. There are none with `crds: false`.

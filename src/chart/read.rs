@@ -17,8 +17,9 @@ use super::package::PackageFacts;
 use super::pull::pull;
 use crate::checksum;
 use crate::error::{Problem, Source};
+use crate::kinds::CRD;
 use crate::manifest::bootstrap::{DeclaredChart, DeclaredValues, FrozenFiles};
-use crate::manifest::{Batch, Loader, Text, merge_values, strings_in};
+use crate::manifest::{Batch, Loader, Manifest, Text, merge_values, strings_in};
 use crate::source::fetch::{Download, hide_credentials, is_url};
 use crate::source::origin::{Reading, stopped};
 use crate::source::program::SourceError;
@@ -43,7 +44,6 @@ pub(crate) enum UnparsedChart {
 pub(crate) struct UnparsedTemplates {
     release: String,
     namespace: Option<String>,
-    helm_flags: Vec<&'static str>,
     package: Package,
     facts: PackageFacts,
     values: Vec<UnparsedValues>,
@@ -60,10 +60,16 @@ enum UnparsedValues {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct FrozenRelease {
     pub release: ReleaseInput,
-    /// The names of the CRDs that come from `crds/`.
+    /// The objects that come from `crds/`.
     pub crds: Vec<String>,
     pub generated: Vec<Generated>,
     pub generated_in_upgrade: Vec<Generated>,
+}
+
+impl FrozenRelease {
+    pub(crate) fn name_in_crds(Manifest { id, .. }: &Manifest) -> String {
+        if id.is(CRD) { id.name.clone() } else { format!("{}/{}", id.kind, id.name) }
+    }
 }
 
 impl ChartOrigin {
@@ -102,11 +108,9 @@ impl ChartOrigin {
         let (has_crds, count) = (self.declared.has_crds, reading.count.clone());
         let inspect = move || PackageFacts::of(&package, has_crds, &count).map(|facts| (package, facts));
         let (package, facts) = reading.run.blocking(inspect).await.map_err(stopped)??;
-        let DeclaredChart { release, helm_flags, .. } = self.declared;
         Ok(UnparsedChart::Templates(UnparsedTemplates {
-            release,
+            release: self.declared.release,
             namespace: self.namespace,
-            helm_flags,
             package,
             facts,
             values,
@@ -211,15 +215,14 @@ impl UnparsedChart {
                 let mut names = BTreeSet::new();
                 let mut parse = |texts: Vec<Text>, generated| {
                     names.extend(texts.iter().flat_map(|text| placeholders(&text.content)));
-                    let mut manifests = loader.parse_batch(&Batch { texts, ..batch.clone() }, problems, warnings);
-                    for crd in manifests.iter_mut().filter(|manifest| manifest.id.is(crate::kinds::CRD)) {
-                        crd.is_from_crds_directory = frozen.crds.contains(&crd.id.name);
-                    }
-                    Rendering { manifests, generated }
+                    let manifests = loader.parse_batches(&[Batch { texts, ..batch.clone() }], problems, warnings);
+                    let is_in_crds = |manifest: &Manifest| frozen.crds.contains(&FrozenRelease::name_in_crds(manifest));
+                    let (crds, manifests) = manifests.into_iter().partition(is_in_crds);
+                    (crds, Rendering { manifests, generated })
                 };
-                let install = parse(install, frozen.generated);
-                let upgrade = (!upgrade.is_empty()).then(|| parse(upgrade, frozen.generated_in_upgrade));
-                (frozen.release, ChartContent::Frozen { install, upgrade }, names)
+                let (crds, install) = parse(install, frozen.generated);
+                let upgrade = (!upgrade.is_empty()).then(|| parse(upgrade, frozen.generated_in_upgrade).1);
+                (frozen.release, ChartContent::Frozen { crds, install, upgrade }, names)
             }
         };
         // The variables that are replaced in the chart's own text are input too.
@@ -267,8 +270,7 @@ impl UnparsedTemplates {
             digest,
             may_look_up: mentions.lookup,
         };
-        let (package, helm_flags) = (self.package, self.helm_flags);
-        let templates = Templates { package, values, secret_values, helm_flags, mentions, crds, outline };
+        let templates = Templates { package: self.package, values, secret_values, mentions, crds, outline };
         (release, ChartContent::Templates(templates), names)
     }
 }

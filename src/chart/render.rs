@@ -1,308 +1,373 @@
-//! Renders all charts of an input, side by side, so that each sees the kinds that the others add.
+//! Renders charts into manifests, so that each sees the kinds that the input's CRDs add.
 //!
-//! The first pass shows every chart the server's APIs and the CRDs of the plain sources. If the charts turn out to
-//! bring CRDs that are not served yet, those that check for APIs are rendered again. On a cluster that has the CRDs,
-//! one pass is therefore enough.
+//! The first pass shows every chart the CRDs that are known by then. If the charts turn out to bring more, those that
+//! check for APIs go again. Once their releases are stored, one pass is therefore enough.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{BoxFuture, join_all};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
-use super::apis::Apis;
-use super::generated;
-use super::model::{Chart, ChartContent, Charts, Generated, Rendering};
-use super::proxy::Lookups;
-use super::record::ReleaseOperation;
-use super::select;
-use super::template::{Helm, HelmOutput};
+use super::apis::{Apis, Served};
+use super::lookups::Found;
+use super::model::{Chart, ChartContent, Charts, Generated, Templates};
+use super::revision::{Operation, ReleaseName};
+use super::template::{HelmError, Invocation, Target};
+use super::{documents, generated};
 use crate::client::{Failure, Resource};
-use crate::cluster::Cluster;
-use crate::error::{Error, Problem, listed};
+use crate::error::{Error, Problem};
 use crate::id::GroupKind;
 use crate::kinds::CRD;
-use crate::manifest::{Definition, Input, Manifest};
-use crate::run::Run;
-use crate::source::{FrozenChart, stopped};
+use crate::manifest::{Batch, Definition, HookHandling, Input, Manifest, Text, strings_in};
+use crate::mask::Masker;
+use crate::run::{Run, Stop};
+use crate::source::file::ByteCount;
+use crate::source::{SourceError, stopped};
 
 /// Real charts need two passes, or three. One that names its CRDs at random would never settle.
 const MOST_PASSES: usize = 6;
 
-/// A chart's objects, with what it takes to render them once more.
-#[derive(Clone)]
+/// Helm keeps a processor busy, and takes 100 MB.
+static SLOTS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from).clamp(2, 8)));
+
+/// What one render gave.
+#[derive(Clone, Default)]
 pub(super) struct Rendered {
-    pub render: HelmOutput,
-    pub operation: ReleaseOperation,
+    /// Helm's JSON.
+    pub release: Value,
+    /// With the hooks of all events, and without `crds/`.
+    pub manifests: Vec<Manifest>,
+    /// For `documents::put`.
+    pub originals: HashMap<String, String>,
+    pub lookups: Found,
+    pub warnings: Vec<Problem>,
+    /// The kinds that the chart would have used, and was not shown.
+    pub hidden_kinds: Vec<String>,
     apis: Apis,
 }
 
-pub(super) struct Renderer<'a> {
-    input: &'a Input,
-    run: &'a Run,
-    helm: Helm<'a>,
-    served: Apis,
+#[derive(Clone)]
+pub(super) struct RenderError {
+    pub error: Error,
+    /// The chart may render once an earlier stage has put something into the cluster.
+    pub may_need_more: bool,
 }
 
-impl<'a> Renderer<'a> {
-    /// With a cluster, this waits for the server.
-    pub(super) async fn new(
-        input: &'a Input,
-        charts: &'a Arc<Charts>,
-        run: &'a Run,
-        cluster: Option<&'a Cluster>,
-    ) -> Result<Self, Error> {
-        run.masker().add(input.secret_values());
-        let discover = async {
-            let Some(cluster) = cluster else { return Ok(Apis::default()) };
-            cluster.ready().await?;
-            Apis::discover(cluster).await.map_err(Failure::into_error)
-        };
-        let (helm, served) = try_join(Helm::find(charts, run, cluster), discover).await?;
-        Ok(Self { input, run, helm, served })
+impl From<Error> for RenderError {
+    fn from(error: Error) -> Self {
+        Self { error, may_need_more: false }
     }
+}
 
-    /// `operations` has an entry for each chart.
-    pub(super) async fn render_all(&self, operations: &[ReleaseOperation]) -> Result<Vec<Rendered>, Error> {
-        let charts = self.input.charts();
-        let mut defined = DefinedKinds::default();
-        defined.add(self.input.plain_manifests().map(AsRef::as_ref));
-        let mut hidden = vec![BTreeSet::new(); charts.len()];
-        let mut shown: Vec<Option<Apis>> = vec![None; charts.len()];
-        let mut results: Vec<Option<Result<Rendered, Error>>> = vec![None; charts.len()];
-        for _ in 0..MOST_PASSES {
-            let mut renders = Vec::new();
-            for (index, chart) in charts.iter().enumerate() {
-                let apis = self.apis_with(&defined, &hidden[index]);
-                let may_check_apis = chart.templates().is_some_and(|templates| templates.mentions.capabilities);
-                if shown[index].as_ref().is_none_or(|before| may_check_apis && *before != apis) {
-                    shown[index] = Some(apis.clone());
-                    renders.push(async move { (index, self.render(chart, operations[index], apis).await) });
-                }
-            }
-            // Of two charts that add a CRD only where it is missing, the earlier one is to keep it.
-            for (index, result) in join_all(renders).await.into_iter().rev() {
-                if let Ok(rendered) = &result {
-                    defined.add(&rendered.render.manifests);
-                }
-                if !self.withdraws_a_crd(index, &results, &result) {
-                    results[index] = Some(result);
-                }
-            }
-            for ((chart, hidden), result) in charts.iter().zip(&mut hidden).zip(&results) {
-                if let Some(Ok(rendered)) = result {
-                    let kinds = rendered.render.manifests.iter().map(|manifest| &manifest.id.kind);
-                    hidden.extend(kinds.filter(|kind| defined.comes_after(chart, kind, self.input)).cloned());
-                }
-            }
-        }
-        let mut all = gather(results.into_iter().flatten())?;
-        for ((chart, hidden), rendered) in charts.iter().zip(&hidden).zip(&mut all) {
-            rendered.render.warnings.extend(left_out_warning(chart, hidden, &rendered.render.manifests));
-        }
-        Ok(all)
+impl From<Failure> for RenderError {
+    fn from(failure: Failure) -> Self {
+        failure.into_error().into()
     }
+}
 
-    fn apis_with(&self, defined: &DefinedKinds, hidden: &BTreeSet<GroupKind>) -> Apis {
-        let mut apis = self.served.clone();
+pub(super) struct Renderer<'a> {
+    pub input: &'a Input,
+    pub charts: &'a Arc<Charts>,
+    pub run: &'a Run,
+    /// None without a cluster.
+    pub served: Option<Served<'a>>,
+    /// The bytes of all renders.
+    pub count: ByteCount,
+}
+
+impl Renderer<'_> {
+    /// The server's APIs, with the kinds that the input adds.
+    pub(super) async fn apis(&self, defined: &DefinedKinds) -> Result<Apis, Failure> {
+        let mut apis = if let Some(served) = &self.served { served.apis().await?.clone() } else { Apis::default() };
         for (resource, _) in &defined.0 {
             apis.add(resource);
         }
-        hidden.iter().for_each(|kind| apis.remove(kind));
-        apis
+        Ok(apis)
     }
 
-    /// Whether a chart has dropped a CRD on being shown that CRD's kind, although nothing else brings it.
-    fn withdraws_a_crd(
-        &self,
-        index: usize,
-        results: &[Option<Result<Rendered, Error>>],
-        next: &Result<Rendered, Error>,
-    ) -> bool {
-        let (Some(Ok(before)), Ok(next)) = (&results[index], next) else { return false };
-        let mut remaining: Vec<&Manifest> = self.input.plain_manifests().map(AsRef::as_ref).collect();
-        for (other, result) in results.iter().enumerate() {
-            match result {
-                _ if other == index => remaining.extend(&next.render.manifests),
-                Some(Ok(rendered)) => remaining.extend(&rendered.render.manifests),
-                _ => {}
-            }
-        }
-        let mut crds = before.render.manifests.iter().filter(|manifest| manifest.id.is(CRD));
-        crds.any(|crd| remaining.iter().all(|other| other.id != crd.id))
-    }
-
-    /// Renders one chart again, with the same APIs.
-    pub(super) async fn render_as(
+    /// The objects of the chart's `crds/`, and the names of the files that they are from. `known` spares asking Helm.
+    pub(super) async fn crds(
         &self,
         chart: &Chart,
-        operation: ReleaseOperation,
-        earlier: &Rendered,
-    ) -> Result<Rendered, Error> {
-        self.render(chart, operation, earlier.apis.clone()).await
-    }
-
-    async fn render(&self, chart: &Chart, operation: ReleaseOperation, apis: Apis) -> Result<Rendered, Error> {
-        let render = match &chart.content {
-            ChartContent::Templates(templates) => self.helm.render(chart, templates, operation, &apis).await?,
-            ChartContent::Frozen { install, upgrade } => {
-                let failure = chart.release.may_look_up.then(|| "this is a frozen copy".to_owned());
-                HelmOutput {
-                    manifests: frozen_for(operation, install, upgrade).manifests.clone(),
-                    warnings: Vec::new(),
-                    lookups: Lookups { failure, ..Lookups::default() },
-                    ended: UNIX_EPOCH,
-                }
-            }
+        known: Option<Vec<String>>,
+    ) -> Result<(Vec<Manifest>, Option<Vec<String>>), Error> {
+        let templates = match &chart.content {
+            ChartContent::Frozen { crds, .. } => return Ok((crds.clone(), None)),
+            ChartContent::Templates(templates) if templates.crds.is_empty() => return Ok((Vec::new(), None)),
+            ChartContent::Templates(templates) => templates,
         };
-        Ok(Rendered { render, operation, apis })
+        let names = match known {
+            Some(names) => names,
+            None => templates.enabled_crds(self.run).await.map_err(|error| self.error(chart, error))?,
+        };
+        let texts = templates.crds.iter().filter(|text| names.iter().any(|name| **name == *text.name.file));
+        let mut parsed = self.parse(chart, templates, texts.cloned().collect()).await?;
+        // Helm takes no object of `crds/` for a hook.
+        parsed.manifests.iter_mut().for_each(|manifest| manifest.hook = None);
+        parsed.warnings.into_iter().for_each(|warning| self.run.warn(warning));
+        Ok((parsed.manifests, Some(names)))
     }
 
-    /// Renders the chart a second time, and compares. With `shows_the_time`, the second render falls into a later
-    /// second than the first, so that a timestamp differs too.
-    pub(super) async fn generated_fields(
+    /// A chart cannot use a kind whose CRD comes only in stages that wait for its own, so it is not shown one.
+    pub(super) async fn render(
         &self,
         chart: &Chart,
+        name: &ReleaseName,
+        target: Target,
+        defined: &DefinedKinds,
+    ) -> Result<Rendered, RenderError> {
+        let mut apis = if chart.templates().is_some() { self.apis(defined).await? } else { Apis::default() };
+        let (later, mut hidden) = (defined.after(chart, self.input), BTreeSet::new());
+        loop {
+            let mut rendered = self.render_with(chart, name, target, apis.clone()).await?;
+            let uses = |kind: &GroupKind| rendered.manifests.iter().any(|manifest| manifest.id.kind == *kind);
+            let before = hidden.len();
+            hidden.extend(later.iter().filter(|kind| chart.checks_apis() && uses(kind)));
+            if hidden.len() == before {
+                // An object that the chart has whatever it is shown is the plan's to refuse.
+                let left_out = hidden.into_iter().filter(|kind| !uses(kind)).map(GroupKind::to_string).collect();
+                rendered.hidden_kinds = left_out;
+                self.count
+                    .add(rendered.manifests.iter().map(|manifest| manifest.json().len()).sum())
+                    .map_err(|problem| Error::input(problem.at(&chart.source)))?;
+                self.run.masker().add(documents::secrets_in(&rendered.manifests));
+                return Ok(rendered);
+            }
+            hidden.iter().for_each(|kind| apis.remove(kind));
+        }
+    }
+
+    /// Renders the chart a second time, and compares. With `shows_the_time`, a timestamp differs too.
+    pub(super) async fn generated(
+        &self,
+        chart: &Chart,
+        name: &ReleaseName,
+        target: Target,
         first: &Rendered,
         shows_the_time: bool,
-    ) -> Result<Vec<Generated>, Error> {
-        if let ChartContent::Frozen { install, upgrade } = &chart.content {
-            return Ok(frozen_for(first.operation, install, upgrade).generated.clone());
-        }
-        if shows_the_time {
-            let ended = first.render.ended.duration_since(UNIX_EPOCH).unwrap_or_default();
-            let next_second = UNIX_EPOCH + Duration::from_secs(ended.as_secs() + 1);
-            let pause = next_second.duration_since(SystemTime::now()).unwrap_or_default();
+    ) -> Result<Vec<Generated>, RenderError> {
+        let mentions = match &chart.content {
+            ChartContent::Templates(templates) if templates.mentions.varies => &templates.mentions,
+            _ => return Ok(chart.frozen(target.operation).map(|frozen| frozen.generated.clone()).unwrap_or_default()),
+        };
+        if shows_the_time && mentions.time {
+            let into_second = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+            let pause = Duration::from_secs(1) - Duration::from_nanos(into_second.into());
             self.run.until_stopped(tokio::time::sleep(pause)).await.map_err(stopped)?;
         }
-        let second = self.render_as(chart, first.operation, first).await?;
-        Ok(generated::between(&first.render.manifests, &second.render.manifests))
+        let second = self.render_with(chart, name, target, first.apis.clone()).await?;
+        Ok(generated::between(&first.manifests, &second.manifests))
     }
 
-    /// What the charts were told in place of a cluster, unless the caller chose all of it.
-    fn assumptions(&self, charts: &Charts) -> Option<Problem> {
-        charts.list.iter().find_map(Chart::templates)?;
-        let version = format!("Kubernetes {}", self.helm.default_kube_version);
-        let apis = "Helm's own list of APIs, with the input's CRDs";
-        let (assumed, flags) = match (&charts.kube_version, charts.api_versions.is_empty()) {
-            (None, true) => (format!("{version} and {apis}"), "--kube-version and --api-versions"),
-            (None, false) => (version, "--kube-version"),
-            (Some(_), true) => (apis.to_owned(), "--api-versions"),
-            (Some(_), false) => return None,
+    async fn render_with(
+        &self,
+        chart: &Chart,
+        name: &ReleaseName,
+        target: Target,
+        apis: Apis,
+    ) -> Result<Rendered, RenderError> {
+        let mut rendered = match chart.templates() {
+            Some(templates) => {
+                let explain = || self.run.waiting(&chart.source.file, || format!("waiting for {}", chart.source));
+                Run::explaining(self.run_helm(chart, templates, name, target, &apis), explain).await?
+            }
+            None => {
+                let metadata =
+                    json!({ "apiVersion": "v2", "name": chart.release.chart, "version": chart.release.version });
+                let release =
+                    json!({ "name": name.name, "namespace": name.namespace, "chart": { "metadata": metadata } });
+                let manifests =
+                    chart.frozen(target.operation).map(|frozen| frozen.manifests.clone()).unwrap_or_default();
+                Rendered { release, manifests, ..Rendered::default() }
+            }
         };
-        let problem = Problem::new(format!("without a cluster, charts are rendered for {assumed}"));
-        Some(problem.remedy(format!("if your cluster differs, pass {flags}")))
+        if self.served.is_some() {
+            documents::place(&mut rendered.manifests, &name.namespace);
+        }
+        Ok(Rendered { apis, ..rendered })
+    }
+
+    async fn run_helm(
+        &self,
+        chart: &Chart,
+        templates: &Templates,
+        name: &ReleaseName,
+        target: Target,
+        apis: &Apis,
+    ) -> Result<Rendered, RenderError> {
+        let slot = SLOTS.acquire().await;
+        let helm = Invocation::new(templates, name, target, self.run, &self.count)
+            .map_err(|problem| self.error(chart, problem.into()))?;
+        let Charts { kube_version, api_versions, .. } = &**self.charts;
+        let ended = match &self.served {
+            Some(served) => helm.dry_run(served, apis).await,
+            None => helm
+                .template(apis, kube_version.as_deref(), api_versions)
+                .await
+                .map(|release| (release, Found::new()))
+                .map_err(HelmError::from),
+        };
+        let (mut release, lookups) = match ended {
+            Ok(ended) => ended,
+            Err(HelmError { error, may_need_more, is_about_an_object }) => {
+                // Our own checks name the template and the line.
+                if is_about_an_object && let Ok(release) = helm.template(apis, None, &[]).await {
+                    self.parse(chart, templates, documents::texts_of(&release)).await?;
+                }
+                return Err(RenderError {
+                    error: self.error(chart, error),
+                    may_need_more: may_need_more && self.run.stop().is_none(),
+                });
+            }
+        };
+        drop(slot);
+        // They are of no use to a stored revision, and `crds/` alone may be more than a Secret holds.
+        release.pointer_mut("/chart/files").map(Value::take);
+        let parsed = self.parse(chart, templates, documents::texts_of(&release)).await?;
+        Ok(Rendered { release, lookups, ..parsed })
+    }
+
+    /// The text of a packaged dependency is left alone, as that of a packaged chart is.
+    async fn parse(&self, chart: &Chart, templates: &Templates, texts: Vec<Text>) -> Result<Rendered, Error> {
+        let has_variables = |text: &Text| chart.has_variables && !templates.is_packaged(&text.name.file);
+        let batch = |texts: &[Text]| Batch {
+            name: chart.source.clone(),
+            position: chart.batch,
+            stage: chart.stage,
+            is_rendered: true,
+            has_variables: has_variables(&texts[0]),
+            hooks: HookHandling::ByRelease,
+            texts: texts.to_vec(),
+        };
+        let batches: Vec<_> = texts.chunk_by(|a, b| has_variables(a) == has_variables(b)).map(batch).collect();
+        let charts = self.charts.clone();
+        let parse = move || {
+            let (mut problems, mut parsed) = (Vec::new(), Rendered::default());
+            parsed.manifests = charts.loader.parse_batches(&batches, &mut problems, &mut parsed.warnings);
+            if charts.loader.digest().is_none() {
+                parsed.originals = documents::originals(&texts, &parsed.manifests);
+            }
+            Error::unless_empty(problems).map(|()| parsed)
+        };
+        self.run.blocking(parse).await.map_err(stopped)?
+    }
+
+    /// Helm may quote any of the values, and we cannot tell which of them are secret.
+    fn error(&self, chart: &Chart, error: SourceError) -> Error {
+        if self.run.stop() == Some(Stop::Cancelled) {
+            return Error::Interrupted;
+        }
+        let values = Masker::default();
+        values.add(chart.templates().into_iter().flat_map(|templates| strings_in(&templates.values)));
+        let variables = self.charts.loader.variables.values();
+        let mask = |message: &str| self.run.masker().mask_with(&values.mask_with(message, &[]), &variables);
+        Error::input(error.into_problem(mask).at(&chart.source))
     }
 }
 
-fn frozen_for<'a>(
-    operation: ReleaseOperation,
-    install: &'a Rendering,
-    upgrade: &'a Option<Rendering>,
-) -> &'a Rendering {
-    match (operation, upgrade) {
-        (ReleaseOperation::Upgrade, Some(upgrade)) => upgrade,
-        _ => install,
+impl Chart {
+    pub(super) fn checks_apis(&self) -> bool {
+        self.templates().is_some_and(|templates| templates.mentions.api_versions)
+    }
+
+    fn frozen(&self, operation: Operation) -> Option<&super::Rendering> {
+        let ChartContent::Frozen { install, upgrade, .. } = &self.content else { return None };
+        Some(upgrade.as_ref().filter(|_| operation == Operation::Upgrade).unwrap_or(install))
     }
 }
 
 /// The kinds that the input's CRDs add, each with the stage of its CRD.
-#[derive(Default)]
-struct DefinedKinds(Vec<(Resource, usize)>);
+#[derive(Clone, Default)]
+pub(super) struct DefinedKinds(Vec<(Resource, usize)>);
 
 impl DefinedKinds {
-    fn add<'m>(&mut self, manifests: impl IntoIterator<Item = &'m Manifest>) {
+    /// Returns whether any is new. `stage` is for manifests that do not have their own.
+    pub(super) fn add<'m>(&mut self, manifests: impl IntoIterator<Item = &'m Manifest>, stage: Option<usize>) -> bool {
+        let before = self.0.len();
         for manifest in manifests {
-            let Some(definition) = Definition::of(manifest) else { continue };
-            self.0.extend(
-                definition.served().map(|version| (Resource::defined_by(&definition, version), manifest.stage)),
-            );
+            let (Some(definition), stage) = (Definition::of(manifest), stage.unwrap_or(manifest.stage)) else {
+                continue;
+            };
+            for new in definition.served().map(|version| Resource::defined_by(&definition, version)) {
+                if !self.0.iter().any(|(old, own)| (&old.kind, &old.version, *own) == (&new.kind, &new.version, stage))
+                {
+                    self.0.push((new, stage));
+                }
+            }
         }
+        self.0.len() > before
     }
 
-    /// Whether the kind's CRD is only in stages that wait for the chart's, so that the chart cannot use it.
-    fn comes_after(&self, chart: &Chart, kind: &GroupKind, input: &Input) -> bool {
-        let stages: Vec<usize> =
-            self.0.iter().filter(|(resource, _)| resource.kind == *kind).map(|&(_, stage)| stage).collect();
-        if stages.is_empty() {
-            return false;
-        }
+    /// The kinds whose CRDs are only in stages that wait for the chart's.
+    pub(super) fn after(&self, chart: &Chart, input: &Input) -> BTreeSet<GroupKind> {
         let mut later = BTreeSet::new();
         for (index, stage) in input.stages.iter().enumerate() {
             if stage.needs.iter().any(|need| *need == chart.stage || later.contains(need)) {
                 later.insert(index);
             }
         }
-        stages.iter().all(|stage| later.contains(stage))
+        let kinds = |is_later| -> BTreeSet<_> {
+            self.0
+                .iter()
+                .filter(|(_, stage)| later.contains(stage) == is_later)
+                .map(|(resource, _)| resource.kind.clone())
+                .collect()
+        };
+        &kinds(true) - &kinds(false)
     }
 }
 
-/// An object that the chart has whatever it is shown is the plan's to refuse.
-fn left_out_warning(chart: &Chart, hidden: &BTreeSet<GroupKind>, manifests: &[Manifest]) -> Option<Problem> {
-    let left_out: Vec<_> = hidden.iter().filter(|&kind| manifests.iter().all(|kept| kept.id.kind != *kind)).collect();
-    left_out.first()?;
-    let cause = format!("{} leaves out its {}, since a later stage has the CRD", chart.source, listed(left_out));
-    Some(Problem::new(cause).remedy("move the CRD to a stage before the chart's"))
+/// Does `work` for each of these charts, and again for those that check for APIs while their results add kinds.
+/// `work` gets the chart's position in `charts`, and its earlier result.
+pub(super) async fn in_passes<'a, T: AsRef<[Manifest]> + Clone>(
+    charts: &[&Chart],
+    defined: &mut DefinedKinds,
+    work: impl Fn(usize, DefinedKinds, Option<T>) -> BoxFuture<'a, Result<T, RenderError>>,
+) -> Vec<Result<T, RenderError>> {
+    let first: Vec<_> = (0..charts.len()).map(|index| work(index, defined.clone(), None)).collect();
+    let mut results = join_all(first).await;
+    for _ in 1..MOST_PASSES {
+        let mut has_grown = false;
+        for (chart, result) in charts.iter().zip(&results) {
+            has_grown |= result.as_ref().is_ok_and(|own| defined.add(own.as_ref(), Some(chart.stage)));
+        }
+        if !has_grown {
+            break;
+        }
+        let may_change = |&index: &usize| {
+            charts[index].checks_apis() || results[index].as_ref().is_err_and(|error| error.may_need_more)
+        };
+        let again: Vec<_> = (0..charts.len()).filter(may_change).collect();
+        let works: Vec<_> =
+            again.iter().map(|&index| work(index, defined.clone(), results[index].clone().ok())).collect();
+        // A chart may drop a CRD on being shown its kind. Of two such charts, the earlier one is to keep it.
+        for (index, next) in again.into_iter().zip(join_all(works).await).rev() {
+            let before = std::mem::replace(&mut results[index], next);
+            let has = |crd: &Manifest| {
+                results.iter().flatten().any(|own| own.as_ref().iter().any(|other| other.id == crd.id))
+            };
+            let has_lost_one = |before: &T| before.as_ref().iter().any(|own| own.id.is(CRD) && !has(own));
+            if results[index].is_ok() && before.as_ref().is_ok_and(has_lost_one) {
+                results[index] = before;
+            }
+        }
+    }
+    results
 }
 
 /// Reports the problems of all charts together.
-fn gather(results: impl Iterator<Item = Result<Rendered, Error>>) -> Result<Vec<Rendered>, Error> {
+pub(super) fn gather<T>(results: impl IntoIterator<Item = Result<T, Error>>) -> Result<Vec<T>, Error> {
     let (mut all, mut problems) = (Vec::new(), Vec::new());
     for result in results {
         match result {
-            Ok(rendered) => all.push(rendered),
+            Ok(own) => all.push(own),
             Err(Error::Input(found)) => problems.extend(found),
             Err(error) => return Err(error),
         }
     }
     Error::unless_empty(problems).map(|()| all)
-}
-
-/// The input with the objects and hooks of an install of each chart.
-pub(crate) async fn render_offline(input: Input, run: &Run) -> Result<Input, Error> {
-    let Some(charts) = &input.charts else { return Ok(input) };
-    let renderer = Renderer::new(&input, charts, run, None).await?;
-    let mut warnings = Vec::from_iter(renderer.assumptions(charts));
-    let mut objects = Vec::new();
-    for rendered in renderer.render_all(&vec![ReleaseOperation::Install; charts.list.len()]).await? {
-        warnings.extend(rendered.render.warnings);
-        objects.push(select::for_operation(&rendered.render.manifests, ReleaseOperation::Install));
-    }
-    let mut whole = select::assemble(&input, objects)?;
-    whole.warnings.extend(warnings.into_iter().chain(charts.loader.final_warnings()));
-    Ok(whole)
-}
-
-/// Each chart as an install and as an upgrade would have it, since the copy may be applied as either.
-pub(crate) async fn render_for_freezing(input: &Input, run: &Run) -> Result<Vec<FrozenChart>, Error> {
-    let Some(charts) = &input.charts else { return Ok(Vec::new()) };
-    let renderer = &Renderer::new(input, charts, run, None).await?;
-    let with_generated = async |chart: &Chart, rendered: Rendered| {
-        let generated = renderer.generated_fields(chart, &rendered, true).await?;
-        let mut manifests = rendered.render.manifests;
-        select::keep_owner(input, &mut manifests);
-        Ok::<_, Error>(Rendering { manifests, generated })
-    };
-    let freeze = async |chart: &Chart, installed: Rendered| {
-        let upgraded = renderer.render_as(chart, ReleaseOperation::Upgrade, &installed).await;
-        let install = with_generated(chart, installed).await?;
-        let upgrade = match upgraded {
-            Ok(upgraded) if generated::are_alike(&install, &upgraded.render.manifests) => None,
-            Ok(upgraded) => Some(with_generated(chart, upgraded).await?),
-            // Some charts refuse an upgrade when their lookups find nothing.
-            Err(Error::Input(_)) if run.stop().is_none() => {
-                let cause = "cannot be rendered as an upgrade without a cluster, so the copy upgrades with the objects of an install";
-                run.warn(Problem::new(format!("{} {cause}", chart.source)));
-                None
-            }
-            Err(error) => return Err(error),
-        };
-        Ok(FrozenChart { install, upgrade })
-    };
-    let installs = renderer.render_all(&vec![ReleaseOperation::Install; charts.list.len()]).await?;
-    let mut freezes = Vec::new();
-    for (chart, installed) in charts.list.iter().zip(installs) {
-        freezes.push(freeze(chart, installed));
-    }
-    try_join_all(freezes).await
 }

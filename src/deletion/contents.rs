@@ -12,13 +12,12 @@ use serde_json::Value;
 use super::guard::{Candidate, Classified, NamespaceOrCrd, OurOwnership, is_in_every_namespace};
 use super::order::has_controllers_finalizer;
 use crate::applyset::Parents;
-use crate::chart::record;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::SECRET;
-use crate::ownership::marks::{PART_OF, SET_ID, keep_mark};
+use crate::ownership::marks::{PART_OF, SET_ID, is_record, keep_mark};
 use crate::ownership::{CONTROLLER_MANAGER, OurManager, other_applier};
 use crate::ssa::Live;
 
@@ -26,8 +25,6 @@ const LISTS_AT_ONCE: usize = 4;
 const SEARCHES_AT_ONCE: usize = 4;
 /// How many of the objects that go with a Namespace or CRD are named.
 const MOST_NAMED: usize = 5;
-/// Helm's release records outlive a takeover by bootapply, and are worthless without their objects.
-const HELM_RECORD_PREFIX: &str = "sh.helm.release.";
 
 /// An object in a Namespace or CRD that the run itself does not deal with.
 enum ContainedObject {
@@ -185,12 +182,8 @@ impl Search<'_> {
         if object.body.controller().is_some() {
             return None;
         }
-        // A chart's record is worth keeping only for the sake of the chart's objects, which are judged on their own.
-        if id.is(SECRET) && id.name.starts_with(record::NAME_PREFIX) {
-            return None;
-        }
-        if object.name().starts_with(HELM_RECORD_PREFIX) {
-            return Some(ContainedObject::Unaccounted(id));
+        if id.is(SECRET) && is_record(&id.name) {
+            return (!self.us.has_written(object)).then_some(ContainedObject::Unaccounted(id));
         }
         let is_own_set = |set: &str| self.set_ids.iter().any(|own| own == set);
         match (object.label(SET_ID), object.label(PART_OF)) {

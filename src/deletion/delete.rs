@@ -4,21 +4,22 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, GuardFacts, KeepReason, OurOwnership, Purpose};
-use super::hooks::LeavingChart;
+use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
 use super::input::InputObjects;
 use super::options::DeleteOptions;
 use super::removal::{Removal, Scope, publish};
 use crate::apply::ApplyOptions;
 use crate::applyset::members::{self, Members};
 use crate::applyset::{ApplySet, SetLease, SetScope};
-use crate::chart::{Release, RenderedFor};
+use crate::chart::Uninstall;
 use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::event::Event;
+use crate::id::ObjectId;
+use crate::kinds::CRD;
 use crate::manifest::Input;
-use crate::prepare::{Prepared, prepare};
+use crate::prepare::{Command, prepare};
 use crate::report::{ObjectResult, Outcome, Report};
 
 /// Objects that were found and may be deleted. Nothing is deleted before [`execute`](Self::execute), so that a person
@@ -54,7 +55,7 @@ impl Deletion {
         mut scope: Scope,
     ) -> Result<Self, Error> {
         let options = ApplyOptions::of_manager(&scope.manager);
-        let Prepared { releases, plan, .. } = prepare(cluster, input, RenderedFor::Remove, &options).await?;
+        let (prepared, plan) = prepare(cluster, input, Command::Remove, &options).await?;
         let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
         let mut facts = GuardFacts::new(Purpose::Delete);
         if set.is_none() {
@@ -78,22 +79,11 @@ impl Deletion {
                 patch.result(Outcome::Kept).because(Problem::new("the manifest is a patch to someone else's object")),
             );
         }
+        let mut uninstalls: Vec<_> =
+            prepared.releases.all().iter().rev().map(|release| Uninstall::of(release)).collect();
+        uninstalls.iter_mut().for_each(|uninstall| uninstall.meet(&mut found, &[], &mut facts));
         let mut removal = Removal::deleting(scope, found, facts, false).await.map_err(Failure::into_error)?;
-        removal.settled = settled;
-        // The hooks would take apart what another tool has taken over, or never was ours.
-        let is_handed_over = |release: &&Release| {
-            let is_its =
-                |candidate: &Candidate| candidate.manifest.as_ref().is_some_and(|own| own.batch == release.batch);
-            let foreign = removal.to_keep.iter().filter(|(_, reason)| matches!(reason, KeepReason::Foreign(_)));
-            let mut foreign = foreign
-                .map(|(candidate, _)| candidate)
-                .chain(removal.to_release.iter().map(|(candidate, _)| candidate));
-            foreign.any(is_its) && !removal.waves.iter().flatten().any(is_its)
-        };
-        let leaving = |release| {
-            if is_handed_over(&release) { LeavingChart::released(release) } else { LeavingChart::deleted(release) }
-        };
-        removal.charts = releases.iter().rev().map(leaving).collect();
+        (removal.settled, removal.uninstalls) = (settled, uninstalls);
         Ok(Self(removal))
     }
 
@@ -101,12 +91,16 @@ impl Deletion {
         let Some(members) = members_of(&scope).await? else {
             return Ok(Self(Removal::nothing(scope, vec![set.absence(cluster).await])));
         };
-        let chart_crds = scope.sets.iter().flat_map(|(_, record)| record.scope.chart_crds.clone()).collect();
-        let facts =
-            GuardFacts { unseen_kind: members.unseen.first().cloned(), chart_crds, ..GuardFacts::new(Purpose::Delete) };
-        let mut removal = Removal::deleting(scope, members.found, facts, true).await.map_err(Failure::into_error)?;
-        removal.charts = charts_of(&removal).await?;
-        removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(cluster));
+        let mut facts = GuardFacts { unseen_kind: members.unseen.first().cloned(), ..GuardFacts::new(Purpose::Delete) };
+        let crds = scope.sets.iter().flat_map(|(_, record)| &record.scope.chart_crds);
+        facts.outlasting.extend(crds.map(|name| ObjectId::new(CRD, None, name)));
+        let (mut uninstalls, mut found) = (uninstalls_of(&scope, &members.found).await?, members.found);
+        for uninstall in &mut uninstalls {
+            found.extend(uninstall.dropped(cluster, scope.us()).await.map_err(Failure::into_error)?);
+            uninstall.meet(&mut found, &[], &mut facts);
+        }
+        let mut removal = Removal::deleting(scope, found, facts, true).await.map_err(Failure::into_error)?;
+        removal.uninstalls = uninstalls;
         Ok(Self(removal))
     }
 
@@ -206,35 +200,38 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
     let Some(input) = input else {
         return Ok(match members_of(&scope).await? {
             Some(members) => {
+                let uninstalls = uninstalls_of(&scope, &members.found).await?;
                 let mut removal =
                     Removal::releasing(scope, members.found, Vec::new()).with_parent(members.unseen.first().cloned());
-                removal.charts = charts_of(&removal).await?;
+                removal.uninstalls = uninstalls.into_iter().map(Uninstall::handing_over).collect();
                 removal
             }
             None => Removal::nothing(scope, absence.into_iter().collect()),
         });
     };
-    let Prepared { releases, plan, .. } =
-        prepare(cluster, input, RenderedFor::Remove, &ApplyOptions::of_manager(&scope.manager)).await?;
+    let options = ApplyOptions::of_manager(&scope.manager);
+    let (prepared, plan) = prepare(cluster, input, Command::Remove, &options).await?;
+    let uninstalls = prepared.releases.all().iter().map(|release| Uninstall::of(release).handing_over()).collect();
+    drop(prepared);
     let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
     if let Some(set) = set {
         objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
     }
     absence.as_ref().and_then(ObjectResult::problem).into_iter().for_each(|problem| cluster.run().warn(problem));
     let mut removal = Removal::releasing(scope, objects.found, objects.settled);
-    removal.charts = releases.iter().map(LeavingChart::released).collect();
+    removal.uninstalls = uninstalls;
     Ok(removal)
 }
 
-/// The charts of a set that is removed whole. They stay with members that another field manager has applied.
-async fn charts_of(removal: &Removal) -> Result<Vec<LeavingChart>, Error> {
-    match removal.scope.sets.first() {
-        Some((set, record)) if !removal.has_members_of_another_manager() => {
-            let ids = record.scope.charts.iter().cloned().collect();
-            LeavingChart::of_records(&removal.scope.cluster, set, ids).await.map_err(Failure::into_error)
-        }
-        _ => Ok(Vec::new()),
-    }
+/// The releases of a set that is removed whole. They stay with members that another field manager has applied.
+async fn uninstalls_of(scope: &Scope, members: &[Candidate]) -> Result<Vec<Uninstall>, Error> {
+    let is_others = |member: &Candidate| matches!(member.ownership, OurOwnership::OtherManager(_));
+    let Some((set, record)) = scope.sets.first().filter(|_| !members.iter().any(is_others)) else {
+        return Ok(Vec::new());
+    };
+    let (ids, members) =
+        (record.scope.charts.iter().cloned().collect(), members.iter().map(|own| own.id.clone()).collect());
+    Uninstall::of_set(&scope.cluster, &set.id, ids, &members).await.map_err(Failure::into_error)
 }
 
 /// The scope has the set only if that exists.

@@ -3,7 +3,7 @@
 //! Each guard looks at one [`Candidate`] and at what else is known, and may give a [`KeepReason`]. A kept object needs
 //! others in turn, such as its Namespace and its claims, so [`Classified`] asks the guards until nothing changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{CLAIM, CRD, NAMESPACE, PROJECT, SECRET, SYSTEM_NAMESPACES, VOLUME, holds_data};
 use crate::manifest::{Manifest, move_string_data};
-use crate::ownership::marks::{PART_OF, keep_mark};
+use crate::ownership::marks::{OUTLASTS, PART_OF, keep_mark};
 use crate::ownership::{CONTROLLER_MANAGER, OtherOwner, OurManager, other_owner};
 use crate::plan::{Step, claims};
 use crate::report::{ObjectResult, Outcome};
@@ -30,7 +30,7 @@ const GUARDS: [Guard; 11] = [
     marked_to_be_kept,
     owned_by_another,
     protected_kind,
-    from_a_charts_crds_directory,
+    outlasts_its_release,
     takes_its_claims_along,
     needed_by_what_stays,
     may_serve_unseen_members,
@@ -74,11 +74,19 @@ fn protected_kind(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReaso
     }
 }
 
-/// Helm leaves these, since other people's resources would go with them. Pruning one takes `--prune-kinds`.
-fn from_a_charts_crds_directory(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
-    let is_copy = candidate.manifest.as_ref().is_some_and(|manifest| manifest.is_from_crds_directory)
-        || candidate.id.is(CRD) && facts.chart_crds.contains(&candidate.id.name);
-    (is_copy && matches!(facts.purpose, Purpose::Delete | Purpose::Owner)).then_some(KeepReason::ChartCrd)
+/// Other people's resources would go with a CRD, and a password is needed for as long as the data that it guards.
+/// `--prune-kinds` asks for the kinds that it names all the same.
+fn outlasts_its_release(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
+    let is_marked = |object: &Value| object.annotation(OUTLASTS).is_some();
+    let outlasts = is_marked(&candidate.live.body)
+        || candidate.manifest.as_ref().is_some_and(|own| own.json().contains(OUTLASTS) && is_marked(&own.body()))
+        || facts.outlasting.contains(&candidate.id);
+    let is_asked_for = match facts.purpose {
+        Purpose::Prune(_) => holds_data(&candidate.id.kind),
+        Purpose::Recreate => true,
+        Purpose::Delete | Purpose::Owner => false,
+    };
+    (outlasts && !is_asked_for).then_some(KeepReason::Outlasts)
 }
 
 /// Whoever prunes or deletes such a StatefulSet has asked for that. Whoever changes a field of it has not.
@@ -115,7 +123,7 @@ pub(crate) enum KeepReason {
     Foreign(OtherOwner),
     NotInPruneKinds(GroupKind),
     HoldsData,
-    ChartCrd,
+    Outlasts,
     TakesItsClaims,
     NeededBy(ObjectId),
     NeededByReleased(ObjectId),
@@ -135,7 +143,7 @@ impl fmt::Display for KeepReason {
                 write!(f, "deleting it would destroy what it holds; --prune-kinds {} allows that", kind.kind)
             }
             Self::HoldsData => f.write_str("namespaces, CRDs, volumes and claims are never recreated"),
-            Self::ChartCrd => f.write_str("it comes from a chart's crds/ directory, and stays as it does with Helm"),
+            Self::Outlasts => f.write_str("it outlasts its release, as it does with Helm"),
             Self::TakesItsClaims => f.write_str("its claims would go with it"),
             Self::NeededBy(other) => write!(f, "{other} stays, and needs it"),
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
@@ -165,8 +173,8 @@ pub(crate) struct GuardFacts {
     pub unseen_kind: Option<GroupKind>,
     /// Stages were left out, so their objects are not known.
     pub has_unread_stages: bool,
-    /// The names of the CRDs that a set has from its charts' `crds/` directories.
-    pub chart_crds: BTreeSet<String>,
+    /// The objects that outlast their release, and that version 0.3 did not mark so.
+    pub outlasting: HashSet<ObjectId>,
     /// For an object that holds one which must stay, or that could not be read or searched, a clause that says so.
     pub found_by_reading: HashMap<ObjectId, String>,
 }
@@ -178,7 +186,7 @@ impl GuardFacts {
             needed: Needed::default(),
             unseen_kind: None,
             has_unread_stages: false,
-            chart_crds: BTreeSet::new(),
+            outlasting: HashSet::new(),
             found_by_reading: HashMap::new(),
         }
     }
@@ -196,6 +204,8 @@ pub(crate) struct Candidate {
     pub ownership: OurOwnership,
     pub keep_mark: Option<String>,
     pub other_owner: Option<OtherOwner>,
+    /// The field managers whose work on it counted as ours.
+    pub adopt_from: Vec<String>,
 }
 
 /// What our field manager has on an object.
@@ -215,14 +225,24 @@ pub(crate) enum OurOwnership {
 impl Candidate {
     /// `manifest` is null if no input names the object.
     pub(crate) fn new(resource: Arc<Resource>, mut live: Live, manifest: &Value, us: &OurManager<'_>) -> Self {
-        let id = resource.id_of(&live.body);
+        let (id, us) = (resource.id_of(&live.body), &OurManager { manifest, ..*us });
         let other_owner =
             other_owner(&live, ApplyConfig { id: &id, body: manifest, schema: None, manager: us.name }, us);
         let ownership = if us.has_written(&live) { OurOwnership::Entry } else { OurOwnership::Nothing };
         // The manifest may be newer than the object.
         let keep_mark = keep_mark(manifest).or_else(|| keep_mark(&live.body));
         live.managers = Vec::new();
-        Self { id, resource, live, manifest: None, phase: 0, ownership, keep_mark, other_owner }
+        Self {
+            id,
+            resource,
+            live,
+            manifest: None,
+            phase: 0,
+            ownership,
+            keep_mark,
+            other_owner,
+            adopt_from: us.adopt_from.to_vec(),
+        }
     }
 
     /// A member of a set, which `manager` has put there.
@@ -237,7 +257,8 @@ impl Candidate {
         if step.id.is(SECRET) {
             move_string_data(&mut body);
         }
-        let candidate = Self::new(resource, live, &body, us);
+        let adopt_from = step.manifest.adopted_managers(us.adopt_from);
+        let candidate = Self::new(resource, live, &body, &OurManager { adopt_from: &adopt_from, ..*us });
         let ownership = if step.role.is_patch() { OurOwnership::Patch } else { candidate.ownership.clone() };
         Self { manifest: Some(step.manifest.clone()), phase: step.phase.index(), ownership, ..candidate }
     }

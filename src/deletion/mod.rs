@@ -7,7 +7,6 @@
 mod contents;
 mod delete;
 pub(crate) mod guard;
-mod hooks;
 mod input;
 mod options;
 mod order;
@@ -15,12 +14,13 @@ mod owner;
 mod prune;
 mod removal;
 mod requests;
+mod single;
 #[cfg(test)]
 mod tests;
 
 pub use self::delete::{Deletion, release};
-pub(crate) use self::hooks::HookRemover;
 pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind};
 pub(crate) use self::owner::Owner;
 pub(crate) use self::prune::Membership;
 pub(crate) use self::requests::release_one;
+pub(crate) use self::single::{delete_object, has_failed};

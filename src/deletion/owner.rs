@@ -164,6 +164,7 @@ async fn candidate(cluster: &Cluster, step: &Step, us: OurManager<'_>) -> Result
         phase: step.phase.index(),
         ownership: OurOwnership::Nothing,
         other_owner: None,
+        adopt_from: Vec::new(),
     };
     Ok((planned, unreadable))
 }

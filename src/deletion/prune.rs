@@ -3,15 +3,15 @@
 //! Invariant: at every moment the parent's record covers every member, so a kill loses none.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::guard::{Candidate, GuardFacts, Purpose};
-use super::hooks::LeavingChart;
+use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
 use super::removal::{Removal, Scope, publish};
 use crate::apply::{ApplyOptions, RunMode};
 use crate::applyset::{ApplySet, ParentRecord, SetLease, SetScope, members};
-use crate::chart::Release;
+use crate::chart::{Release, Uninstall};
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
@@ -23,9 +23,7 @@ use crate::report::Report;
 
 pub(crate) struct Membership<'a> {
     cluster: &'a Cluster,
-    set: &'a ApplySet,
-    plan: &'a Plan,
-    releases: &'a [Release],
+    set: ApplySet,
     options: &'a ApplyOptions,
     mode: RunMode,
     /// The parent as earlier runs left it.
@@ -36,38 +34,61 @@ pub(crate) struct Membership<'a> {
     unscaled: Vec<ObjectId>,
 }
 
-fn scope_of(plan: &Plan, releases: &[Release]) -> SetScope {
+/// The identity and UID of each object that the run has applied.
+type Applied = [(ObjectId, String)];
+
+fn scope_of(plan: &Plan, releases: &[Arc<Release>]) -> SetScope {
     let mut scope = SetScope::default();
     scope.extend(plan.steps.iter().filter(|step| step.role.joins_a_set()).map(|step| &step.id));
-    scope.charts.extend(releases.iter().map(|release| release.record_id.clone()));
-    let chart_crds = plan.steps.iter().filter(|step| step.manifest.is_from_crds_directory);
-    scope.chart_crds.extend(chart_crds.map(|step| step.id.name.clone()));
+    scope.charts.extend(releases.iter().map(|release| release.name.id()));
     scope
 }
 
 impl<'a> Membership<'a> {
-    pub(crate) async fn begin(
-        cluster: &'a Cluster,
-        set: &'a ApplySet,
-        record: Option<ParentRecord>,
-        plan: &'a Plan,
-        releases: &'a [Release],
-        options: &'a ApplyOptions,
-        mode: RunMode,
-    ) -> Result<Self, Error> {
-        let (mut before, mut lease) = (record.clone().unwrap_or_default(), None);
-        if mode == RunMode::Apply {
-            let taken = set.lease(cluster, record, &scope_of(plan, releases), &options.field_manager).await?;
-            (before, lease) = (taken.before.clone(), Some(taken));
+    pub(crate) fn new(cluster: &'a Cluster, set: &ApplySet, options: &'a ApplyOptions, mode: RunMode) -> Self {
+        Self {
+            cluster,
+            set: set.clone(),
+            options,
+            mode,
+            before: ParentRecord::default(),
+            lease: None,
+            unscaled: Vec::new(),
         }
-        Ok(Self { cluster, set, plan, releases, options, mode, before, lease, unscaled: Vec::new() })
     }
 
-    /// `applied` has the identity and UID of each object of the input. Returns the workloads whose autoscalers were pruned.
+    pub(crate) async fn begin(
+        &mut self,
+        record: Option<ParentRecord>,
+        plan: &Plan,
+        releases: &[Arc<Release>],
+    ) -> Result<(), Error> {
+        self.before = record.clone().unwrap_or_default();
+        if self.mode == RunMode::Apply {
+            let taken =
+                self.set.lease(self.cluster, record, &scope_of(plan, releases), &self.options.field_manager).await?;
+            (self.before, self.lease) = (taken.before.clone(), Some(taken));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn was_contended(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.was_contended)
+    }
+
+    /// For a plan that has changed since the run began.
+    pub(crate) async fn widen(&self, plan: &Plan, releases: &[Arc<Release>]) -> Result<(), Error> {
+        let Some(lease) = &self.lease else { return Ok(()) };
+        lease.widen(&scope_of(plan, releases)).await.map_err(Failure::into_error)
+    }
+
+    /// Returns the workloads whose autoscalers were pruned.
     pub(crate) async fn finish(
         mut self,
         input: &Input,
-        applied: &[(&ObjectId, &str)],
+        plan: &Plan,
+        releases: &[Arc<Release>],
+        applied: &Applied,
         report: &mut Report,
     ) -> Vec<ObjectId> {
         let objection = match input.reason_not_to_prune() {
@@ -78,7 +99,7 @@ impl<'a> Membership<'a> {
         match objection {
             _ if self.options.applyset.as_ref().is_none_or(|set| !set.prune) => {}
             Some(objection) => self.cluster.run().warn(Problem::new(format!("nothing is pruned, since {objection}"))),
-            None => match self.prune(applied, report).await {
+            None => match self.prune(plan, releases, applied, report).await {
                 Ok(scope) => shrunk = scope,
                 Err(failure) => report
                     .problems
@@ -104,18 +125,38 @@ impl<'a> Membership<'a> {
     }
 
     /// Returns the scope of the remaining members, unless this is a dry run or a deletion failed.
-    async fn prune(&mut self, applied: &[(&ObjectId, &str)], report: &mut Report) -> Result<Option<SetScope>, Failure> {
+    async fn prune(
+        &mut self,
+        plan: &Plan,
+        releases: &[Arc<Release>],
+        applied: &Applied,
+        report: &mut Report,
+    ) -> Result<Option<SetScope>, Failure> {
         let scope = Scope {
             cluster: self.cluster.clone(),
             manager: self.options.field_manager.clone(),
             sets: vec![(self.set.clone(), self.before.clone())],
         };
         let us = scope.us();
-        let members = members::find(self.cluster, self.set, &self.before, us.name, |resource, live, manager| {
+        let members = members::find(self.cluster, &self.set, &self.before, us.name, |resource, live, manager| {
             Candidate::member(resource, live, manager, &us)
         })
         .await?;
-        let (staying, leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(self.is_in_input(applied));
+        let member_ids = members.found.iter().map(|member| member.id.clone()).collect();
+        let is_in_input = is_in_input(plan, releases, applied);
+        let (staying, mut leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(&is_in_input);
+        let mut left = self.before.scope.charts.clone();
+        releases.iter().flat_map(|release| release.listed_ids()).for_each(|id| _ = left.remove(&id));
+        // They stay with members that another field manager has applied.
+        let has_others_members = leaving.iter().any(|member| matches!(member.ownership, OurOwnership::OtherManager(_)));
+        let removed = if has_others_members { Vec::new() } else { Vec::from_iter(std::mem::take(&mut left)) };
+        let mut uninstalls = Uninstall::of_set(self.cluster, &self.set.id, removed, &member_ids).await?;
+        for release in releases {
+            leaving.extend(release.dropped(self.cluster, us).await?.into_iter().filter(|own| !is_in_input(own)));
+        }
+        for uninstall in &uninstalls {
+            leaving.extend(uninstall.dropped(self.cluster, us).await?.into_iter().filter(|own| !is_in_input(own)));
+        }
         let mut facts = GuardFacts {
             unseen_kind: members.unseen.first().cloned(),
             ..GuardFacts::new(Purpose::Prune(
@@ -124,29 +165,26 @@ impl<'a> Membership<'a> {
         };
         if !leaving.is_empty() {
             facts.needed.add(&self.set.parent, &Value::Null);
-            self.plan.steps.iter().for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
-            self.releases.iter().for_each(|release| facts.needed.add(&release.record_id, &Value::Null));
+            plan.steps.iter().for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
+            releases.iter().for_each(|release| facts.needed.add(&release.name.id(), &Value::Null));
             staying.iter().for_each(|member| facts.needed.add(&member.id, &member.live.body));
         }
+        let in_input: Vec<_> = applied.iter().map(|(id, _)| id).collect();
+        uninstalls.iter_mut().for_each(|uninstall| uninstall.meet(&mut leaving, &in_input, &mut facts));
         let mut removal = Removal::deleting(scope, leaving, facts, false).await?;
+        removal.uninstalls = uninstalls;
         let mut affected = removal.waves.iter().flatten().chain(removal.to_release.iter().map(|(member, _)| member));
-        if let (Some(first), true) = (affected.next(), self.lease.as_ref().is_some_and(|lease| lease.was_contended)) {
+        if let (Some(first), true) = (affected.next(), self.was_contended()) {
             let cause = format!("another run used the set at the same time, and {} may be its own", first.id);
             return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
 
-        let mut scope = scope_of(self.plan, self.releases);
+        let mut scope = scope_of(plan, releases);
         scope.extend(staying.iter().chain(removal.to_keep.iter().map(|(member, _)| member)).map(|member| &member.id));
         let kept = removal.to_keep.iter().map(|(member, _)| member).filter(|member| member.id.is(CRD));
         scope
             .chart_crds
             .extend(kept.map(|crd| crd.id.name.clone()).filter(|name| self.before.scope.chart_crds.contains(name)));
-        let mut left: Vec<_> = self.before.scope.charts.difference(&scope.charts).cloned().collect();
-        if !removal.has_members_of_another_manager() {
-            removal.charts = LeavingChart::of_records(self.cluster, self.set, left.clone()).await?;
-            removal.charts.iter().for_each(|chart| chart.warn_of_delete_hooks(self.cluster));
-            left.retain(|id| removal.charts.iter().all(|chart| chart.record_id != *id));
-        }
         scope.charts.extend(left);
         for kind in members.unseen {
             self.cluster
@@ -165,28 +203,32 @@ impl<'a> Membership<'a> {
         scope.extend(&removal.execute(std::slice::from_ref(lease), self.options.wait, false, report).await.members);
         Ok(report.is_success().then_some(scope))
     }
+}
 
-    /// Members are also matched by UID, because one object can be served under two groups.
-    fn is_in_input<'b>(&'b self, applied: &'b [(&ObjectId, &str)]) -> impl Fn(&Candidate) -> bool + 'b {
-        let ids: HashSet<_> = applied.iter().map(|&(id, _)| id).collect();
-        let uids: HashSet<_> = applied.iter().map(|&(_, uid)| uid).collect();
-        let generating = self.plan.steps.iter().filter(|step| step.role == Role::Generated);
-        let mut unwritten: HashSet<_> =
-            generating.map(|step| ObjectId { name: step.manifest.id.name.clone(), ..step.id.clone() }).collect();
-        for id in self.releases.iter().flat_map(Release::dormant_objects) {
-            // The scope of a hook's kind is not known unless the hook runs.
-            unwritten.extend([id.kind.named(None, &id.name), id]);
-        }
-        move |member| {
-            // An object that an earlier run generated may still be running.
-            let pattern = || ObjectId {
-                name: format!("{}*", member.live.meta.generate_name.as_deref().unwrap_or_default()),
-                ..member.id.clone()
-            };
-            ids.contains(&member.id)
-                || uids.contains(member.live.uid())
-                || unwritten.contains(&member.id)
-                || unwritten.contains(&pattern())
-        }
+/// Members are also matched by UID, because one object can be served under two groups.
+fn is_in_input<'b>(
+    plan: &Plan,
+    releases: &[Arc<Release>],
+    applied: &'b Applied,
+) -> impl Fn(&Candidate) -> bool + use<'b> {
+    let ids: HashSet<_> = applied.iter().map(|(id, _)| id).collect();
+    let uids: HashSet<_> = applied.iter().map(|(_, uid)| uid.as_str()).collect();
+    let generating = plan.steps.iter().filter(|step| step.role == Role::Generated);
+    let mut unwritten: HashSet<_> =
+        generating.map(|step| ObjectId { name: step.manifest.id.name.clone(), ..step.id.clone() }).collect();
+    for id in releases.iter().flat_map(|release| release.dormant_objects()) {
+        // The scope of an object's kind is not known unless it is written.
+        unwritten.extend([id.kind.named(None, &id.name), id]);
+    }
+    move |member| {
+        // An object that an earlier run generated may still be running.
+        let pattern = || ObjectId {
+            name: format!("{}*", member.live.meta.generate_name.as_deref().unwrap_or_default()),
+            ..member.id.clone()
+        };
+        ids.contains(&member.id)
+            || uids.contains(member.live.uid())
+            || unwritten.contains(&member.id)
+            || unwritten.contains(&pattern())
     }
 }

@@ -11,10 +11,10 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::guard::{Candidate, Classified, GuardFacts, KeepReason, OurOwnership, Purpose};
-use super::hooks::LeavingChart;
 use super::requests::{Deleted, Deleter, release_one};
 use super::{contents, order};
 use crate::applyset::{ApplySet, ParentRecord, SetLease};
+use crate::chart::Uninstall;
 use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::diff;
@@ -24,7 +24,6 @@ use crate::health::{self, Written};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::NAMESPACE;
-use crate::manifest::HookTiming;
 use crate::ownership::marks::{DIGEST, MADE_BY, PART_OF};
 use crate::ownership::{OurManager, patch_manager};
 use crate::report::{FailureKind, ObjectResult, Outcome, Report};
@@ -58,8 +57,8 @@ pub(super) struct Removal {
     /// Each with the reason why it is not deleted, unless its release was asked for.
     pub to_release: Vec<(Candidate, Option<KeepReason>)>,
     pub waves: Vec<Vec<Candidate>>,
-    /// The charts that the objects belong to, in the order of their deletion.
-    pub charts: Vec<LeavingChart>,
+    /// The releases that the objects belong to, in the order of their deletion.
+    pub uninstalls: Vec<Uninstall>,
     /// For a Namespace or CRD, a clause that names what goes with it, and the reverse for its contents.
     cascaded: HashMap<ObjectId, String>,
     /// When a whole set is removed: its parent, and a kind of which it may have members that cannot be listed.
@@ -75,8 +74,18 @@ pub(super) struct Remainder {
 
 impl Removal {
     pub(super) fn nothing(scope: Scope, settled: Vec<ObjectResult>) -> Self {
-        let (to_keep, to_release, waves, charts, cascaded) = Default::default();
-        Self { scope, outcome: Outcome::Deleted, settled, to_keep, to_release, waves, charts, cascaded, parent: None }
+        let (to_keep, to_release, waves, uninstalls, cascaded) = Default::default();
+        Self {
+            scope,
+            outcome: Outcome::Deleted,
+            settled,
+            to_keep,
+            to_release,
+            waves,
+            uninstalls,
+            cascaded,
+            parent: None,
+        }
     }
 
     /// Asks the guards. With `is_whole_set`, the candidates are all the members of the scope's set.
@@ -147,10 +156,6 @@ impl Removal {
         Self { parent, ..self }
     }
 
-    pub(super) fn has_members_of_another_manager(&self) -> bool {
-        self.to_keep.iter().any(|(_, reason)| matches!(reason, KeepReason::OtherFieldManager(_)))
-    }
-
     fn settled_and_kept(&self) -> Vec<ObjectResult> {
         let kept = self.to_keep.iter().map(|(candidate, reason)| because(candidate.result(Outcome::Kept), reason));
         self.settled.iter().cloned().chain(kept).collect()
@@ -178,7 +183,7 @@ impl Removal {
             ObjectResult { diff, ..result }
         };
         let mut results = self.settled_and_kept();
-        results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Pre)));
+        results.extend(self.uninstalls.iter().flat_map(|uninstall| uninstall.preview(true)));
         for (candidate, reason) in &self.to_release {
             let result = ObjectResult {
                 cause: reason.as_ref().map(KeepReason::to_string),
@@ -188,7 +193,7 @@ impl Removal {
         }
         results
             .extend(self.waves.iter().flatten().map(|candidate| with_diff(self.deleted(candidate), candidate, None)));
-        results.extend(self.charts.iter().flat_map(|chart| chart.preview(HookTiming::Post)));
+        results.extend(self.uninstalls.iter().flat_map(|uninstall| uninstall.preview(false)));
         if let Some((parent, _)) = &self.parent {
             results.push(self.kept_parent(None).unwrap_or_else(|| parent.result(Outcome::Deleted)));
         }
@@ -222,13 +227,9 @@ impl Removal {
     }
 }
 
-/// The waves that hold a chart's objects. Its Namespace and CRDs do not count, since `post-delete` hooks need them.
-fn span_of(chart: &LeavingChart, waves: &[Vec<Candidate>]) -> Range<usize> {
-    let Some(batch) = chart.batch else { return waves.len()..waves.len() };
-    let is_its = |candidate: &Candidate| {
-        candidate.as_namespace_or_crd().is_none()
-            && candidate.manifest.as_ref().is_some_and(|manifest| manifest.batch == batch)
-    };
+/// The waves that hold a release's objects. Namespaces and CRDs do not count, since it needs them to the end.
+fn span_of(uninstall: &Uninstall, waves: &[Vec<Candidate>]) -> Range<usize> {
+    let is_its = |candidate: &Candidate| candidate.as_namespace_or_crd().is_none() && uninstall.holds(&candidate.id);
     let holds = |wave: &Vec<Candidate>| wave.iter().any(is_its);
     waves.iter().position(holds).unwrap_or(0)..waves.iter().rposition(holds).map_or(0, |last| last + 1)
 }
@@ -317,10 +318,10 @@ impl<'a> RunningRemoval<'a> {
     async fn delete_all(&mut self) {
         let waves = &self.removal.waves;
         let (mut blocker, mut awaited_last) = (None, Vec::new());
-        let spans: Vec<_> = self.removal.charts.iter().map(|chart| span_of(chart, waves)).collect();
+        let spans: Vec<_> = self.removal.uninstalls.iter().map(|uninstall| span_of(uninstall, waves)).collect();
         for (index, wave) in waves.iter().enumerate() {
             if blocker.is_none() {
-                blocker = self.pass_charts(&spans, index).await.err();
+                blocker = self.pass_releases(&spans, index).await.err();
             }
             if let Some(blocker) = &blocker {
                 for candidate in wave {
@@ -339,11 +340,11 @@ impl<'a> RunningRemoval<'a> {
             }
             self.await_gone(awaited_now).await;
             let failed = self.report.results[first_result..].iter().find(|result| result.outcome == Outcome::Failed);
-            blocker = failed.map(|failed| failed.object.clone());
+            blocker = failed.map(|failed| failed.object.to_string());
         }
         if blocker.is_none() {
-            // A hook that fails has a result that says so.
-            let _ = self.pass_charts(&spans, waves.len()).await;
+            // The report says what has failed.
+            let _ = self.pass_releases(&spans, waves.len()).await;
         }
         // Our right to read a namespace's objects may go with it, and they are gone when it is.
         let (namespaced, cluster_scoped) =
@@ -355,16 +356,16 @@ impl<'a> RunningRemoval<'a> {
         self.await_gone(remaining).await;
     }
 
-    /// Begins and ends the charts whose spans begin or end before this wave. The error names a hook that failed.
-    async fn pass_charts(&mut self, spans: &[Range<usize>], wave: usize) -> Result<(), ObjectId> {
-        let Removal { scope, charts, .. } = self.removal;
-        for (chart, span) in charts.iter().zip(spans) {
-            if span.start == wave {
-                chart.begin(scope, self.report).await?;
-            }
-            // A chart keeps its record for as long as one of its objects may be left.
-            if span.end == wave && self.report.count(Outcome::Failed) == 0 {
-                chart.end(scope, self.report).await?;
+    /// Begins and ends the releases whose spans begin or end before this wave. The error names one that failed.
+    async fn pass_releases(&mut self, spans: &[Range<usize>], wave: usize) -> Result<(), String> {
+        let Removal { scope: Scope { cluster, manager, .. }, uninstalls, .. } = self.removal;
+        for (uninstall, span) in uninstalls.iter().zip(spans) {
+            // A release stays for as long as one of its objects may be left.
+            let ends = span.end == wave && self.report.count(Outcome::Failed) == 0;
+            if span.start == wave && !uninstall.begin(cluster, manager, self.report).await
+                || ends && !uninstall.end(cluster, manager, self.report).await
+            {
+                return Err(uninstall.name.to_string());
             }
         }
         Ok(())

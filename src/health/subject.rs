@@ -63,15 +63,12 @@ impl Subject {
             until,
             since: Instant::now(),
         };
-        if manifest.is_some_and(|manifest| manifest.hook_run.is_some()) { subject.for_hook() } else { subject }
-    }
-
-    /// A Pod that is a hook has not finished while it is merely ready.
-    pub(crate) fn for_hook(self) -> Self {
-        if self.id.is(kinds::POD) && self.until == Until::Ready {
-            self.until(Until::Phase("Succeeded".to_owned()))
+        // Such a Pod has not finished while it is merely ready.
+        let must_complete = subject.id.is(kinds::POD) && manifest.is_some_and(|own| own.directives.must_complete);
+        if must_complete && subject.until == Until::Ready {
+            subject.until(Until::Phase("Succeeded".into()))
         } else {
-            self
+            subject
         }
     }
 

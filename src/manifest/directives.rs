@@ -14,6 +14,8 @@ const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 pub(crate) const DIGEST: &str = "bootapply/digest";
 /// bootapply writes this on an object that another tool made.
 pub(crate) const MADE_BY: &str = "bootapply/made-by";
+/// bootapply writes this on an object that stays when the release which it names is removed.
+pub(crate) const OUTLASTS: &str = "bootapply/outlasts";
 
 /// What to do about a field to which another field manager has given another value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,10 +71,26 @@ impl Role {
     }
 }
 
+/// When the object that exists is deleted before the manifest is applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Replace {
+    #[default]
+    Never,
+    IfFailed,
+    Always,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Directives {
     pub role: Role,
     pub recreate: bool,
+    pub replace: Replace,
+    /// It is a Job or Pod that must have succeeded before its phase ends.
+    pub must_complete: bool,
+    /// Not every run writes it.
+    pub is_occasional: bool,
+    /// A field manager from which this object is taken over whole.
+    pub adopt_from: Option<&'static str>,
     pub on_conflict: Option<OnConflict>,
     pub readiness: Readiness,
     pub depends_on: Vec<ObjectId>,
@@ -113,8 +131,8 @@ impl Directives {
             ("bootapply/on-conflict", "force") => self.on_conflict = Some(OnConflict::Force),
             ("bootapply/on-conflict", "yield") => self.on_conflict = Some(OnConflict::Yield),
             ("bootapply/on-conflict", _) => return Err("set it to fail, force or yield".to_owned()),
-            // An export carries these. They are not sent.
-            (DIGEST | MADE_BY, _) => {}
+            // An export carries these.
+            (DIGEST | MADE_BY | OUTLASTS, _) => {}
             _ if Readiness::ANNOTATIONS.contains(&key) => self.readiness.set(key, value)?,
             (DEPENDS_ON, _) => {
                 self.depends_on = dependencies(value).ok_or(

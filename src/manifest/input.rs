@@ -63,7 +63,7 @@ impl Input {
 
     /// Why objects that are not in this input may still be wanted.
     pub(crate) fn reason_not_to_prune(&self) -> Option<String> {
-        if self.manifests.is_empty() {
+        if self.manifests.is_empty() && self.charts.is_none() {
             Some("the input is empty".to_owned())
         } else if let Some(path) = &self.path_without_objects {
             Some(format!("{path} gave no object"))

@@ -37,6 +37,7 @@ pub(crate) struct Batch {
 }
 
 /// What applies to every text of one input.
+#[derive(Default)]
 pub(crate) struct Loader {
     pub stages: Vec<Stage>,
     /// Some stage is disabled or left out. It may be what uses a variable or an override.
@@ -70,14 +71,10 @@ impl Loader {
         input
     }
 
-    /// For a chart, whose objects join the input later.
-    pub(crate) fn parse_batch(
-        &self,
-        batch: &Batch,
-        problems: &mut Vec<Problem>,
-        warnings: &mut Vec<Problem>,
-    ) -> Vec<Manifest> {
-        self.parse_batches(std::slice::from_ref(batch), problems, warnings)
+    /// All that this loader does to a text, apart from the values of variables. None if it does nothing.
+    pub(crate) fn digest(&self) -> Option<String> {
+        let is_idle = !self.variables.are_in_use() && self.overrides.digest.is_none();
+        (!is_idle).then(|| format!("{} {:?}", self.variables.is_strict(), self.overrides.digest))
     }
 
     /// The placeholders that `--strict-vars` refuses, in all that was parsed so far.
@@ -85,16 +82,16 @@ impl Loader {
         if self.variables.is_strict() { self.variables.leftovers() } else { Vec::new() }
     }
 
-    /// The warnings that can be given only once every text is parsed, a chart's output included.
-    pub(crate) fn final_warnings(&self) -> Vec<Problem> {
+    /// The warnings that can be given only once every text is parsed that this run parses.
+    pub(crate) fn final_warnings(&self, has_unparsed_texts: bool) -> Vec<Problem> {
         let mut warnings = if self.variables.is_strict() { Vec::new() } else { self.variables.leftovers() };
-        if !self.has_unread_stages {
+        if !self.has_unread_stages && !has_unparsed_texts {
             warnings.extend(self.variables.unused().chain(self.overrides.unused()));
         }
         warnings
     }
 
-    fn parse_batches(
+    pub(crate) fn parse_batches(
         &self,
         batches: &[Batch],
         problems: &mut Vec<Problem>,
@@ -140,6 +137,7 @@ impl Loader {
             overrides: &self.overrides,
             budget,
             found: Objects::default(),
+            of_list: None,
         };
         let no_variables = Variables::default();
         let variables = if task.batch.has_variables { &self.variables } else { &no_variables };

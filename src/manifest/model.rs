@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::directives::{Directives, Role};
 use super::emit::to_yaml;
-use super::hooks::{Hook, HookRun, HookTiming};
+use super::hooks::Hook;
 use super::readiness::Readiness;
 use crate::error::Source;
 use crate::id::ObjectId;
@@ -28,10 +28,6 @@ pub struct Manifest {
     /// Whether its source has `${...}` replaced.
     pub(crate) has_variables: bool,
     pub(crate) hook: Option<Hook>,
-    /// Set for a hook that has a place in the order of this run.
-    pub(crate) hook_run: Option<HookRun>,
-    /// It is a CRD from a chart's `crds/` directory.
-    pub(crate) is_from_crds_directory: bool,
     /// Kept as text: a parsed tree takes about ten times the memory.
     pub(super) json: Arc<str>,
 }
@@ -61,14 +57,14 @@ impl Manifest {
         self.directives.role
     }
 
+    /// The field managers whose work on this object counts as ours, given those of the whole run.
+    pub(crate) fn adopted_managers(&self, of_run: &[String]) -> Vec<String> {
+        of_run.iter().cloned().chain(self.directives.adopt_from.map(str::to_owned)).collect()
+    }
+
     pub(crate) fn body(&self) -> Value {
         // The text is our own encoding of a value within the nesting limit, so it parses.
         serde_json::from_str(&self.json).unwrap_or_default()
-    }
-
-    /// None for an object that is applied with the plain ones.
-    pub(crate) fn timing(&self) -> Option<HookTiming> {
-        self.hook_run.map(|hook_run| hook_run.timing)
     }
 
     pub(crate) fn set_body(&mut self, body: &Value) {
@@ -86,8 +82,6 @@ impl Manifest {
             batch: 0,
             has_variables: true,
             hook: None,
-            hook_run: None,
-            is_from_crds_directory: false,
             json: crate::json::encode(body).into(),
         }
     }

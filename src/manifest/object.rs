@@ -11,8 +11,8 @@ use super::secret;
 use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
 use crate::id::{ObjectId, is_valid_name, split_api_version};
-use crate::json::encode;
-use crate::kinds::{SECRET, runs_to_completion};
+use crate::json::{Json, encode};
+use crate::kinds::SECRET;
 
 #[derive(Default)]
 pub(super) struct Objects {
@@ -29,6 +29,8 @@ pub(super) struct ObjectCollector<'a> {
     pub overrides: &'a Overrides,
     pub budget: &'a Budget,
     pub found: Objects,
+    /// The annotations of the List that is being read, if they make it a hook with all its items.
+    pub of_list: Option<Node>,
 }
 
 /// The `apiVersion` and `kind` that a typed List, such as a `RoleList`, lends its items.
@@ -36,6 +38,8 @@ type Inherited<'a> = Option<(&'a str, &'a str)>;
 
 impl ObjectCollector<'_> {
     pub(super) fn add_document(&mut self, root: &Node) {
+        let annotations = root.get("metadata").and_then(|metadata| metadata.get("annotations"));
+        self.of_list = annotations.filter(|all| is_list(root) && all.get(hooks::HOOK).is_some()).cloned();
         self.add_all(std::slice::from_ref(root), None);
     }
 
@@ -98,18 +102,9 @@ impl ObjectCollector<'_> {
             self.overrides.annotations.apply(node, inherited, stage_namespace, self.budget).map_err(locate)?;
         let node = annotated.as_ref().unwrap_or(node);
         let annotations = node.get("metadata").and_then(|metadata| metadata.get("annotations"));
-        let (hook, hook_run) = match hooks::verdict(annotations, self.batch.hooks) {
-            HookVerdict::Apply => (None, None),
-            HookVerdict::ApplyAsHook(hook, hook_run) => (Some(hook), hook_run),
-            HookVerdict::ApplyWithNotice(hook, notice) => {
-                self.found.warnings.push(notice.at(&source));
-                (Some(hook), None)
-            }
-            HookVerdict::LeaveOut(notice) => {
-                self.found.warnings.extend(notice.map(|notice| notice.at(&source)));
-                return Ok(());
-            }
-        };
+        let (verdict, notice) = hooks::verdict(self.of_list.as_ref().or(annotations), self.batch.hooks);
+        self.found.warnings.extend(notice.map(|notice| notice.at(&source)));
+        let HookVerdict::Apply(hook) = verdict else { return Ok(()) };
         let (api_version, kind) = self.type_of(node, inherited)?;
         let (group, version) = split_api_version(api_version);
         let (id, generated) = self.identity(node, (group, kind))?;
@@ -129,17 +124,10 @@ impl ObjectCollector<'_> {
             }
             problems.extend(secret::check_base64(node, self.file));
         }
-        let mut directives = Directives::read(node.get("metadata"), generated, self.file, &mut problems);
+        let directives = Directives::read(node.get("metadata"), generated, self.file, &mut problems);
         if !problems.is_empty() {
             self.found.problems.extend(problems.into_iter().map(|problem| problem.about(&id)));
             return Ok(());
-        }
-
-        // Helm replaces a hook's Job or Pod, which cannot be changed in place.
-        let is_ordered_hook = hook.is_some() && self.batch.hooks != HookHandling::Unordered;
-        let says_how = annotations.is_some_and(|all| all.get("bootapply/recreate").is_some());
-        if is_ordered_hook && runs_to_completion(&id) && !says_how {
-            directives.recreate = true;
         }
 
         let mut body = node.to_value();
@@ -150,7 +138,11 @@ impl ObjectCollector<'_> {
         if !directives.role.is_patch() {
             self.overrides.add_labels_and_pull_secrets(&id.kind, &mut body, self.budget).map_err(locate)?;
         }
-        self.found.manifests.push(Manifest {
+        for (key, value) in self.of_list.iter().flat_map(Node::entries).filter(|(key, _)| key.starts_with(hooks::HOOK))
+        {
+            body.set_annotation(key, value.text().unwrap_or_default());
+        }
+        let manifest = Manifest {
             id,
             version: version.to_owned(),
             source,
@@ -158,10 +150,14 @@ impl ObjectCollector<'_> {
             stage: self.batch.stage,
             batch: self.batch.position,
             has_variables: self.batch.has_variables,
-            hook,
-            hook_run,
-            is_from_crds_directory: false,
+            hook: None,
             json: encode(&body).into(),
+        };
+        let may_recreate = self.batch.hooks == HookHandling::EveryRun
+            && annotations.is_none_or(|all| all.get("bootapply/recreate").is_none());
+        self.found.manifests.push(match hook {
+            Some(hook) => manifest.with_hook(hook, may_recreate),
+            None => manifest,
         });
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! What a field manager's name tells, and whose work an apply continues.
 
+use serde_json::Value;
+
 use super::marks::TRACKING_MARKS;
 use crate::kinds::LAST_APPLIED;
 use crate::ssa::adoption::{BEFORE_FIRST_APPLY, Predecessor};
@@ -66,13 +68,15 @@ pub(crate) struct OurManager<'a> {
     pub name: &'a str,
     /// The managers whose objects the run takes over whole.
     pub adopt_from: &'a [String],
+    /// The manifest of the object in question; null if there is none.
+    pub manifest: &'a Value,
     /// The run's set was created by version 0.2 or later, so its members have a record unless we created them.
     pub set_records_creators: bool,
 }
 
 impl<'a> OurManager<'a> {
     pub(crate) fn new(name: &'a str) -> Self {
-        Self { name, adopt_from: &[], set_records_creators: false }
+        Self { name, adopt_from: &[], manifest: &Value::Null, set_records_creators: false }
     }
 
     /// Whether the work of this field manager counts as ours.
@@ -86,13 +90,15 @@ impl<'a> OurManager<'a> {
 }
 
 /// The tool whose tracking mark is on an object, such as `the Helm release web`. A mark that only our manifest sets
-/// is a leftover.
+/// is a leftover, and so is one without an owner that our manifest repeats, as after a `release`.
 pub(super) fn foreign_mark(live: &Live, us: &OurManager<'_>) -> Option<String> {
     TRACKING_MARKS.iter().find_map(|mark| {
         let tool = mark.owner_of(&live.body)?;
-        let owners: Vec<_> = live.main_entries().filter(|entry| entry.fields.has(&mark.path())).collect();
+        let mut owners: Vec<_> = live.main_entries().filter(|entry| entry.fields.has(&mark.path())).collect();
+        let is_repeated = mark.owner_of(us.manifest).as_ref() == Some(&tool);
+        owners.retain(|entry| !is_repeated || entry.manager != BEFORE_FIRST_APPLY);
         let is_ours = |entry: &&ManagedFields| us.stands_for(&entry.manager) || entry.manager == patch_manager(us.name);
-        (owners.is_empty() || !owners.iter().all(is_ours)).then_some(tool)
+        (owners.is_empty() && !is_repeated || !owners.iter().all(is_ours)).then_some(tool)
     })
 }
 

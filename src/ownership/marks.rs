@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+use crate::error::Problem;
 use crate::json::Json;
-pub(crate) use crate::manifest::directives::{DIGEST, MADE_BY};
+use crate::kinds::LAST_APPLIED;
+pub(crate) use crate::manifest::directives::{DIGEST, MADE_BY, OUTLASTS};
 
 /// The label that holds the id of a member's set.
 pub(crate) const PART_OF: &str = "applyset.kubernetes.io/part-of";
@@ -22,9 +24,35 @@ pub(crate) const HELM_MANAGER: &str = "helm";
 /// The annotations with which Helm names an object's release.
 pub(crate) const HELM_RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub(crate) const HELM_RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
-pub(crate) fn is_helm_hook(object: &Value) -> bool {
-    object.annotation("helm.sh/hook").is_some()
+/// Whether a Secret of this name only records or locks a release, whose objects are judged on their own.
+pub(crate) fn is_record(name: &str) -> bool {
+    ["sh.helm.release.", "bootapply.release.", "bootapply.lock."].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The object without what only says which tool has managed it.
+pub(crate) fn without_tool_marks(object: &Value) -> Value {
+    let mut object = object.clone();
+    for key in [LAST_APPLIED, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE] {
+        object.remove_annotation(key);
+    }
+    if object.label(MANAGED_BY) == Some("Helm") {
+        object.remove_label(MANAGED_BY);
+    }
+    object
+}
+
+/// The warning for an object that is adopted out of a Helm release, by a manifest that belongs to none.
+pub(crate) fn remaining_record(live: &Value, manifest: &Value) -> Option<Problem> {
+    let release = live.annotation(HELM_RELEASE_NAME).filter(|_| manifest.annotation(HELM_RELEASE_NAME).is_none())?;
+    let namespace = live.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default();
+    let cause =
+        format!("Helm's record of the release {release} remains, so `helm uninstall` may still delete its objects");
+    let remedy = format!(
+        "once they are adopted, delete the Secrets labelled owner=helm,name={release} in the namespace {namespace}"
+    );
+    Some(Problem::new(cause).remedy(remedy))
 }
 
 /// Each key with the value that protects an object from every kind of deletion. All match as a label or an annotation,

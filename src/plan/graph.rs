@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use index_vec::IndexVec;
 
-use super::phase::{self, Phase, PhaseGate};
+use super::phase::{self, Op, Phase, PhaseGate};
 use super::step::{PhaseId, Placer, StageId, Step, StepId, Steps};
 use super::{built_in, links, namespaces, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
-use crate::kinds::{CRD, runs_to_completion};
+use crate::kinds::CRD;
 use crate::manifest::{Definition, Input, Manifest, Role, Stage, merge_duplicates};
 
 /// How to order what follows Namespaces and CRDs.
@@ -37,8 +37,12 @@ pub struct PlanOptions {
     pub create_namespace: bool,
     /// No object that exists is changed.
     pub(crate) create_only: bool,
-    /// A namespace that is needed though no object of the input is in it.
-    pub(crate) also_needs: Option<String>,
+    /// The run waits for readiness.
+    pub(crate) wait: bool,
+    /// The stages whose writes lie between [`Op::Open`] and [`Op::Close`].
+    pub(crate) bracketed: Vec<usize>,
+    /// Namespaces that are needed though no object of the input may be in them, each with the stage that needs it.
+    pub(crate) also_needs: Vec<(String, usize)>,
     /// Leaves out the namespaces of a stage's `createNamespace`, for commands that create nothing.
     pub(crate) without_stage_namespaces: bool,
 }
@@ -122,11 +126,12 @@ impl Plan {
         namespaces::move_to_first_use(&mut steps, stages);
 
         links::add(&mut steps, &crd_names);
-        let phases = phase::assign(&mut steps, stages);
+        let mut phases = phase::assign(&mut steps, stages, options);
         links::drop_forward_references(&mut steps);
         links::add_policy_bindings(&mut steps);
         let steps = sort::sort(steps, &phases, stages, &mut problems);
         Error::unless_empty(problems)?;
+        phase::add_deletions(&steps, &mut phases);
 
         let crds = steps.iter_enumerated().filter(|(_, step)| step.id.is(CRD));
         let positions: HashMap<&String, StepId> = crds.map(|(index, step)| (&step.id.name, index)).collect();
@@ -144,6 +149,27 @@ impl Plan {
             namespace: namespace.to_owned(),
             is_selection: input.is_selection,
         })
+    }
+
+    /// The plan for what a bracketed stage writes after it is opened. What it needs of other stages is outside it.
+    pub(crate) fn rest_of_stage(
+        &self,
+        stage: usize,
+        options: &PlanOptions,
+        written: &[&ObjectId],
+    ) -> Result<Self, Error> {
+        let steps = self.steps.iter().filter(|step| step.stage == stage && !written.contains(&&step.id));
+        let with_stage = |step: &Step| {
+            let mut manifest = Manifest::clone(&step.manifest);
+            (manifest.stage, manifest.id) = (stage, step.id.clone());
+            Arc::new(manifest)
+        };
+        let alone = |stage: &Stage| Stage { needs: Vec::new(), create_namespace: false, ..stage.clone() };
+        let (manifests, stages) = (steps.map(with_stage).collect(), self.stages.iter().map(alone).collect());
+        let input = Input { manifests, stages, is_selection: self.is_selection, ..Input::default() };
+        let options =
+            PlanOptions { create_namespace: false, also_needs: Vec::new(), bracketed: vec![stage], ..*options };
+        Self::with_scopes(&input, &self.namespace, &options, self.scopes.clone())
     }
 
     /// The identity that a manifest of the input has in this plan.
@@ -181,7 +207,13 @@ impl Plan {
     /// Whether the readiness of a step's object is awaited even without `--wait`, because other phases follow.
     pub(crate) fn awaits(&self, step: &Step) -> bool {
         let is_gated = |stage| self.phases[phase::last_of(&self.phases, stage)].gate == PhaseGate::Stage;
-        step.stages().any(is_gated) || self.phases[step.phase].gate == PhaseGate::Hooks && runs_to_completion(&step.id)
+        step.stages().any(is_gated) || step.is_awaited
+    }
+
+    /// Whether an operation of a phase deletes the step's object again.
+    pub(crate) fn may_delete(&self, step: &Step) -> bool {
+        let mut ops = self.phases.iter().flat_map(|phase| phase.on_success.iter().chain(&phase.on_failure));
+        ops.any(|op| matches!(*op, Op::Delete(own) if self.steps[own].id == step.id))
     }
 
     /// The name of each object's stage. Empty for an input without stages.

@@ -17,7 +17,7 @@ mod tier;
 
 pub use self::graph::{Order, Plan, PlanOptions};
 pub(crate) use self::links::workloads_behind;
-pub(crate) use self::phase::PhaseGate;
+pub(crate) use self::phase::{Op, PhaseGate};
 pub(crate) use self::references::{claims, service_of_webhook, webhook_names};
 pub use self::step::Step;
 pub(crate) use self::step::{DependencyKind, PhaseId, StageId, StepId};

@@ -23,8 +23,10 @@ pub(super) fn implied(steps: &Steps, stages: &[Stage], options: &PlanOptions) ->
     for (index, stage) in stages.iter().enumerate().filter(|(_, stage)| creates(stage)) {
         needed.extend(stage.namespace.as_deref().map(|name| (name, index)));
     }
-    if options.create_namespace {
-        needed.extend(options.also_needs.as_deref().map(|name| (name, 0)));
+    for (name, stage) in &options.also_needs {
+        if options.create_namespace || stages.get(*stage).is_some_and(creates) {
+            needed.push((name, *stage));
+        }
     }
     needed.sort_unstable();
     needed.dedup_by_key(|&mut (name, _)| name);

@@ -48,6 +48,8 @@ pub struct Step {
     pub(crate) depends_on: Vec<ObjectId>,
     /// The manifest's own, unless its stage or the run only creates.
     pub(crate) role: Role,
+    /// Its phase does not end before its object is ready.
+    pub(crate) is_awaited: bool,
 }
 
 impl Step {
@@ -118,7 +120,18 @@ impl Placer<'_> {
             tier => tier,
         };
         let (stage, phase) = (stage.into(), 0.into());
-        Step { id, manifest, tier, stage, also_in: Vec::new(), phase, needs: Vec::new(), depends_on, role }
+        Step {
+            id,
+            manifest,
+            tier,
+            stage,
+            also_in: Vec::new(),
+            phase,
+            needs: Vec::new(),
+            depends_on,
+            role,
+            is_awaited: false,
+        }
     }
 
     fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {

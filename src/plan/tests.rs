@@ -6,7 +6,7 @@ use super::{Order, PhaseGate, Plan, PlanOptions, Tier};
 use crate::error::Error;
 use crate::id::{ObjectId, split_api_version};
 use crate::kinds::{ADMISSION, CONFIG_MAP};
-use crate::manifest::{HookEvent, HookRun, HookRunCause, HookTiming, Input, Manifest, Stage};
+use crate::manifest::{HookEvent, HookTiming, Input, Manifest, Stage};
 
 pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut body: Value) -> Manifest {
     let (group, version) = split_api_version(api_version);
@@ -64,7 +64,7 @@ fn inside(mut manifest: Manifest, namespace: &str) -> Manifest {
 
 fn hook(mut manifest: Manifest, timing: HookTiming, weight: i64) -> Manifest {
     manifest.hook.get_or_insert_default().weight = weight;
-    manifest.hook_run = Some(HookRun { timing, cause: HookRunCause::Unrecorded });
+    manifest.hook.get_or_insert_default().due = Some((timing, HookEvent::Install));
     manifest
 }
 
@@ -231,7 +231,7 @@ fn hooks_go_by_weight_around_the_rest_and_take_what_they_need_along() {
     let plan = plan(&staged(vec![(vec![], manifests)]));
     assert_eq!(names(&plan), ["widgets.a.test", "first", "second-settings", "second", "plain", "last"]);
     let gates: Vec<_> = plan.phases.iter().map(|phase| phase.gate).collect();
-    assert_eq!(gates, [PhaseGate::Writes, PhaseGate::Hooks, PhaseGate::Hooks, PhaseGate::Writes, PhaseGate::Last]);
+    assert_eq!(gates, [PhaseGate::Writes, PhaseGate::Writes, PhaseGate::Writes, PhaseGate::Writes, PhaseGate::Last]);
 }
 
 #[test]
@@ -250,7 +250,7 @@ fn a_boundary_costs_one_edge_however_many_objects_it_parts() {
 fn an_upgrades_hooks_go_one_at_a_time_by_name_and_take_no_plain_object_along() {
     let upgrading = |manifest| {
         let mut hook = hook(manifest, HookTiming::Pre, 0);
-        hook.hook_run = Some(HookRun { timing: HookTiming::Pre, cause: HookRunCause::Event(HookEvent::Upgrade) });
+        hook.hook.get_or_insert_default().due = Some((HookTiming::Pre, HookEvent::Upgrade));
         hook
     };
     let manifests = vec![config_map("b-settings"), upgrading(workload("b")), upgrading(workload("a"))];

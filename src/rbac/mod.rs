@@ -14,14 +14,13 @@ use serde_json::{Value, json};
 use self::grants::Grants;
 use self::rights::Rights;
 use crate::apply::ApplyOptions;
-use crate::chart::RenderedFor;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{ObjectId, is_valid_name};
 use crate::kinds::{NAMESPACE, RBAC, SERVICE_ACCOUNT, SYSTEM_NAMESPACES};
 use crate::manifest::{Input, Manifest, Role};
 use crate::plan::Step;
-use crate::prepare::{Prepared, prepare};
+use crate::prepare::{Command, prepare};
 use crate::resolve;
 
 /// The account (`NAMESPACE/NAME`), roles and bindings, and the namespaces that these are in, with which
@@ -36,7 +35,7 @@ pub async fn rbac(cluster: &Cluster, input: &Input, options: &ApplyOptions, acco
             .remedy("write it as kube-system/installer")
     };
     let (namespace, name) = parts.ok_or_else(|| Error::input(problem()))?;
-    let Prepared { releases, plan, .. } = prepare(cluster, input, RenderedFor::Rbac, options).await?;
+    let (prepared, plan) = prepare(cluster, input, Command::Rbac, options).await?;
 
     let is_defaulted = |step: &&Step| step.manifest.id.namespace.is_none() && step.id.namespace.is_some();
     if cluster.namespace() != namespace
@@ -66,13 +65,13 @@ pub async fn rbac(cluster: &Cluster, input: &Input, options: &ApplyOptions, acco
             other => other,
         })?;
     }
-    releases.iter().for_each(|release| rights.release(release));
+    prepared.releases.all().iter().for_each(|release| rights.release(release));
     rights.required_pods();
     if let Some(owner) = &options.owner {
         rights.owner(owner).await?;
     }
     if let Some(set) = &options.applyset {
-        rights.set(set, &releases).await?;
+        rights.set(set).await?;
     }
     rights.delegation();
     if options.read_only {
@@ -81,7 +80,7 @@ pub async fn rbac(cluster: &Cluster, input: &Input, options: &ApplyOptions, acco
     let exposed: Vec<_> = rights.grants.namespaces_with_listed_secrets().collect();
     if !exposed.is_empty() {
         let cause = format!("the account can list, and so read, every Secret in {}", exposed.join(", "));
-        let remedy = "RBAC cannot narrow a list, which --prune and --owner need; drop them if it must not see those";
+        let remedy = "RBAC cannot narrow a list, which a Helm release, --prune and --owner need; give those a namespace that has no other Secrets";
         cluster.run().warn(Problem::new(cause).remedy(remedy));
     }
     Ok(Input::of(objects(&rights.grants, namespace, name)))

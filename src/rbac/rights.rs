@@ -14,7 +14,7 @@ use crate::health::Subject;
 use crate::id::{GroupKind, ObjectId, split_api_version};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, RBAC};
-use crate::manifest::{HookRunCause, Role};
+use crate::manifest::{Replace, Role};
 use crate::plan::{Plan, Step};
 use crate::ssa::normalize::split_repeated_ports;
 
@@ -60,30 +60,28 @@ impl Rights<'_> {
         if posts {
             allow(None, &["create"]);
         }
-        if step.manifest.hook.is_some() && !step.role.is_patch() && !kinds::holds_data(&id.kind) {
-            let is_charts = step.manifest.hook_run.is_some_and(|hook_run| hook_run.cause != HookRunCause::Unrecorded);
-            if is_charts || kinds::runs_to_completion(&id) {
-                allow(if step.role == Role::Generated { None } else { Some(&id.name) }, &["delete", "get"]);
-            }
+        if step.manifest.directives.replace != Replace::Never || self.plan.may_delete(step) {
+            allow((step.role != Role::Generated).then_some(&id.name), &["delete", "get"]);
         }
     }
 
-    /// A chart's record, and what its lookups read in this cluster as it is now.
+    /// A release's Secrets, and what its lookups read in this cluster as it is now.
     pub(super) fn release(&mut self, release: &Release) {
-        self.record(&release.record_id, APPLY);
-        for lookup in &release.lookups.asked {
-            let verb = if lookup.name.is_some() { "get" } else { "list" };
-            self.grants.allow(
-                lookup.namespace.as_deref(),
-                (&lookup.group, &lookup.plural),
-                lookup.name.as_deref(),
-                &[verb],
-            );
+        self.release_secrets(&release.name.id());
+        for lookup in release.lookups() {
+            let (verb, name) = (if lookup.name.is_some() { "get" } else { "list" }, lookup.name.as_deref());
+            self.grants.allow(lookup.namespace.as_deref(), (&lookup.group, &lookup.plural), name, &[verb]);
         }
     }
 
-    pub(super) fn record(&mut self, id: &ObjectId, verbs: &[&'static str]) {
-        self.grants.allow(id.namespace.as_deref(), ("", "secrets"), Some(&id.name), verbs);
+    /// Each revision has another name, and Helm finds them by a list.
+    pub(super) fn release_secrets(&mut self, id: &ObjectId) {
+        self.grants.allow(
+            id.namespace.as_deref(),
+            ("", "secrets"),
+            None,
+            &["create", "delete", "get", "list", "patch"],
+        );
     }
 
     /// What is read to check an object before it is written.

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::rights::{APPLY, Rights, plural};
 use crate::applyset::{ApplySet, SetScope, member_ids};
-use crate::chart::Release;
 use crate::client::{Failure, Reason};
 use crate::deletion::guard::NamespaceOrCrd;
 use crate::deletion::{ApplySetOptions, ProtectedKind};
@@ -15,7 +14,7 @@ use crate::manifest::Role;
 use crate::resolve;
 
 impl Rights<'_> {
-    pub(super) async fn set(&mut self, options: &ApplySetOptions, releases: &[Release]) -> Result<(), Error> {
+    pub(super) async fn set(&mut self, options: &ApplySetOptions) -> Result<(), Error> {
         let home = self.cluster.namespace();
         let set = ApplySet::new(&options.name, home)?;
         self.grants.allow(Some(home), plural(&set.resource), Some(&set.parent.name), APPLY);
@@ -30,9 +29,7 @@ impl Rights<'_> {
                 .extend(member_ids(self.cluster, &set, &record, &self.options.field_manager).await.unwrap_or_default());
             scope = record.scope;
         }
-        for id in scope.charts.iter().chain(releases.iter().map(|release| &release.record_id)) {
-            self.record(id, &["delete", "get"]);
-        }
+        scope.charts.iter().for_each(|id| self.release_secrets(id));
         let applied = self.plan.steps.iter().filter(|step| step.role.joins_a_set());
         scope.extend(applied.clone().map(|step| &step.id));
         scope.namespaces.insert(home.to_owned());

@@ -33,6 +33,7 @@ struct File {
 
 /// A chart as a frozen copy holds it.
 pub(crate) struct FrozenChart {
+    pub crds: Vec<Manifest>,
     pub install: Rendering,
     /// None if an upgrade has the same objects.
     pub upgrade: Option<Rendering>,
@@ -140,7 +141,7 @@ impl FrozenCopy<'_> {
             let Manifest { stage, has_variables, .. } = *group[0];
             let names = self.add_objects(stage, "", group);
             // In a stage, a `path` would order the hooks that an input without stages applies as plain objects.
-            if group.iter().any(|manifest| manifest.hook.is_some() && manifest.hook_run.is_none()) {
+            if group.iter().any(|manifest| manifest.hook.is_some() && manifest.timing().is_none()) {
                 self.add_source(stage, json!({ "frozen": names }), has_variables);
             } else {
                 names.iter().for_each(|name| self.add_source(stage, json!({ "path": name }), has_variables));
@@ -148,15 +149,14 @@ impl FrozenCopy<'_> {
         }
     }
 
-    fn add_chart(&mut self, chart: &Chart, FrozenChart { install, upgrade }: &FrozenChart) {
-        let mut source = json!({ "frozen": self.add_objects(chart.stage, "", &Vec::from_iter(&install.manifests)) });
+    fn add_chart(&mut self, chart: &Chart, FrozenChart { crds, install, upgrade }: &FrozenChart) {
+        let mut source = json!({ "frozen": self.add_objects(chart.stage, "", &Vec::from_iter(crds.iter().chain(&install.manifests))) });
         if let Some(upgrade) = upgrade {
             source["upgrade"] = self.add_objects(chart.stage, "-upgrade", &Vec::from_iter(&upgrade.manifests)).into();
         }
-        let crds = install.manifests.iter().filter(|manifest| manifest.is_from_crds_directory);
         let release = FrozenRelease {
             release: chart.release.clone(),
-            crds: crds.map(|crd| crd.id.name.clone()).collect(),
+            crds: crds.iter().map(FrozenRelease::name_in_crds).collect(),
             generated: install.generated.clone(),
             generated_in_upgrade: upgrade.iter().flat_map(|upgrade| upgrade.generated.clone()).collect(),
         };

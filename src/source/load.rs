@@ -110,10 +110,10 @@ fn parse(
     }
     problems.extend(loader.refused_leftovers());
     if list.is_empty() {
-        input.warnings.extend(loader.final_warnings());
+        input.warnings.extend(loader.final_warnings(false));
     } else {
-        let LoadOptions { kube_version, api_versions, allow_empty, .. } = options;
-        input.charts = Some(Arc::new(Charts { list, loader, kube_version, api_versions, allow_empty }));
+        let LoadOptions { kube_version, api_versions, .. } = options;
+        input.charts = Some(Arc::new(Charts { list, loader, kube_version, api_versions }));
     }
     (input, problems)
 }
@@ -225,7 +225,7 @@ pub(crate) fn stopped(stop: Stop) -> Error {
     }
 }
 
-pub(crate) fn nothing_found(names: &[Source], skipped: usize) -> Problem {
+fn nothing_found(names: &[Source], skipped: usize) -> Problem {
     let names: Vec<_> = names.iter().map(Source::to_string).collect();
     let names = if names.is_empty() { "the input".to_owned() } else { names.join(", ") };
     let skipped = match skipped {

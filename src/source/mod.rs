@@ -16,6 +16,6 @@ mod sources;
 mod walk;
 
 pub(crate) use self::freeze::{FrozenChart, write_frozen};
-pub(crate) use self::load::{nothing_found, read, stopped};
+pub(crate) use self::load::{read, stopped};
 pub(crate) use self::program::SourceError;
 pub use self::sources::Sources;

@@ -87,7 +87,7 @@ impl Origin {
                 HookHandling::ByRelease
             }
             Self::Frozen { .. } => HookHandling::Unordered,
-            _ if is_staged => HookHandling::InstallOnly,
+            _ if is_staged => HookHandling::EveryRun,
             _ => HookHandling::Unordered,
         }
     }

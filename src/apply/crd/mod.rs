@@ -71,6 +71,11 @@ impl CrdWaits {
         }
     }
 
+    /// For a step whose CRD was awaited under another plan.
+    pub(super) fn end(&self, index: StepId) {
+        self.milestones.get(&index).map(|milestone| milestone.send_replace(Milestone::Listed));
+    }
+
     async fn reached(&self, index: StepId, is_enough: impl FnMut(&Milestone) -> bool) -> Milestone {
         // The sender lives as long as `self`.
         self.milestones[&index]

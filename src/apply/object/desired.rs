@@ -34,8 +34,6 @@ pub(in crate::apply) struct Desired {
     pub role: Role,
     pub manager: String,
     pub adopt_from: Vec<String>,
-    /// If the live object is a hook that Helm made, it is adopted as with `--adopt-from helm`.
-    pub adopts_helms_hook: bool,
     pub on_conflict: OnConflict,
     pub yields_to_controllers: bool,
     pub may_recreate: bool,
@@ -51,7 +49,7 @@ impl Desired {
     }
 
     pub(super) fn our_manager(&self) -> OurManager<'_> {
-        OurManager { adopt_from: &self.adopt_from, ..OurManager::new(&self.manager) }
+        OurManager { adopt_from: &self.adopt_from, manifest: &self.body, ..OurManager::new(&self.manager) }
     }
 
     pub(super) fn has_repeated_ports(&self) -> bool {
@@ -224,7 +222,6 @@ impl Desired {
             adopt_from: Vec::new(),
             on_conflict: OnConflict::Fail,
             yields_to_controllers: false,
-            adopts_helms_hook: false,
             may_recreate: false,
             overrules: false,
             takes_replicas: false,

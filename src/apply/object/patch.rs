@@ -18,9 +18,8 @@ use crate::diff::without_server_fields;
 use crate::error::{Problem, listed};
 use crate::id::split_api_version;
 use crate::json::Json;
-use crate::kinds::LAST_APPLIED;
 use crate::manifest::directives::OnConflict;
-use crate::ownership::marks::{HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE};
+use crate::ownership::marks::{remaining_record, without_tool_marks};
 use crate::ownership::own_updates;
 use crate::ownership::{is_person, is_tool};
 use crate::ssa::adoption::Adoption;
@@ -36,7 +35,7 @@ pub(super) struct CheckedPatch {
     /// Our entry of `managedFields`, as an apply would write it.
     applied_entry: Option<ManagedFields>,
     warnings: Vec<Problem>,
-    helm_warning: Option<Problem>,
+    notice: Option<Problem>,
 }
 
 /// Returns the object as it ends. If the run is killed halfway, the next one adopts what this one wrote.
@@ -78,7 +77,7 @@ pub(super) async fn merge_patch(
 
 fn emit_warnings(write: &mut ObjectWrite<'_, impl ObjectApi>, checked: &CheckedPatch) {
     checked.warnings.iter().for_each(|warning| write.api.warn(warning.clone()));
-    write.state.notices.extend(checked.helm_warning.clone());
+    write.state.notices.extend(checked.notice.clone());
 }
 
 /// The patch has the resourceVersion of `live` as its precondition.
@@ -131,7 +130,9 @@ pub(super) async fn dry_run_patch(
     };
     warnings.extend(removal_warning(desired, live, &after.body, &ownership));
     let applied_entry = applied.and_then(|applied| applied.applied_by(&desired.manager).cloned());
-    Ok(CheckedPatch { merged, after, applied_entry, warnings, helm_warning: helm_warning(desired, live, &ownership) })
+    let is_adopted = ownership.from.iter().any(|manager| desired.adopt_from.contains(manager));
+    let notice = remaining_record(&live.body, &desired.body).filter(|_| is_adopted);
+    Ok(CheckedPatch { merged, after, applied_entry, warnings, notice })
 }
 
 fn is_refused_content(failure: &Failure) -> bool {
@@ -243,34 +244,11 @@ fn check_removal(desired: &Desired, live: &Live, merged: &Value, path: &FieldPat
 }
 
 fn removal_warning(desired: &Desired, live: &Live, after: &Value, ownership: &Adoption) -> Option<Problem> {
-    const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
     let from: Vec<_> = ownership.from.iter().filter(|&manager| *manager != desired.manager).cloned().collect();
-    let mut before = live.body.clone();
-    // These only say which tool managed the object.
-    for key in [LAST_APPLIED, HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE] {
-        before.remove_annotation(key);
-    }
-    if before.label(MANAGED_BY) == Some("Helm") {
-        before.remove_label(MANAGED_BY);
-    }
-    let removed = ownership.ours.split(&[&desired.body]).1.lost(&before, after);
+    let removed = ownership.ours.split(&[&desired.body]).1.lost(&without_tool_marks(&live.body), after);
     if from.is_empty() || removed.is_empty() {
         return None;
     }
     let cause = format!("adopting it from {} removes {}", from.join(" and "), listed(&removed));
     Some(Problem::new(cause).remedy("to keep a field, name it in the manifest"))
-}
-
-fn helm_warning(desired: &Desired, live: &Live, ownership: &Adoption) -> Option<Problem> {
-    if !ownership.from.iter().any(|manager| desired.adopt_from.contains(manager)) {
-        return None;
-    }
-    let release = live.annotation(HELM_RELEASE_NAME)?;
-    let namespace = live.annotation(HELM_RELEASE_NAMESPACE).unwrap_or_default();
-    let cause =
-        format!("Helm's record of the release {release} remains, so `helm uninstall` may still delete its objects");
-    let remedy = format!(
-        "once they are adopted, delete the Secrets labelled owner=helm,name={release} in the namespace {namespace}"
-    );
-    Some(Problem::new(cause).remedy(remedy))
 }

@@ -21,7 +21,7 @@ use crate::json::Json;
 use crate::kinds::{SECRET, is_built_in, token_account};
 use crate::manifest::directives::{MADE_BY, OnConflict, Role};
 use crate::mask::Masker;
-use crate::ownership::marks::{HELM_MANAGER, PART_OF, is_helm_hook};
+use crate::ownership::marks::PART_OF;
 use crate::ownership::other_applier;
 use crate::report::Outcome;
 use crate::ssa::{ApplyConfig, FieldPath, Live, ManagedFields, Schema, merge};
@@ -226,9 +226,6 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if self.settings.mode.has_diffs() {
             // A Secret that is unchanged or fails has no diff of its own, and that of another object may quote it.
             self.settings.masker.add(Secrets::of(&self.desired.id, [&live.body]).0);
-        }
-        if self.desired.adopts_helms_hook && is_helm_hook(&live.body) {
-            self.desired_mut().adopt_from.push(HELM_MANAGER.to_owned());
         }
         self.api.check_may_write(&live).await?;
         if self.desired.role.creates_only() {

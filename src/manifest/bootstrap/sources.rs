@@ -49,8 +49,6 @@ pub(crate) struct DeclaredChart {
     pub version: Option<String>,
     /// In lower-case hexadecimal.
     pub sha256: Option<String>,
-    /// The flags for `helm template` that the source's keys ask for. They are passed on as they are.
-    pub helm_flags: Vec<&'static str>,
     /// Whether the files in `crds/` are applied.
     pub has_crds: bool,
     pub values: Vec<DeclaredValues>,
@@ -102,11 +100,6 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
         let line = node.member("sha256").unwrap_or(node).line;
         fields.refuse(line, "the checksum is malformed", "give the 64 digits that sha256sum prints for the archive");
     }
-    let mut helm_flags = Vec::new();
-    let has_crds = fields.boolean(node, "crds").unwrap_or(true);
-    if has_crds {
-        helm_flags.push("--include-crds");
-    }
     let (mut chart, mut repo) = (fields.string(node, "chart")?, fields.string(node, "repo"));
     // A registry has no index, so Helm takes its charts only by their whole reference.
     if let Some(registry) = repo.take_if(|url| url.starts_with("oci://")) {
@@ -119,8 +112,7 @@ fn chart(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredCh
         is_plain_http: fields.boolean(node, "plainHttp").unwrap_or(false),
         version: fields.string(node, "version"),
         sha256,
-        helm_flags,
-        has_crds,
+        has_crds: fields.boolean(node, "crds").unwrap_or(true),
         values: fields.list(node, "values").iter().filter_map(|entry| values(fields, entry)).collect(),
     })
 }

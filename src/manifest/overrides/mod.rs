@@ -17,6 +17,7 @@ use self::image::ImageRule;
 pub(crate) use self::variables::Variables;
 use super::limits::Budget;
 use super::options::LoadOptions;
+use crate::checksum::sha256;
 use crate::error::Problem;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -28,6 +29,8 @@ pub(crate) struct Overrides {
     images: Vec<ImageRule>,
     pull_secrets: Vec<String>,
     labels: Vec<(String, String)>,
+    /// None if there are no overrides.
+    pub(super) digest: Option<String>,
 }
 
 impl Overrides {
@@ -37,7 +40,10 @@ impl Overrides {
                 .remedy("use up to 63 letters, digits, '-', '_' and '.' each; a key may have a PREFIX/"));
         }
         let images = options.images.iter().map(|(old, new)| ImageRule::new(old, new)).collect::<Result<_, _>>()?;
+        let rules: Vec<_> = annotations.iter().map(|rule| (&rule.criteria, &rule.annotations)).collect();
+        let all = json!([rules, options.images, options.image_pull_secrets, options.labels]);
         Ok(Self {
+            digest: all.items().iter().any(|list| !list.items().is_empty()).then(|| sha256(all.to_string().as_bytes())),
             annotations: AnnotationRules::new(annotations),
             images,
             pull_secrets: options.image_pull_secrets.clone(),

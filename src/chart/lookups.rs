@@ -1,0 +1,128 @@
+//! What a chart's `lookup` asks of the cluster, and a digest of each answer, by which a later run sees a change.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::apis::Served;
+use crate::checksum::sha256;
+use crate::client::{Failure, Reason, Request, RetryPolicy};
+use crate::id::ObjectId;
+use crate::json::Json;
+use crate::manifest::secret_values;
+use crate::ownership::marks::is_record;
+
+/// The digest of each answer, by the path of its request. It is empty where nothing was found.
+pub(super) type Found = BTreeMap<String, String>;
+
+pub(crate) struct Lookup {
+    pub group: String,
+    version: String,
+    pub plural: String,
+    pub namespace: Option<String>,
+    /// None for a list.
+    pub name: Option<String>,
+}
+
+impl Lookup {
+    /// None for a path that is neither an object's nor a list's.
+    pub(super) fn parse(path: &str) -> Option<Self> {
+        let segments: Vec<_> = path.split('/').skip(1).collect();
+        let (group, version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => ("", version, rest),
+            ["apis", group, version, rest @ ..] => (*group, version, rest),
+            _ => return None,
+        };
+        let (namespace, plural, name) = match *rest {
+            ["namespaces", namespace, plural] => (Some(namespace), plural, None),
+            ["namespaces", namespace, plural, name] => (Some(namespace), plural, Some(name)),
+            [plural] => (None, plural, None),
+            [plural, name] => (None, plural, Some(name)),
+            _ => return None,
+        };
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (group, version, plural) = (decode(group), decode(version), decode(plural));
+        Some(Self { group, version, plural, namespace: namespace.map(decode), name: name.map(decode) })
+    }
+
+    /// Whether the answer may hold this object. A plural is only known to start like its kind.
+    pub(super) fn covers(&self, id: &ObjectId) -> bool {
+        let kind = id.kind.kind.to_lowercase();
+        self.group == id.kind.group
+            && self.plural.starts_with(kind.trim_end_matches('y'))
+            && self.name.as_ref().is_none_or(|name| *name == id.name)
+            && (self.namespace.is_none() || self.namespace == id.namespace)
+    }
+}
+
+/// The object or list at `path`, and its digest. None only if the server itself says that there is none.
+/// Only a read that `is_needed` is retried.
+pub(super) async fn read(served: &Served<'_>, path: &str, is_needed: bool) -> Result<(Option<Value>, String), Failure> {
+    let (cluster, Some(lookup)) = (served.cluster, Lookup::parse(path)) else { return Ok((None, String::new())) };
+    let attempt = || async {
+        match cluster.send(Request::get(path).without_warnings()).await {
+            Ok(reply) => reply.parse().map(Some),
+            Err(failure) if failure.reason == Reason::NotFound => Ok(None),
+            Err(failure) if !is_needed => Err(failure.retried(RetryPolicy::Never)),
+            // A kind that the input will add has no objects yet. Any other such 404 is a load balancer's.
+            Err(failure) if failure.reason == Reason::NotServed => {
+                let is_served = served.apis().await?.has(&lookup.group, &lookup.version, &lookup.plural);
+                if is_served { Err(failure.retried(RetryPolicy::Briefly)) } else { Ok(None) }
+            }
+            Err(failure) => Err(failure.without_retry()),
+        }
+    };
+    let Some(answer): Option<Value> = cluster.retrying("a chart's lookup", attempt).await? else {
+        return Ok((None, String::new()));
+    };
+    let objects = if lookup.name.is_some() { std::slice::from_ref(&answer) } else { answer["items"].items() };
+    let is_secret = (lookup.group.as_str(), lookup.plural.as_str()) == ("", "secrets");
+    let mut content = String::new();
+    // Our own writes to a release must not count as a change to its surroundings.
+    for object in objects.iter().filter(|object| !is_secret || !is_record(object.name())) {
+        // A chart may put what it finds in a Secret into any object, and so into a diff.
+        if is_secret {
+            cluster.run().masker().add(secret_values(object));
+        }
+        let mut object = object.clone();
+        ["managedFields", "resourceVersion"].into_iter().for_each(|key| drop(object.take_metadata(key)));
+        content += &object.to_string();
+    }
+    let digest = if content.is_empty() { content } else { sha256(content.as_bytes())[..32].to_owned() };
+    Ok((Some(answer), digest))
+}
+
+/// Reads those of the paths again that are `wanted`, and leaves the other answers as they were.
+pub(super) async fn refresh(
+    served: &Served<'_>,
+    found: &Found,
+    wanted: impl Fn(&Lookup) -> bool,
+) -> Result<Found, Failure> {
+    let paths: Vec<_> = found.keys().filter(|path| Lookup::parse(path).is_some_and(|lookup| wanted(&lookup))).collect();
+    let reads: Vec<_> = paths.iter().map(|path| read(served, path, true)).collect();
+    let answers = futures_util::future::try_join_all(reads).await?;
+    let mut now = found.clone();
+    now.extend(paths.into_iter().cloned().zip(answers.into_iter().map(|(_, digest)| digest)));
+    Ok(now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_objects_and_lists_are_passed_on() {
+        let parse = |path: &str| {
+            let Lookup { group, plural, namespace, name, .. } = Lookup::parse(path)?;
+            Some([group, plural, namespace.unwrap_or_default(), name.unwrap_or_default()].join(" "))
+        };
+        assert_eq!(parse("/api/v1/namespaces/shop").unwrap(), " namespaces  shop");
+        assert_eq!(parse("/api/v1/namespaces/shop/secrets").unwrap(), " secrets shop ");
+        assert_eq!(parse("/apis/a.test/v1/namespaces/shop/things/a%3Ab").unwrap(), "a.test things shop a:b");
+        for path in ["/api/v1/namespaces/shop/pods/web/exec", "/api/v1/nodes/one/proxy", "/metrics", "/apis/a.test/v1"]
+        {
+            assert!(parse(path).is_none(), "{path}");
+        }
+    }
+}
