@@ -324,7 +324,7 @@ pub struct Report {
     pub cut_short: bool,
     /// From an apply or a diff with stages: one for each stage, in the input's order.
     pub stages: Vec<StageResult>,
-    /// From a status: one for each chart that has a record.
+    /// From a status: one for each chart that has a release.
     pub charts: Vec<ChartStatus>,
     pub(crate) stage_names: HashMap<ObjectId, Arc<str>>,
     /// An object was skipped although all that it needs was written, as when its dependency did not become ready.
