@@ -6,24 +6,30 @@ use std::fs;
 use std::path::Path;
 use std::thread::sleep;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::ControlPlane;
 
+use crate::chart::Shape;
+use crate::chart::Trait::{Certificate, ChecksApis, Password, TemplatedCrds};
 use crate::input;
 use crate::measure::{self, Measured, Phase, SETTLE};
 use crate::tool::{CommandLine, Contender, Tool};
 
-/// Each bundle with the namespace of its release.
-const CHARTS: [(&str, &str); 6] = [
-    ("argo-cd", "argocd"),
-    ("cert-manager", "cert-manager"),
-    ("contour", "projectcontour"),
-    ("flannel", "kube-flannel"),
-    ("ingress-nginx", "ingress-nginx"),
-    ("metallb", "metallb-system"),
+/// Each has the size and the traits of the published chart that its comment names.
+const CHARTS: [Shape; 6] = [
+    // Argo CD's
+    Shape { name: "argo-cd", namespace: "argocd", components: 19, traits: &[TemplatedCrds, ChecksApis] },
+    // cert-manager's
+    Shape { name: "cert-manager", namespace: "cert-manager", components: 8, traits: &[TemplatedCrds] },
+    // Traefik's
+    Shape { name: "contour", namespace: "projectcontour", components: 14, traits: &[ChecksApis] },
+    // Cilium's
+    Shape { name: "flannel", namespace: "kube-flannel", components: 33, traits: &[ChecksApis, Certificate] },
+    // ingress-nginx's
+    Shape { name: "ingress-nginx", namespace: "ingress-nginx", components: 10, traits: &[ChecksApis] },
+    // Bitnami's Redis
+    Shape { name: "metallb", namespace: "metallb-system", components: 18, traits: &[ChecksApis, Password] },
 ];
-const VERSION_LABEL: &str = "benchmark/version";
-const VERSION_PLACEHOLDER: &str = "the-version-from-the-values";
 
 pub fn measure(bundles: &Path, contender: &Contender) -> Measured {
     if !matches!(contender.tool, Tool::Bootapply | Tool::Before | Tool::Helmfile) {
@@ -52,8 +58,8 @@ fn command(contender: &Contender, platform: &Path) -> CommandLine {
 
 fn write_platform(bundles: &Path, platform: &Path) {
     let (mut stages, mut releases) = (Vec::new(), Vec::new());
-    for (name, namespace) in CHARTS {
-        write_chart(name, input::objects(&bundles.join(name)), &platform.join(name));
+    for shape @ Shape { name, namespace, .. } in &CHARTS {
+        shape.write(input::objects(&bundles.join(name)), &platform.join(name));
         let (chart, values) = (format!("./{name}"), json!(["values.yaml"]));
         let sources = json!([{ "chart": chart, "values": values }]);
         stages.push(
@@ -66,32 +72,4 @@ fn write_platform(bundles: &Path, platform: &Path) {
     // helmfile looks for the key at the start of a line.
     fs::write(platform.join("helmfile.yaml"), format!("releases: {}\n", json!(releases))).unwrap();
     fs::write(platform.join("values.yaml"), "version: one\n").unwrap();
-}
-
-/// CRDs go into `crds/`, and every other object into a template of its own that uses a value.
-fn write_chart(name: &str, objects: Vec<Value>, directory: &Path) {
-    for (index, mut object) in objects.into_iter().enumerate() {
-        let file = format!("{index}.yaml");
-        match object["kind"].as_str().unwrap() {
-            // Each tool creates the release's namespace.
-            "Namespace" => {}
-            // Helm writes these after the webhook that judges them, which no pod serves.
-            "IPAddressPool" | "L2Advertisement" => {}
-            "CustomResourceDefinition" => drop(input::save(directory.join("crds").join(file), [as_yaml(&object)])),
-            _ => {
-                object["metadata"]["labels"][VERSION_LABEL] = VERSION_PLACEHOLDER.into();
-                let text = as_yaml(&object).replace("{{", "{{ \"{{\" }}");
-                let template = text.replace(VERSION_PLACEHOLDER, "{{ .Values.version | quote }}");
-                input::save(directory.join("templates").join(file), [template]);
-            }
-        }
-    }
-    fs::write(directory.join("Chart.yaml"), format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n")).unwrap();
-}
-
-fn as_yaml(object: &Value) -> String {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, object.to_string()).unwrap();
-    let input = bootapply::load(&[file.path()], &bootapply::LoadOptions::default()).unwrap();
-    input.manifests().map(bootapply::Manifest::yaml).collect()
 }

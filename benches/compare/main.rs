@@ -1,5 +1,6 @@
 //! Times bootapply, its peers and the server's floor on fresh clusters. See docs/performance.md.
 
+mod chart;
 mod charts;
 mod directory;
 mod floor;
