@@ -23,10 +23,12 @@ fn a_failed_hook_holds_the_upgrade_back_and_runs_again_whatever_its_policy() {
     stand_in.fail("migrate");
     site.tag(2).run("apply p").fails_at_once();
     assert_eq!(site.data("configmaps/c")["tag"], "1");
-    site.run("diff p").exits(1).says("runs again");
+    site.run("diff p").exits(1).says("job.batch/migrate");
+    assert_eq!(site.history(), ["1 deployed", "2 failed"]);
     stand_in.fail("");
     site.run("apply p").exits(0);
     assert_eq!((stand_in.ran().len(), site.has("jobs/migrate")), (2, false));
+    assert_eq!(site.history(), ["1 superseded", "2 deployed"]);
 }
 
 #[test]
@@ -46,27 +48,70 @@ fn a_failed_hook_in_plain_files_runs_again_and_one_that_succeeded_does_not() {
 }
 
 #[test]
-fn the_last_hook_is_awaited_only_on_request_and_a_later_run_sees_to_its_end() {
+fn the_last_hook_is_awaited_and_what_it_needs_stays_until_it_has_succeeded() {
     let rights = weighted_hook(role("rights", "get"), "post-install", "hook-succeeded", -1);
     let site =
         Site::new(&[deployment("never-ready", ""), rights, hook(job("check", ""), "post-install", "hook-succeeded")]);
-    site.run("apply p").exits(0);
-    let first = site.uid("jobs/check");
-    site.is_settled("p");
-    assert_eq!(site.chart_outcomes("p"), ["installing"]);
-
-    site.set_status("jobs/check", job_status(false));
+    let run_with_a_hook_that_ends = |succeeds| {
+        let before = site.find("jobs/check").map(|job| job["metadata"]["uid"].clone());
+        let running = Running::start(&mut site.command("apply p"));
+        eventually("a new Job", || {
+            site.find("jobs/check").filter(|job| Some(&job["metadata"]["uid"]) != before.as_ref())
+        });
+        assert!(site.has("roles/rights"));
+        assert_eq!(site.chart_outcomes("p"), ["installing"]);
+        site.set_status("jobs/check", job_status(succeeds));
+        running.finish()
+    };
+    run_with_a_hook_that_ends(false).exits(1);
     assert_eq!(site.chart_outcomes("p"), ["install_failed"]);
-    site.run("apply p").exits(0);
-    assert_ne!(site.uid("jobs/check"), first);
+    run_with_a_hook_that_ends(true).exits(0);
+    assert!(!site.has("jobs/check") && !site.has("roles/rights"));
+    site.is_settled("p");
+}
 
+#[test]
+fn under_wait_a_post_hook_starts_once_the_chart_is_ready_unless_its_stage_does_not_wait() {
+    let templates = [deployment("db", ""), hook(job("seed", ""), "post-install", "")];
+    let site = Site::new(&templates);
     let mut running = Running::start(&mut site.command("apply p --wait"));
-    running.awaits("job.batch/check");
-    assert!(site.has("roles/rights"));
+    running.awaits("waiting for");
+    assert!(site.has("deployments/db") && !site.has("jobs/seed"));
     let stand_in = site.stand_in();
     running.finish().exits(0);
-    assert_eq!((stand_in.ran().len(), site.has("jobs/check"), site.has("roles/rights")), (1, false, false));
+    assert_eq!(stand_in.ran(), ["seed"]);
+
+    let site = Site::new(&templates);
+    site.stages("{name: demo, wait: false, sources: [{chart: chart}]}");
+    let _running = Running::start(&mut site.command("apply p --wait"));
+    eventually("the hook", || site.find("jobs/seed"));
+}
+
+#[test]
+fn a_hook_may_be_a_test_or_a_list_or_have_a_keep_mark_and_a_chart_may_be_only_hooks() {
+    let item = "{apiVersion: v1, kind: ConfigMap, metadata: {name: item}}";
+    let kept = "annotations: {helm.sh/hook: 'pre-install,pre-upgrade', helm.sh/resource-policy: keep}";
+    let site = Site::new(&[
+        hook(config_map("smoke", ""), "post-install,test", ""),
+        hook(config_map("only-a-test", ""), "test", ""),
+        hook(object("v1", "List", "list", &format!("items: [{item}]")), "pre-upgrade", ""),
+        job("migrate", "").with(kept),
+    ]);
+    let stand_in = site.stand_in();
+    site.run("apply p").exits(0);
     site.is_settled("p");
+    assert_eq!(site.names("configmaps"), ["smoke"]);
+    site.tag(2).run("apply p").exits(0);
+    assert_eq!((site.names("configmaps"), stand_in.ran().len()), (vec!["item".to_owned(), "smoke".to_owned()], 2));
+}
+
+#[test]
+fn a_stages_plain_files_keep_their_upgrade_hooks() {
+    let site = Site::new(&[]);
+    site.write("p/plain.yaml", &(hook(job("migrate", ""), "pre-upgrade", "") + &config_map("c", "")));
+    let stand_in = site.stand_in();
+    site.source("{path: plain.yaml}").run("apply p").exits(0);
+    assert_eq!(stand_in.ran(), ["migrate"]);
 }
 
 #[test]
@@ -82,17 +127,21 @@ fn one_object_may_be_a_hook_and_a_plain_object() {
 }
 
 #[test]
-fn what_an_install_hook_made_outlasts_upgrades_and_goes_with_the_chart() {
-    let once = hook(secret("once", "p: '{{ randAlphaNum 16 }}'"), "pre-install", "");
+fn what_an_install_hook_made_outlasts_upgrades_and_only_secrets_and_claims_outlast_the_chart() {
+    let made = [secret("once", "p: '{{ randAlphaNum 16 }}'"), claim("data", ""), config_map("made", "")];
+    let once = made.map(|object| hook(object, "pre-install", "")).concat();
     let site = Site::new(&[format!("{{{{ if .Release.IsInstall }}}}\n{once}{{{{ end }}}}\n"), tagged("c")]);
     site.run(&format!("apply p {PRUNE}")).exits(0);
     let first = site.data("secrets/once");
     for tag in [1, 2, 3] {
         site.tag(tag).run(&format!("apply p {PRUNE}")).exits(0);
-        assert_eq!(site.data("secrets/once"), first);
+        assert_eq!((site.data("secrets/once"), site.has("configmaps/made")), (first.clone(), true));
     }
-    site.run("delete p --yes").exits(0);
-    assert!(!site.has("secrets/once"));
+    site.run("delete p --applyset set --yes --prune-kinds pvc").exits(0);
+    assert_eq!(
+        ["secrets/once", "persistentvolumeclaims/data", "configmaps/made"].map(|short| site.has(short)),
+        [true, true, false]
+    );
 }
 
 #[test]
@@ -100,10 +149,15 @@ fn a_hook_deletes_nothing_that_a_guard_keeps() {
     let hooks =
         [claim("data", ""), config_map("theirs", "ours: a")].map(|object| hook(object, "pre-install,pre-upgrade", ""));
     let site = Site::new(&[&hooks[..], &[tagged("c")]].concat());
-    site.create("configmaps", json!({ "metadata": { "name": "theirs" }, "data": { "theirs": "b" } }));
     site.run("apply p").exits(0);
+    site.write("theirs.yaml", &config_map("theirs", "theirs: b"));
+    site.kubectl("apply --server-side -f theirs.yaml").exits(0);
     site.tag(2).run("apply p").exits(0).says("is not deleted");
-    assert!(site.writes().iter().all(|write| write["verb"] != "delete"));
+    assert!(
+        site.writes()
+            .iter()
+            .all(|write| write["verb"] != "delete" || write["objectRef"]["name"] == "bootapply.lock.demo")
+    );
     assert_eq!(site.data("configmaps/theirs"), json!({ "ours": "a", "theirs": "b" }));
 }
 
@@ -115,7 +169,7 @@ fn a_failed_delete_hook_stops_the_deletion_and_a_chart_that_is_gone_runs_none() 
     site.run("delete p --dry-run").exits(0).says("pre-delete hook");
     stand_in.fail("drain");
     site.run("delete p --yes").fails_at_once();
-    assert!(site.has("configmaps/c") && site.has(RECORD));
+    assert!(site.has("configmaps/c") && site.has(FIRST_REVISION));
     stand_in.fail("");
     for _ in 0..2 {
         site.run("delete p --yes").exits(0);
@@ -124,42 +178,25 @@ fn a_failed_delete_hook_stops_the_deletion_and_a_chart_that_is_gone_runs_none() 
 }
 
 #[test]
-fn prune_warns_that_a_leaving_charts_delete_hooks_do_not_run() {
-    let site = Site::new(&[hook(job("drain", ""), "pre-delete", ""), tagged("c")]);
-    site.run(&format!("apply p {PRUNE}")).exits(0);
-    site.input(&[config_map("other", "")]);
-    site.run(&format!("diff in.yaml {PRUNE}")).exits(1).says("has delete hooks");
-    site.run(&format!("apply in.yaml {PRUNE}")).exits(0).says("has delete hooks");
-    assert!(!site.has("configmaps/c") && !site.has("jobs/drain"));
-    site.run(&format!("apply in.yaml {PRUNE}")).exits(0).never_says("has delete hooks");
-}
-
-#[test]
-fn a_hook_that_helm_left_runs_again_once_the_release_has_been_taken_over() {
-    let migrate = workload("Job", "migrate", "", "restartPolicy: Never", "args: ['{{ .Values.tag }}']");
-    let site = Site::new(&[hook(migrate, "pre-install,pre-upgrade", ""), tagged("c")]);
+fn delete_hooks_run_for_a_prune_and_a_set_but_not_for_a_release_that_is_renamed_or_handed_over() {
+    let hooks = [hook(job("drain", ""), "pre-delete", ""), hook(job("sweep", ""), "post-delete", "")];
+    let site = Site::new(&[&hooks[..], &[tagged("c")]].concat());
     let stand_in = site.stand_in();
-    site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
-    let helms = site.uid("jobs/migrate");
-    site.run("apply p --adopt-from helm").exits(0).never_says("removes");
-    site.tag(2);
-    for preview in ["diff", "diff --read-only"] {
-        site.run(&format!("{preview} p -o json")).exits(1).counts("1 created, 1 configured, 0 failed");
+    site.input(&[config_map("other", "")]);
+    for words in [&format!("apply in.yaml {PRUNE}"), "delete --applyset set --yes"] {
+        site.run(&format!("apply p {PRUNE}")).exits(0);
+        site.run(&format!("{words} --dry-run")).exits(0).says("pre-delete hook");
+        site.run(words).exits(0);
+        assert_eq!(stand_in.ran(), ["drain", "sweep"], "{words}");
+        assert!(!site.has("configmaps/c") && !site.has(FIRST_REVISION), "{words}");
     }
-    assert_eq!(site.uid("jobs/migrate"), helms);
-    site.run("apply p").exits(0);
-    assert_eq!(stand_in.ran(), ["migrate", "migrate"]);
-    assert_eq!(site.data("configmaps/c")["tag"], "2");
-}
 
-#[test]
-fn a_hook_of_a_release_that_is_still_helms_is_not_replaced() {
-    let site = Site::new(&[hook(job("migrate", ""), "pre-install,pre-upgrade", ""), tagged("c")]);
-    let _stand_in = site.stand_in();
-    site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
-    let helms = site.uid("jobs/migrate");
-    for _ in 0..2 {
-        site.tag(2).run("apply p").exits(1).says("--adopt-from");
-    }
-    assert_eq!(site.uid("jobs/migrate"), helms);
+    site.run(&format!("apply p {PRUNE}")).exits(0);
+    let uid = site.uid("configmaps/c");
+    site.source("{chart: chart, release: renamed, values: [values.yaml]}").run(&format!("apply p {PRUNE}")).exits(0);
+    assert!(!site.has(FIRST_REVISION));
+    site.tag(2).helm("upgrade renamed p/chart -n $NS -f p/values.yaml").exits(0);
+    site.run(&format!("apply in.yaml {PRUNE}")).exits(0);
+    assert_eq!((site.uid("configmaps/c"), stand_in.ran()), (uid, vec![]));
+    site.helm("status renamed -n $NS").exits(0);
 }

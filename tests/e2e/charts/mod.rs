@@ -2,6 +2,7 @@
 
 mod against_helm;
 mod hooks;
+mod others;
 mod platform;
 mod reading;
 mod releases;
@@ -17,11 +18,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use testbed::Api;
 
 use crate::support::*;
 
-const RECORD: &str = "secrets/bootapply.release.demo.web";
+const FIRST_REVISION: &str = "secrets/sh.helm.release.v1.demo.v1";
 const PRUNE: &str = "--applyset set --prune";
 
 struct Site(Case);
@@ -95,12 +97,12 @@ impl Site {
         writes
     }
 
-    /// A diff is empty, and an apply sends no write.
+    /// A diff is empty, and an apply sends no write and needs no Helm.
     #[track_caller]
     fn is_settled(&self, path: &str) {
         self.run(&format!("diff {path}")).exits(0);
         let relay = self.relay(|_| Action::Pass);
-        self.run(&format!("apply {path}")).exits(0);
+        run(self.command(&format!("apply {path}")).env("PATH", "")).exits(0);
         self.edit_kubeconfig(|_| ());
         let writes: Vec<_> = relay.seen().into_iter().filter(|seen| seen.is_write()).map(|seen| seen.path).collect();
         assert_eq!(writes, [""; 0]);
@@ -110,6 +112,22 @@ impl Site {
     fn chart_outcomes(&self, words: &str) -> Vec<Value> {
         let events = self.run(&format!("status {words} -o json")).events();
         events.iter().filter(|event| event["event"] == "chart").map(|chart| chart["outcome"].clone()).collect()
+    }
+
+    /// The status of each revision, as `helm history` has it.
+    fn history(&self) -> Vec<String> {
+        let history: Vec<Value> =
+            serde_json::from_str(&self.helm("history demo -n $NS -o json").exits(0).stdout).unwrap();
+        history
+            .iter()
+            .map(|revision| format!("{} {}", revision["revision"], revision["status"].as_str().unwrap()))
+            .collect()
+    }
+
+    /// The decoded value `p` of a Secret.
+    fn password(&self, name: &str) -> String {
+        let data = self.data(&format!("secrets/{name}"));
+        String::from_utf8(BASE64_STANDARD.decode(data["p"].as_str().unwrap()).unwrap()).unwrap()
     }
 
     fn stand_in(&self) -> StandIn {

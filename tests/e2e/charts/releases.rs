@@ -1,4 +1,4 @@
-//! An install, an upgrade and a re-run are told apart by the release's record, which follows its chart.
+//! An install, an upgrade and a re-run are told apart by the stored release, which follows its chart.
 
 use super::rendering::looked_up_secret;
 use super::*;
@@ -75,7 +75,7 @@ fn an_install_that_was_killed_is_resumed_as_an_install_even_with_new_values() {
 }
 
 #[test]
-fn generated_values_stay_and_are_made_anew_together() {
+fn generated_values_stay_and_a_deleted_object_comes_back_as_it_was() {
     let site = Site::new(&generated());
     site.run(&format!("apply p {PRUNE}")).exits(0);
     let first = site.data("configmaps/bundle");
@@ -86,14 +86,10 @@ fn generated_values_stay_and_are_made_anew_together() {
     site.run(&format!("apply p {PRUNE}")).exits(0);
     assert_eq!(site.data("configmaps/bundle"), first);
 
+    let tls = site.data("secrets/tls");
     site.delete("secrets/tls");
-    site.run(&format!("apply p {PRUNE}")).exits(0).says("made anew");
-    let ca = site.data("configmaps/bundle")["ca"].clone();
-    assert_ne!(ca, first["ca"]);
-    assert_eq!(
-        site.data("secrets/tls")["ca"],
-        base64::Engine::encode(&base64::prelude::BASE64_STANDARD, ca.as_str().unwrap())
-    );
+    site.run(&format!("apply p {PRUNE}")).exits(0);
+    assert_eq!([site.data("secrets/tls"), site.data("configmaps/bundle")], [tls, first]);
     site.run(&format!("diff p {PRUNE}")).exits(0);
 }
 
@@ -119,35 +115,130 @@ fn an_object_that_is_rendered_only_while_it_is_absent_is_not_pruned_by_a_rerun()
 }
 
 #[test]
-fn a_chart_without_a_record_counts_as_installed_if_its_objects_are_ours() {
+fn a_chart_whose_release_was_deleted_counts_as_installed_if_its_objects_are_ours() {
     let site = Site::new(&[&lifecycle()[..], &generated()[..3]].concat());
     let stand_in = site.stand_in();
     site.run("apply p").exits(0);
     let (first, _) = (site.data("secrets/tls"), stand_in.ran());
-    site.delete(RECORD);
+    site.delete(FIRST_REVISION);
     site.run("diff p").exits(0);
     site.run("apply p").exits(0);
     assert_eq!((site.data("secrets/tls"), stand_in.ran()), (first, vec![]));
 
-    site.delete(RECORD);
+    site.delete(FIRST_REVISION);
     site.tag(2).run("apply p").exits(0);
     assert_eq!(stand_in.ran(), ["migrate"]);
 }
 
 #[test]
-fn an_account_without_rights_to_the_record_still_applies_and_prunes() {
-    let site = Site::new(&[&lifecycle()[..], &[config_map("random", "p: '{{ randAlphaNum 16 }}'")]].concat());
-    let stand_in = site.stand_in();
+fn an_account_that_cannot_read_or_store_the_release_writes_nothing_of_the_chart() {
+    let site = Site::new(&lifecycle());
     site.grant(&["*"], &["configmaps", "jobs"]);
-    site.run(&format!("apply p {PRUNE} --as $NS")).exits(0).says("cannot be read").says("bootapply rbac");
-    let first = site.data("configmaps/random");
-    site.tag(2).run(&format!("apply p {PRUNE} --as $NS")).exits(0);
-    assert_eq!((site.data("configmaps/random"), stand_in.ran()), (first, vec!["seed".to_owned()]));
-    assert_eq!(site.data("configmaps/c")["tag"], "2");
+    site.run("apply p --as $NS").exits(1).says("cannot be read").says("bootapply rbac");
+    let site = Site::new(&lifecycle());
+    site.grant(&["get", "list"], &["configmaps", "jobs", "secrets"]);
+    site.run("diff p --read-only --as $NS").exits(1).says("configmap/c");
+    site.run("apply p --as $NS").exits(1).says("bootapply rbac");
+    assert!(
+        site.writes()
+            .iter()
+            .all(|write| !["configmaps", "jobs"].map(Value::from).contains(&write["objectRef"]["resource"]))
+    );
 }
 
 #[test]
-fn the_account_that_rbac_makes_installs_upgrades_and_looks_up_without_a_warning() {
+fn of_several_runs_at_once_one_installs_and_the_others_wait() {
+    let site = Site::new(&[&lifecycle()[..], &generated()[..3]].concat());
+    let first = Running::start(&mut site.command("apply p"));
+    eventually("the hook", || site.find("jobs/seed"));
+    let mut others = [(); 2].map(|()| Running::start(&mut site.command("apply p")));
+    others.iter_mut().for_each(|other| _ = other.awaits("another run is using the release"));
+    let stand_in = site.stand_in();
+    first.finish().exits(0);
+    let tls = site.data("secrets/tls");
+    others.into_iter().for_each(|other| _ = other.finish().exits(0));
+    assert_eq!(
+        (site.data("secrets/tls"), stand_in.ran(), site.history()),
+        (tls, vec!["seed".into()], vec!["1 deployed".into()])
+    );
+    assert!(!site.has("secrets/bootapply.lock.demo"));
+}
+
+#[test]
+fn a_hook_and_the_objects_get_one_password_after_a_failed_upgrade() {
+    let templates = [
+        "{{ $p := randAlphaNum 16 }}\n".to_owned(),
+        hook(secret("db", "p: '{{ $p }}'"), "pre-install,pre-upgrade", ""),
+        weighted_hook(job("migrate", ""), "pre-upgrade", "", 1),
+        config_map("c", "p: '{{ $p }}'"),
+    ];
+    let site = Site::new(&templates);
+    let stand_in = site.stand_in();
+    site.run("apply p").exits(0);
+    stand_in.fail("migrate");
+    site.tag(2).run("apply p").exits(1);
+    let password = site.password("db");
+    stand_in.fail("");
+    site.tag(3).run("apply p").exits(0);
+    assert_eq!([&site.data("configmaps/c")["p"], &site.password("db").into()], [&password; 2]);
+}
+
+#[test]
+fn revisions_count_an_override_is_an_upgrade_and_ten_are_kept() {
+    let site = Site::new(&[config_map("c", "revision: '{{ .Release.Revision }}'"), deployment("web", "")]);
+    for tag in 1..=10 {
+        site.tag(tag).run("apply p").exits(0);
+    }
+    let image = site.get("deployments/web")["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+    let name = image.as_str().unwrap().split(':').next().unwrap();
+    site.run(&format!("apply p --image {name}=example.com/new:2")).exits(0);
+    let history = site.history();
+    assert_eq!((history.len(), &*history[0], &*history[9]), (10, "2 superseded", "11 deployed"));
+    assert_eq!(site.data("configmaps/c")["revision"], "11");
+    site.helm("get manifest demo -n $NS").exits(0).says("example.com/new:2");
+}
+
+#[test]
+fn create_only_upgrades_nothing_and_a_later_run_does() {
+    let site = Site::new(&lifecycle());
+    let stand_in = site.stand_in();
+    site.run("apply p").exits(0);
+    site.delete("configmaps/c");
+    site.tag(2).run("apply p --create-only").exits(0);
+    assert_eq!((&site.data("configmaps/c")["tag"], stand_in.ran()), (&json!("1"), vec!["seed".to_owned()]));
+    site.run("apply p").exits(0);
+    assert_eq!(stand_in.ran(), ["migrate"]);
+}
+
+#[test]
+fn a_chart_may_render_nothing_or_one_object_twice() {
+    let site = Site::new(&[config_map("c", "copy: first"), config_map("c", "copy: last")]);
+    site.run(&format!("apply p {PRUNE}")).exits(0).says("is left out for the one at");
+    assert_eq!(site.data("configmaps/c")["copy"], "last");
+    site.templates(&[]).run(&format!("apply p {PRUNE}")).exits(0);
+    assert_eq!((site.has("configmaps/c"), site.history().len()), (false, 2));
+}
+
+#[test]
+fn a_release_that_is_too_large_for_a_secret_fails_before_its_first_write() {
+    let large = |name| config_map(name, "text: '{{ randBytes 600000 }}'");
+    let site = Site::new(&[large("a"), large("b")]);
+    site.run("apply p").exits(2).says("too large");
+    assert!(site.names("configmaps").is_empty() && site.names("secrets").is_empty());
+}
+
+#[test]
+fn a_frozen_copy_never_takes_the_namespace_of_the_machine_that_renders_it() {
+    let site = Site::new(&[config_map("c", "namespace: '{{ .Release.Namespace }}'")]);
+    run(site.command("render p --output-dir copy").env("HELM_NAMESPACE", "laptop")).exits(2).says("pass -n");
+    site.templates(&[tagged("c")]);
+    run(site.command("render p --output-dir copy").env("HELM_NAMESPACE", "laptop")).exits(0);
+    site.run("apply copy").exits(0);
+    assert!(site.has("configmaps/c") && site.has(FIRST_REVISION));
+}
+
+#[test]
+fn the_account_that_rbac_makes_installs_upgrades_looks_up_and_prunes() {
     let copy = r#"count: '{{ len (lookup "v1" "Service" .Release.Namespace "") }}'"#;
     let site = Site::new(
         &[&lifecycle()[..], &[config_map("copy", copy), hook(config_map("h", ""), "pre-upgrade", "")]].concat(),
@@ -155,7 +246,7 @@ fn the_account_that_rbac_makes_installs_upgrades_and_looks_up_without_a_warning(
     let stand_in = site.stand_in();
     site.shell(&format!("$0 rbac p --service-account $NS/installer {PRUNE} | $0 apply -"))
         .exits(0)
-        .never_says("every Secret");
+        .says("every Secret");
     for tag in 1..4 {
         let words = format!("apply p {PRUNE} --as system:serviceaccount:$NS:installer");
         site.tag(tag).run(&words).exits(0).never_says("warning");
@@ -164,7 +255,7 @@ fn the_account_that_rbac_makes_installs_upgrades_and_looks_up_without_a_warning(
 }
 
 #[test]
-fn the_record_goes_when_its_chart_is_pruned_deleted_or_released() {
+fn the_release_goes_when_its_chart_is_pruned_or_deleted_and_stays_when_it_is_released() {
     let site = Site::new(&[tagged("c")]);
     site.write("other.yaml", &config_map("other", ""));
     for (words, objects_stay) in [
@@ -176,9 +267,9 @@ fn the_record_goes_when_its_chart_is_pruned_deleted_or_released() {
     ] {
         site.run(&format!("apply p {PRUNE}")).exits(0);
         site.run(&format!("{words} --dry-run")).exits(0);
-        assert!(site.has(RECORD), "{words}");
-        site.run(words).exits(0).never_says("bootapply.release");
-        assert_eq!((site.has(RECORD), site.has("configmaps/c")), (false, objects_stay), "{words}");
+        assert!(site.has(FIRST_REVISION), "{words}");
+        site.run(words).exits(0).never_says("sh.helm.release");
+        assert_eq!([site.has(FIRST_REVISION), site.has("configmaps/c")], [objects_stay; 2], "{words}");
     }
 }
 
@@ -194,7 +285,7 @@ fn a_chart_is_installed_anew_after_a_deletion_that_kept_some_of_it() {
 }
 
 #[test]
-fn a_set_that_a_chart_has_left_does_not_prune_its_record_from_another() {
+fn a_set_that_a_chart_has_left_does_not_prune_its_release_from_another() {
     let site = Site::new(&[tagged("c")]);
     site.input(&[config_map("other", "")]);
     for words in
@@ -206,7 +297,7 @@ fn a_set_that_a_chart_has_left_does_not_prune_its_record_from_another() {
 }
 
 #[test]
-fn the_record_waits_for_a_namespace_that_another_stage_creates() {
+fn the_release_waits_for_a_namespace_that_another_stage_creates() {
     let role = object(RBAC, "ClusterRole", "$NS", "");
     let site = Site::new(&[role, tagged("c")]);
     site.write("p/first.yaml", &config_map("first", ""));
@@ -219,11 +310,11 @@ fn the_record_waits_for_a_namespace_that_another_stage_creates() {
 }
 
 #[test]
-fn the_record_has_the_owner_of_its_charts_objects() {
+fn the_release_has_the_owner_of_its_charts_objects() {
     let site = Site::new(&[tagged("c")]);
     site.apply(&[config_map("owner", "")], "").exits(0);
     site.run("apply p --owner configmap/owner").exits(0);
-    for short in [RECORD, "configmaps/c"] {
+    for short in [FIRST_REVISION, "configmaps/c"] {
         assert_eq!(site.get(short)["metadata"]["ownerReferences"][0]["uid"], site.uid("configmaps/owner"));
     }
 }
@@ -250,14 +341,15 @@ fn a_frozen_copy_installs_upgrades_and_keeps_values_as_its_original_does() {
     let site = Site::new(&[&lifecycle()[..], &[looked_up_secret(), cleanup]].concat());
     let stand_in = site.stand_in();
     for (tag, name) in [(1, "one"), (1, "one-again"), (2, "two")] {
-        site.tag(tag).run(&format!("render p --output-dir {name} -n $NS")).exits(0);
+        site.tag(tag).run(&format!("render p --output-dir {name} -n $NS")).exits(0).says("Secret/db /data/p");
     }
     let without_helm = |words: &str| run(site.command(words).env("PATH", ""));
     without_helm("apply one").exits(0);
     let password = site.data("secrets/db");
-    site.tag(1).is_settled("p");
+    site.tag(1).run("diff p").exits(0);
     site.is_settled("one-again");
-    without_helm("apply two").exits(0).says("stay as they are live");
+    without_helm("apply two").exits(0);
+    assert_eq!(site.history(), ["1 superseded", "2 deployed"]);
     assert_eq!((site.data("secrets/db"), &site.data("configmaps/c")["upgrade"]), (password, &json!("true")));
     without_helm("delete two --yes").exits(0);
     assert_eq!(stand_in.ran(), ["seed", "migrate", "cleanup"]);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn has(api: &str) -> String {
+pub(super) fn has(api: &str) -> String {
     format!("'{{{{ .Capabilities.APIVersions.Has \"{api}\" }}}}'")
 }
 
@@ -67,7 +67,7 @@ fn without_a_cluster_the_flags_stand_in_and_what_is_assumed_is_said() {
     let site = Site::of(Case::offline(), &[config_map("c", &data)]);
     let ran = site.run("render p -o json --kube-version 1.29.4 --api-versions a.test/v1").never_says("warning");
     assert_eq!(ran.items()[0]["data"], json!({ "minor": "29", "has": "true" }));
-    site.run("plan p").exits(0).says("rendered for Kubernetes v1.").says("--kube-version and --api-versions");
+    site.run("plan p").exits(0).says("rendered for Helm's own version").says("--kube-version and --api-versions");
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn the_other_sources_are_checked_before_the_wait_for_the_server() {
 }
 
 #[test]
-fn a_lookup_is_made_as_the_runs_user_and_one_that_is_denied_replaces_no_live_value() {
+fn a_lookup_is_made_as_the_runs_user_and_one_that_is_denied_fails_the_render() {
     let copy = r#"v: '{{ dig "data" "v" "none" (lookup "v1" "ConfigMap" "default" "of-$NS") }}'"#;
     let random = secret("random", "p: '{{ randAlphaNum 16 }}'");
     let site = Site::new(&[looked_up_secret(), random, config_map("copy", copy), tagged("c")]);
@@ -99,33 +99,52 @@ fn a_lookup_is_made_as_the_runs_user_and_one_that_is_denied_replaces_no_live_val
     assert_ne!(first, second);
 
     site.grant(&["*"], &["configmaps", "secrets"]);
-    site.tag(3).run("apply p --as $NS").exits(0).says("stay as they are live").says("forbidden");
+    site.tag(3).run("apply p --as $NS").exits(2).says("forbidden").says("bootapply rbac");
     assert_eq!([site.data("secrets/db"), site.data("secrets/random")], [kept, second]);
-    assert_eq!(site.data("configmaps/c")["tag"], "3");
+    assert_eq!(site.data("configmaps/c")["tag"], "2");
 }
 
 #[test]
-fn a_crd_from_elsewhere_wins_over_a_charts_copy_which_is_otherwise_updated_and_never_deleted() {
-    const CRD: &str = "customresourcedefinitions/widgets.$NS.example.com";
-    let site = Site::new(&[config_map("c", "")]);
-    let from = |origin: &str| crd(FREE_FORM).with(&format!("labels: {{from: {origin}}}"));
-    let origin = || site.get(CRD)["metadata"]["labels"]["from"].clone();
-    site.write("p/chart/crds/crd.yaml", &from("chart"));
-    site.source("{chart: chart, crds: false}").run("apply p").exits(0);
-    assert!(!site.has(CRD));
-
-    site.write("p/own.yaml", &from("own"));
-    site.tag(2).stages(
-        "{name: own, sources: [{path: own.yaml}]}, {name: demo, sources: [{chart: chart, values: [values.yaml]}]}",
-    );
-    site.run("apply p").exits(0);
-    site.run("apply p --only demo").exits(0);
-    assert_eq!(origin(), "own");
-
-    site.source("{chart: chart}").run("apply p --applyset set").exits(0);
-    assert_eq!(origin(), "chart");
-    for words in ["delete p --applyset set --yes", "delete --applyset set --yes", "delete --applyset set --yes"] {
-        site.run(words).exits(0);
-        assert!(site.has(CRD) && !site.has("configmaps/c"), "{words}");
+fn a_lookup_finds_what_an_earlier_stage_made_and_follows_it() {
+    let copy = r#"p: '{{ (lookup "v1" "Secret" .Release.Namespace "db").data.p | b64dec }}'"#;
+    let site = Site::new(&[config_map("c", copy)]);
+    site.write("p/first.yaml", &secret("db", "p: first"));
+    site.stages("{name: passwords, sources: [{path: first.yaml}]}, {name: demo, sources: [{chart: chart}]}");
+    site.run("diff p").exits(4).says("the stage passwords must run first");
+    for password in ["first", "second"] {
+        site.write("p/first.yaml", &secret("db", &format!("p: {password}")));
+        site.run(&format!("apply p {PRUNE}")).exits(0);
+        assert_eq!(site.data("configmaps/c")["p"], password);
+        site.is_settled("p");
     }
+}
+
+#[test]
+fn a_stage_that_is_planned_again_waits_for_no_unrelated_stage() {
+    let copy = r#"p: '{{ dig "data" "p" "" (lookup "v1" "Secret" .Release.Namespace "db") | b64dec }}'"#;
+    let site = Site::new(&[config_map("c", copy)]);
+    site.write("p/first.yaml", &secret("db", "p: found"));
+    site.write("p/slow.yaml", &deployment("never-ready", ""));
+    site.stages(
+        "{name: slow, sources: [{path: slow.yaml}]}, {name: passwords, needs: [], sources: [{path: first.yaml}]}, \
+        {name: demo, needs: [passwords], sources: [{chart: chart}]}",
+    );
+    let _running = Running::start(&mut site.command("apply p --wait"));
+    assert_eq!(eventually("the chart", || site.find("configmaps/c"))["data"]["p"], "found");
+}
+
+#[test]
+fn a_load_balancers_404_is_no_missing_object_and_an_unused_broken_group_is_passed_over() {
+    let site = Site::new(&[looked_up_secret(), config_map("c", &format!("has: {}", has("apps/v1"))), tagged("t")]);
+    site.run("apply p").exits(0);
+    let (password, is_first) = (site.password("db"), AtomicBool::new(true));
+    let _relay = site.relay(move |seen| match &seen.path {
+        path if path.contains("/secrets/db") && is_first.swap(false, Ordering::Relaxed) => {
+            Action::Answer(404, String::new())
+        }
+        path if path.starts_with("/apis/autoscaling/") => Action::Answer(500, String::new()),
+        _ => Action::Pass,
+    });
+    site.tag(2).run("apply p").exits(0);
+    assert_eq!((site.password("db"), &site.data("configmaps/t")["tag"]), (password, &json!("2")));
 }

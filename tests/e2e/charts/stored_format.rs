@@ -59,8 +59,16 @@ fn a_finished_install_is_reapplied_unchanged_upgraded_and_deleted() {
     let site = Site::left_by_0_3("finished");
     let (stand_in, values, uids) = (site.stand_in(), site.generated_values(), OBJECTS.map(|short| site.uid(short)));
     assert_eq!(site.chart_outcomes("--applyset platform"), ["installed"]);
-    site.run(&format!("diff p {SET}")).exits(0);
+    // Only the marks of a release are new.
+    let diff = site.run(&format!("diff p {SET}")).exits(1).stdout;
+    let mut changes = diff.lines().filter(|line| line.starts_with("+ ") || line.starts_with("- "));
+    assert!(
+        changes
+            .all(|line| ["meta.helm.sh/", "managed-by: Helm", "annotations:"].iter().any(|mark| line.contains(mark))),
+        "{diff}"
+    );
     site.applies("p");
+    assert_eq!(site.history(), ["1 deployed"]);
     site.is_settled_in_its_set();
     assert_eq!((site.generated_values(), OBJECTS.map(|short| site.uid(short))), (values.clone(), uids));
     assert_eq!(stand_in.ran(), NO_HOOKS);
