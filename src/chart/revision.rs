@@ -158,8 +158,11 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn of(secret: &Live) -> Option<Self> {
-        Some(Self {
-            version: secret.label("version")?.parse().ok()?,
+        let version = secret.label("version")?.parse().ok()?;
+        let is_listed = secret.label("owner")? == "helm"
+            && secret.name() == format!("{PREFIX}{}.v{version}", secret.label("name")?);
+        is_listed.then_some(Self {
+            version,
             status: Status::deserialize(Value::from(secret.label("status")?)).ok()?,
             provenance: secret.annotation(PROVENANCE).and_then(|json| serde_json::from_str(json).ok()),
             uid: secret.uid().to_owned(),

@@ -125,7 +125,13 @@ impl Store<'_> {
                 Ok(reply) => reply.live().map(Some),
                 // The other write may be our own, whose reply was lost.
                 Err(Failure { reason: Reason::AlreadyExists | Reason::Outdated | Reason::NotFound, .. }) => {
-                    Ok(self.cluster.get_live(&secrets, &id).await?.filter(|live| live.body["data"] == secret["data"]))
+                    match self.cluster.get_live(&secrets, &id).await? {
+                        Some(live) if Entry::of(&live).is_none() => {
+                            Err(Failure::new(Reason::Rejected, format!("{id} lacks Helm's labels"))
+                                .remedy("delete or rename that Secret"))
+                        }
+                        live => Ok(live.filter(|live| live.body["data"] == secret["data"])),
+                    }
                 }
                 Err(failure) => Err(failure),
             }

@@ -50,6 +50,13 @@ fn an_operation_of_helms_is_awaited_and_the_error_names_a_rollback() {
 }
 
 #[test]
+fn a_secret_with_a_revisions_name_that_is_none_fails_the_run() {
+    let site = Site::new(&[tagged("c")]);
+    site.kubectl("create secret generic sh.helm.release.v1.demo.v1").exits(0);
+    site.run("apply p").fails_at_once().says("lacks Helm's labels");
+}
+
+#[test]
 fn a_release_that_flux_has_taken_is_a_conflict() {
     let site = Site::new(&[tagged("c")]);
     site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
