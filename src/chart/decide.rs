@@ -69,7 +69,7 @@ mod tests {
             (Status::Superseded, [Upgrade; 5]),
         ] {
             let (uid, resource_version) = Default::default();
-            let helms = Entry { version: 2, status, provenance: None, uid, resource_version };
+            let helms = Entry { version: 2, status, provenance: None, is_ours: false, uid, resource_version };
             let ours = Entry { provenance: Some(Default::default()), ..helms.clone() };
             let cases = [
                 (&ours, Nothing, false),

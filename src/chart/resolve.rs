@@ -143,7 +143,7 @@ impl Resolver<'_> {
             manifests: last.map(|last| last.manifests.clone()).unwrap_or_default(),
             crds: Vec::new(),
             others_crds: Vec::new(),
-            succeeds_helm: self.command == Command::Remove && last.is_some_and(|last| last.entry.is_ours()),
+            succeeds_helm: self.command == Command::Remove && last.is_some_and(|last| last.entry.is_ours),
             refusals: Vec::new(),
             warnings: Vec::new(),
         }

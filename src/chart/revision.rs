@@ -1,7 +1,7 @@
 //! One revision of a release as Helm stores it, with the annotation that says how we made it. No I/O.
 //!
-//! Every later version of bootapply must read the annotation. Helm drops it from any revision that it touches, and so it
-//! also shows that a revision is ours. A label would not, since Helm copies labels to its own revisions.
+//! Every later version of bootapply must read the annotation. Helm drops it from any revision that it touches, even
+//! at a test. It keeps labels, and copies them to its own revisions, so the label that claims one holds its number.
 
 use std::fmt;
 use std::io::{Read, Write};
@@ -24,6 +24,7 @@ use crate::ownership::marks::{HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, OUTLAST
 use crate::ssa::Live;
 
 pub(super) const PROVENANCE: &str = "bootapply/release";
+const CLAIMED: &str = "bootapply/revision";
 pub(super) const SECRET_TYPE: &str = "helm.sh/release.v1";
 const PREFIX: &str = "sh.helm.release.v1.";
 
@@ -152,6 +153,8 @@ pub(super) struct Entry {
     pub status: Status,
     /// None if Helm wrote it last.
     pub provenance: Option<Provenance>,
+    /// We wrote it, and have not handed it over.
+    pub is_ours: bool,
     pub uid: String,
     pub resource_version: String,
 }
@@ -165,14 +168,10 @@ impl Entry {
             version,
             status: Status::deserialize(Value::from(secret.label("status")?)).ok()?,
             provenance: secret.annotation(PROVENANCE).and_then(|json| serde_json::from_str(json).ok()),
+            is_ours: secret.label(CLAIMED) == secret.label("version"),
             uid: secret.uid().to_owned(),
             resource_version: secret.resource_version().to_owned(),
         })
-    }
-
-    /// We wrote it, and have not handed it over.
-    pub(super) fn is_ours(&self) -> bool {
-        self.provenance.as_ref().is_some_and(|provenance| !provenance.is_released)
     }
 }
 
@@ -221,6 +220,7 @@ pub(super) fn secret(name: &ReleaseName, release: &Value, status: Status, proven
         "data": { "release": BASE64_STANDARD.encode(encode(&release)) },
     });
     if let Some(provenance) = provenance {
+        secret["metadata"]["labels"][CLAIMED] = if provenance.is_released { "none" } else { &version_label }.into();
         secret.set_annotation(PROVENANCE, &json!(provenance).to_string());
     }
     secret

@@ -110,12 +110,12 @@ impl Uninstall {
             let history = Store { cluster, name: &name, manager: "" }.history().await?;
             let Some(last) = history.last() else { continue };
             let manifests = last.manifests.clone();
-            let is_in_set = last.entry.provenance.as_ref().is_some_and(|own| own.set.as_deref() == Some(set_id));
+            let is_in_set = last.entry.provenance.as_ref().is_none_or(|own| own.set.as_deref() == Some(set_id));
             // An object that exists and is no member has been released on its own.
             let is_member = |id: &ObjectId| members.contains(id) || members.contains(&id.kind.named(None, &id.name));
             let others =
                 manifests.iter().filter(|own| own.hook.is_none() && own.role().joins_a_set() && !is_member(&own.id));
-            let (mut lives, mut is_ours) = (Lives::new(), last.entry.is_ours() && is_in_set);
+            let (mut lives, mut is_ours) = (Lives::new(), last.entry.is_ours && is_in_set);
             if is_ours && last.entry.status == Status::Deployed {
                 objects::read(cluster, &mut lives, others.map(objects::with_version).collect::<Vec<_>>(), true).await?;
                 is_ours = lives.values().flatten().all(|live| ReleaseName::on(&live.body).as_ref() != Some(&name));
@@ -132,7 +132,7 @@ impl Uninstall {
         facts.outlasting.extend(recorded.chain(stored).map(StoredId::id).filter(outlasts_as_a_hook));
         // Helm's marks may still be ours alone, since an upgrade by Helm leaves them as they are.
         if self.record.is_none()
-            && self.history.entries.last().is_some_and(|last| !last.is_ours() && last.status != Status::Uninstalled)
+            && self.history.entries.last().is_some_and(|last| !last.is_ours && last.status != Status::Uninstalled)
         {
             for candidate in candidates.iter_mut().filter(|candidate| self.holds(&candidate.id)) {
                 if ReleaseName::on(&candidate.live.body).is_none_or(|own| own == self.name) {
@@ -156,7 +156,7 @@ impl Uninstall {
 
     /// For `release`. A record of version 0.3 stays, since it is all that says that the chart is installed.
     pub(crate) fn handing_over(self) -> Self {
-        let is_ours = self.history.entries.last().is_some_and(|last| last.is_ours());
+        let is_ours = self.history.entries.last().is_some_and(|last| last.is_ours);
         Self { fate: if is_ours && self.fate == Fate::Uninstalled { Fate::HandedOver } else { Fate::Left }, ..self }
     }
 
@@ -229,7 +229,7 @@ impl Uninstall {
     pub(crate) async fn end(&self, cluster: &Cluster, manager: &str, report: &mut Report) -> bool {
         let store = Store { cluster, name: &self.name, manager };
         let goes = matches!(self.fate, Fate::Uninstalled | Fate::Forgotten)
-            && self.history.entries.last().is_some_and(|last| last.is_ours());
+            && self.history.entries.last().is_some_and(|last| last.is_ours);
         self.run_hooks(HookTiming::Post, cluster, manager, report).await
             && note(
                 store

@@ -57,6 +57,17 @@ fn a_secret_with_a_revisions_name_that_is_none_fails_the_run() {
 }
 
 #[test]
+fn a_release_that_helm_has_only_tested_is_still_ours() {
+    let site = Site::new(&[tagged("c"), hook(config_map("smoke", ""), "test", "hook-succeeded")]);
+    for words in ["delete p --applyset set --yes", "delete --applyset set --yes"] {
+        site.run("apply p --applyset set").exits(0);
+        site.helm("test demo -n $NS").exits(0);
+        site.run(words).exits(0);
+        assert!(!site.has("configmaps/c") && !site.has(FIRST_REVISION), "{words}");
+    }
+}
+
+#[test]
 fn a_release_that_flux_has_taken_is_a_conflict() {
     let site = Site::new(&[tagged("c")]);
     site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
