@@ -266,9 +266,8 @@ impl<'a> Releases<'a> {
     ) -> Result<(), Failure> {
         let begun = lock(&self.begun).get(&release.batch).cloned();
         // A chart often looks up its own objects, and finding them as this run has left them is no change.
-        let is_own =
-            |lookup: &lookups::Lookup| has_written && release.manifests.iter().any(|own| lookup.covers(&own.id));
-        let lookups = lookups::refresh(&Served::new(store.cluster), &release.provenance.lookups, is_own).await?;
+        let own = if has_written { &release.manifests[..] } else { &[] };
+        let lookups = lookups::refresh(&Served::new(store.cluster), &release.provenance.lookups, Some(own)).await?;
         let provenance = Provenance { lookups, ..release.provenance.clone() };
         match (&release.work, begun, release.history.last()) {
             (Work::Store { release: json, .. }, Some(begun), _) => {

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::apis::Served;
 use crate::checksum::sha256;
 use crate::client::{Failure, Reason, Request, RetryPolicy};
-use crate::id::ObjectId;
+use crate::cluster::Cluster;
 use crate::json::Json;
-use crate::manifest::secret_values;
+use crate::manifest::{Manifest, secret_values};
 use crate::ownership::marks::is_record;
 
 /// The digest of each answer, by the path of its request. It is empty where nothing was found.
@@ -46,13 +46,23 @@ impl Lookup {
         Some(Self { group, version, plural, namespace: namespace.map(decode), name: name.map(decode) })
     }
 
-    /// Whether the answer may hold this object. A plural is only known to start like its kind.
-    pub(super) fn covers(&self, id: &ObjectId) -> bool {
-        let kind = id.kind.kind.to_lowercase();
-        self.group == id.kind.group
-            && self.plural.starts_with(kind.trim_end_matches('y'))
-            && self.name.as_ref().is_none_or(|name| *name == id.name)
-            && (self.namespace.is_none() || self.namespace == id.namespace)
+    /// Those of these objects that the answer may hold.
+    pub(super) async fn covered<'m>(
+        &self,
+        cluster: &Cluster,
+        all: &'m [Manifest],
+    ) -> Result<Vec<&'m Manifest>, Failure> {
+        let mut covered = Vec::new();
+        for manifest @ Manifest { id, .. } in all {
+            if self.group == id.kind.group
+                && self.name.as_ref().is_none_or(|name| *name == id.name)
+                && (self.namespace.is_none() || self.namespace == id.namespace)
+                && cluster.look_up(&id.kind).await?.is_some_and(|resource| resource.plural == self.plural)
+            {
+                covered.push(manifest);
+            }
+        }
+        Ok(covered)
     }
 }
 
@@ -93,13 +103,15 @@ pub(super) async fn read(served: &Served<'_>, path: &str, is_needed: bool) -> Re
     Ok((Some(answer), digest))
 }
 
-/// Reads those of the paths again that are `wanted`, and leaves the other answers as they were.
-pub(super) async fn refresh(
-    served: &Served<'_>,
-    found: &Found,
-    wanted: impl Fn(&Lookup) -> bool,
-) -> Result<Found, Failure> {
-    let paths: Vec<_> = found.keys().filter(|path| Lookup::parse(path).is_some_and(|lookup| wanted(&lookup))).collect();
+/// Reads the paths again. With `only`, the answers that can hold none of those objects stay as they were.
+pub(super) async fn refresh(served: &Served<'_>, found: &Found, only: Option<&[Manifest]>) -> Result<Found, Failure> {
+    let mut paths = Vec::new();
+    for path in found.keys() {
+        match (Lookup::parse(path), only) {
+            (Some(lookup), Some(only)) if lookup.covered(served.cluster, only).await?.is_empty() => {}
+            _ => paths.push(path),
+        }
+    }
     let reads: Vec<_> = paths.iter().map(|path| read(served, path, true)).collect();
     let answers = futures_util::future::try_join_all(reads).await?;
     let mut now = found.clone();

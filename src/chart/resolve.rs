@@ -175,7 +175,7 @@ impl Resolver<'_> {
             return Ok((Change::Input, false));
         }
         // A frozen copy does no lookups. If one fails, the render that follows says so.
-        let found = lookups::refresh(self.served()?, &since.lookups, |_| chart.templates().is_some());
+        let found = lookups::refresh(self.served()?, &since.lookups, chart.templates().is_none().then_some(&[]));
         let (surroundings, found) = tokio::join!(self.surroundings(chart, defined), found);
         let finds_the_same = found.is_ok_and(|found| found == since.lookups);
         let is_unchanged = surroundings? == since.surroundings && finds_the_same;
@@ -370,16 +370,16 @@ impl Resolver<'_> {
         if carries.is_some() {
             rendered.manifests = self.carry_over(&rendered.manifests, &generated, stored, lives).await?;
             // Some charts render an object only while their lookup does not find it.
-            let found = rendered
-                .lookups
-                .iter()
-                .filter(|(_, digest)| !digest.is_empty())
-                .filter_map(|(path, _)| Lookup::parse(path));
-            let found: Vec<_> = found.filter(|lookup| lookup.name.is_some()).collect();
-            let is_found = |own: &&Manifest| own.hook.is_none() && found.iter().any(|lookup| lookup.covers(&own.id));
-            let is_dropped = |own: &&Manifest| rendered.manifests.iter().all(|other| other.id != own.id);
-            let kept: Vec<_> = stored.iter().filter(is_found).filter(is_dropped).cloned().collect();
-            rendered.manifests.extend(kept);
+            for (path, digest) in &rendered.lookups {
+                let Some(lookup) = Lookup::parse(path).filter(|own| own.name.is_some() && !digest.is_empty()) else {
+                    continue;
+                };
+                for found in lookup.covered(self.cluster, stored).await? {
+                    if found.hook.is_none() && rendered.manifests.iter().all(|other| other.id != found.id) {
+                        rendered.manifests.push(found.clone());
+                    }
+                }
+            }
         }
         Ok(Draft { target, rendered, generated })
     }

@@ -115,6 +115,15 @@ fn an_object_that_is_rendered_only_while_it_is_absent_is_not_pruned_by_a_rerun()
 }
 
 #[test]
+fn a_lookup_keeps_no_dropped_object_of_another_kind() {
+    let unless_found = r#"{{ if not (lookup "v1" "ServiceAccount" .Release.Namespace "x") }}"#;
+    let site = Site::new(&[format!("{unless_found}\n{}{{{{ end }}}}\n", service("x", "")), tagged("c")]);
+    site.run(&format!("apply p {PRUNE}")).exits(0);
+    site.create("serviceaccounts", json!({ "metadata": { "name": "x" } }));
+    site.run(&format!("apply p {PRUNE}")).exits(0).says("service/x pruned");
+}
+
+#[test]
 fn a_chart_whose_release_was_deleted_counts_as_installed_if_its_objects_are_ours() {
     let site = Site::new(&[&lifecycle()[..], &generated()[..3]].concat());
     let stand_in = site.stand_in();
