@@ -14,6 +14,7 @@ use crate::manifest::{Manifest, secret_values};
 use crate::ownership::marks::is_record;
 
 /// The digest of each answer, by the path of its request. It is empty where nothing was found.
+/// Its second word covers the `status`, which changes often and which few charts read.
 pub(super) type Found = BTreeMap<String, String>;
 
 pub(crate) struct Lookup {
@@ -88,7 +89,7 @@ pub(super) async fn read(served: &Served<'_>, path: &str, is_needed: bool) -> Re
     };
     let objects = if lookup.name.is_some() { std::slice::from_ref(&answer) } else { answer["items"].items() };
     let is_secret = (lookup.group.as_str(), lookup.plural.as_str()) == ("", "secrets");
-    let mut content = String::new();
+    let (mut content, mut statuses) = (String::new(), String::new());
     // Our own writes to a release must not count as a change to its surroundings.
     for object in objects.iter().filter(|object| !is_secret || !is_record(object.name())) {
         // A chart may put what it finds in a Secret into any object, and so into a diff.
@@ -97,9 +98,11 @@ pub(super) async fn read(served: &Served<'_>, path: &str, is_needed: bool) -> Re
         }
         let mut object = object.clone();
         ["managedFields", "resourceVersion"].into_iter().for_each(|key| drop(object.take_metadata(key)));
+        statuses.extend(object.as_object_mut().and_then(|all| all.remove("status")).as_ref().map(Value::to_string));
         content += &object.to_string();
     }
-    let digest = if content.is_empty() { content } else { sha256(content.as_bytes())[..32].to_owned() };
+    let short = |text: &str| sha256(text.as_bytes())[..16].to_owned();
+    let digest = if content.is_empty() { content } else { format!("{} {}", short(&content), short(&statuses)) };
     Ok((Some(answer), digest))
 }
 
@@ -117,6 +120,11 @@ pub(super) async fn refresh(served: &Served<'_>, found: &Found, only: Option<&[M
     let mut now = found.clone();
     now.extend(paths.into_iter().cloned().zip(answers.into_iter().map(|(_, digest)| digest)));
     Ok(now)
+}
+
+pub(super) fn are_equal(now: &Found, before: &Found, with_status: bool) -> bool {
+    let words = if with_status { 2 } else { 1 };
+    now.values().zip(before.values()).all(|(now, before)| now.split(' ').take(words).eq(before.split(' ').take(words)))
 }
 
 #[cfg(test)]

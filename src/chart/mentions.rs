@@ -17,8 +17,8 @@ pub(crate) struct Mentions {
     pub lookup: bool,
     pub capabilities: bool,
     pub api_versions: bool,
-    /// It may print the release's namespace.
-    pub namespace: bool,
+    /// It may read the status of what it looks up.
+    pub status: bool,
     /// Two renders may differ.
     pub varies: bool,
     /// A render may depend on the time.
@@ -54,7 +54,7 @@ impl Mentions {
         self.capabilities |= word.contains("Capabilities");
         // A chain that ends early hands on all the fields below it.
         self.api_versions |= word.contains("APIVersions") || word.ends_with("Capabilities");
-        self.namespace |= word.ends_with("Release.Namespace") || word.ends_with("Release");
+        self.status |= word.split('.').any(|field| field == "status");
         self.time |= OF_TIME.contains(&word);
         // Helm lists the APIs in the order of a map.
         self.varies |=
@@ -91,8 +91,9 @@ mod tests {
         for (text, expected) in [
             ("lookup {{ .Values.keys }} now {{ $date }} {{ generic .Release.Name }}", ""),
             ("{{/* it's \"now }} */}} {{- /* lookup */ -}} date", ""),
-            ("{{ (lookup \"v1\" \"Secret\" $.Release.Namespace \"a\").data }}", "lookup namespace"),
-            ("{{ with .Release }}{{ .Namespace }}{{ end }}", "namespace"),
+            ("{{ (lookup \"v1\" \"Secret\" $.Release.Namespace \"a\").data }}", "lookup"),
+            ("{{ $node.status.addresses }}", "status"),
+            ("{{ dig \"status\" 1 $node }}", "status"),
             ("{{ .Capabilities.KubeVersion }}", "capabilities"),
             ("{{ .Capabilities.APIVersions.Has \"v1\" }}", "capabilities apis"),
             ("{{ range .Capabilities.APIVersions }}", "capabilities apis varies"),
@@ -102,9 +103,9 @@ mod tests {
         ] {
             let mut found = Mentions::default();
             found.scan(text);
-            let Mentions { lookup, capabilities, api_versions, namespace, varies, time } = found;
-            let names = ["lookup", "capabilities", "apis", "namespace", "varies", "time"];
-            let found = names.into_iter().zip([lookup, capabilities, api_versions, namespace, varies, time]);
+            let Mentions { lookup, capabilities, api_versions, status, varies, time } = found;
+            let names = ["lookup", "capabilities", "apis", "status", "varies", "time"];
+            let found = names.into_iter().zip([lookup, capabilities, api_versions, status, varies, time]);
             let found: Vec<_> = found.filter_map(|(name, is_set)| is_set.then_some(name)).collect();
             assert_eq!(found.join(" "), expected, "{text}");
         }

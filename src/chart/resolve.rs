@@ -177,7 +177,8 @@ impl Resolver<'_> {
         // A frozen copy does no lookups. If one fails, the render that follows says so.
         let found = lookups::refresh(self.served()?, &since.lookups, chart.templates().is_none().then_some(&[]));
         let (surroundings, found) = tokio::join!(self.surroundings(chart, defined), found);
-        let finds_the_same = found.is_ok_and(|found| found == since.lookups);
+        let reads_status = chart.templates().is_some_and(|templates| templates.mentions.status);
+        let finds_the_same = found.is_ok_and(|found| lookups::are_equal(&found, &since.lookups, reads_status));
         let is_unchanged = surroundings? == since.surroundings && finds_the_same;
         Ok((if is_unchanged { Change::Nothing } else { Change::Surroundings }, finds_the_same))
     }

@@ -120,6 +120,25 @@ fn a_lookup_finds_what_an_earlier_stage_made_and_follows_it() {
 }
 
 #[test]
+fn the_status_of_what_a_lookup_finds_counts_only_for_a_chart_that_reads_one() {
+    let reading = |path| {
+        config_map(
+            "c",
+            &format!(r#"v: '{{{{ dig {path} 0 (lookup "apps/v1" "Deployment" .Release.Namespace "db") }}}}'"#),
+        )
+    };
+    let site = Site::new(&[reading(r#""spec" "replicas""#)]);
+    site.apply(&[deployment("db", "")], "").exits(0);
+    site.run("apply p").exits(0);
+    site.set_status("deployments/db", json!({ "replicas": 1 }));
+    site.is_settled("p");
+    site.templates(&[reading(r#""status" "replicas""#)]).run("apply p").exits(0);
+    site.set_status("deployments/db", json!({ "replicas": 2 }));
+    site.run("apply p").exits(0);
+    assert_eq!(site.data("configmaps/c")["v"], "2");
+}
+
+#[test]
 fn a_stage_that_is_planned_again_waits_for_no_unrelated_stage() {
     let copy = r#"p: '{{ dig "data" "p" "" (lookup "v1" "Secret" .Release.Namespace "db") | b64dec }}'"#;
     let site = Site::new(&[config_map("c", copy)]);
