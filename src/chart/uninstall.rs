@@ -5,7 +5,7 @@
 //! someone still uses, so they run only if we wrote the last revision and none of its objects lives on elsewhere.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
@@ -28,6 +28,7 @@ use crate::ownership::{OtherOwner, OurManager};
 use crate::plan::PlanOptions;
 use crate::report::{ObjectResult, Outcome, Report};
 use crate::resolve;
+use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -50,6 +51,8 @@ pub(crate) struct Uninstall {
     /// Every object that a revision may have left, with and without a namespace, since its scope is not known.
     objects: HashSet<ObjectId>,
     fate: Fate,
+    /// Held to the end, or an apply would take the deletion for one that was killed, and install beside it.
+    lock: Mutex<Option<Lock>>,
 }
 
 impl Uninstall {
@@ -62,7 +65,15 @@ impl Uninstall {
     ) -> Self {
         let all = history.revisions.iter().flat_map(|revision| &revision.manifests).chain(&manifests);
         let objects = all.flat_map(|own| [own.id.kind.named(None, &own.id.name), own.id.clone()]).collect();
-        Self { name, history, record, manifests, objects, fate: if is_ours { Fate::Uninstalled } else { Fate::Left } }
+        Self {
+            name,
+            history,
+            record,
+            manifests,
+            objects,
+            fate: if is_ours { Fate::Uninstalled } else { Fate::Left },
+            lock: Mutex::default(),
+        }
     }
 
     /// For a chart of the input. One that is not installed has nothing for its hooks to clean up.
@@ -205,10 +216,10 @@ impl Uninstall {
             Fate::Forgotten | Fate::Left => return true,
         };
         let provenance = Provenance { is_released, ..self.provenance().cloned().unwrap_or_default() };
-        let held = match Lock::acquire(cluster, self.name.lock(), manager).await {
-            Ok(held) => held,
+        match Lock::acquire(cluster, self.name.lock(), manager).await {
+            Ok(held) => *lock(&self.lock) = Some(held),
             Err(error) => return note(Err(error), report),
-        };
+        }
         let changed = || Failure::new(Reason::Conflict, "someone else has written it meanwhile").remedy("run it again");
         let is_unchanged =
             store.entries().await.and_then(|now| (now == self.history.entries).then_some(()).ok_or_else(changed));
@@ -221,8 +232,14 @@ impl Uninstall {
                 .and_then(|entry| entry.map(drop).ok_or_else(changed));
             has_begun = note(stored.map_err(|failure| store.error("stored", failure)), report);
         }
-        held.release(cluster).await;
         has_begun
+    }
+
+    pub(crate) async fn unlock(&self, cluster: &Cluster) {
+        let held = lock(&self.lock).take();
+        if let Some(held) = held {
+            held.release(cluster).await;
+        }
     }
 
     /// False if a hook or the release's removal has failed. The report then says why.

@@ -346,6 +346,9 @@ impl<'a> RunningRemoval<'a> {
             // The report says what has failed.
             let _ = self.pass_releases(&spans, waves.len()).await;
         }
+        for uninstall in &self.removal.uninstalls {
+            uninstall.unlock(self.cluster()).await;
+        }
         // Our right to read a namespace's objects may go with it, and they are gone when it is.
         let (namespaced, cluster_scoped) =
             awaited_last.into_iter().partition(|candidate: &&Candidate| candidate.id.namespace.is_some());
@@ -366,6 +369,8 @@ impl<'a> RunningRemoval<'a> {
                 || ends && !uninstall.end(cluster, manager, self.report).await
             {
                 return Err(uninstall.name.to_string());
+            } else if ends {
+                uninstall.unlock(cluster).await;
             }
         }
         Ok(())

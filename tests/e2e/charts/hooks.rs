@@ -178,6 +178,20 @@ fn a_failed_delete_hook_stops_the_deletion_and_a_chart_that_is_gone_runs_none() 
 }
 
 #[test]
+fn an_apply_waits_for_a_deletion_that_is_under_way() {
+    let site = Site::new(&[hook(job("sweep", ""), "post-delete", ""), tagged("c")]);
+    site.run("apply p").exits(0);
+    let deleting = Running::start(&mut site.command("delete p --yes"));
+    eventually("the hook", || site.find("jobs/sweep"));
+    let mut applying = Running::start(&mut site.command("apply p"));
+    applying.awaits("another run is using the release");
+    let _stand_in = site.stand_in();
+    deleting.finish().exits(0);
+    applying.finish().exits(0);
+    assert_eq!((site.has("configmaps/c"), site.history()), (true, vec!["1 deployed".to_owned()]));
+}
+
+#[test]
 fn delete_hooks_run_for_a_prune_and_a_set_but_not_for_a_release_that_is_renamed_or_handed_over() {
     let hooks = [hook(job("drain", ""), "pre-delete", ""), hook(job("sweep", ""), "post-delete", "")];
     let site = Site::new(&[&hooks[..], &[tagged("c")]].concat());
