@@ -128,7 +128,10 @@ impl<'a> Releases<'a> {
     }
 
     fn of_stage(&self, stage: usize) -> Vec<Arc<Release>> {
-        self.all().into_iter().filter(|release| release.stage == stage).collect()
+        let mut own: Vec<_> = self.all().into_iter().filter(|release| release.stage == stage).collect();
+        // Two runs that took the locks in different orders would wait for each other.
+        own.sort_by_key(|release| release.name.id());
+        own
     }
 
     /// The input with the objects that the command needs of each release.
