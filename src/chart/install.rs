@@ -238,11 +238,12 @@ impl<'a> Releases<'a> {
         let mut secret = revision::secret(&release.name, json, status, Some(&release.provenance));
         owner.into_iter().for_each(|owner| secret.set_metadata("ownerReferences", json!([owner])));
         let unfinished = release.history.entries.last().filter(|last| json["version"] == last.version);
-        let Some(entry) = store.put(secret, unfinished).await? else { return Ok(false) };
-        lock(&self.begun).insert(release.batch, entry);
+        // A record that outlasted its release would later say that the chart is installed.
         if let Some(record) = &release.record {
             record.delete(self.cluster).await?;
         }
+        let Some(entry) = store.put(secret, unfinished).await? else { return Ok(false) };
+        lock(&self.begun).insert(release.batch, entry);
         Ok(true)
     }
 

@@ -2,7 +2,7 @@
 //! was deleted, and one whose release was renamed.
 //!
 //! Generated values that are live always stay. Version 0.3 kept a record of each chart, which decides if there is one,
-//! and is deleted once the release is stored. Without one, the chart counts as installed only if every object exists.
+//! and is deleted as the release is stored. Without one, the chart counts as installed only if every object exists.
 
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
