@@ -20,7 +20,7 @@ use super::release::{DueHooks, Release, Work};
 use super::render::Renderer;
 use super::resolve::Resolver;
 use super::revision::{self, Entry, Provenance, ReleaseName, Status};
-use super::store::Store;
+use super::store::{Store, written_meanwhile};
 use crate::apply::{ApplyOptions, RunMode};
 use crate::applyset::Lock;
 use crate::client::{Failure, Reason};
@@ -284,10 +284,15 @@ impl<'a> Releases<'a> {
                     .await?
                     .is_none()
                 {
-                    let failure = Failure::new(Reason::Conflict, "someone else has written its revision meanwhile");
-                    return Err(failure.remedy("run it again"));
+                    return Err(written_meanwhile());
                 }
                 lock(&self.begun).remove(&release.batch);
+            }
+            // Without the lock, this run may have put an older revision's objects over another run's.
+            (Work::Keep, _, Some(last))
+                if has_written && store.entries().await?.last().is_none_or(|now| now.version != last.entry.version) =>
+            {
+                return Err(written_meanwhile());
             }
             // If someone else has written the revision, their annotation stands.
             (Work::Keep, _, Some(last)) if last.entry.provenance.as_ref() != Some(&provenance) => {

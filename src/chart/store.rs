@@ -172,6 +172,10 @@ impl Store<'_> {
     }
 }
 
+pub(super) fn written_meanwhile() -> Failure {
+    Failure::new(Reason::Conflict, "someone else has written it meanwhile").remedy("run it again")
+}
+
 pub(super) async fn delete_secret(cluster: &Cluster, id: &crate::id::ObjectId, uid: &str) -> Result<(), Failure> {
     let attempt = || async {
         match cluster.send(Request::delete(&Resource::of::<Secret>(), id, uid)).await {

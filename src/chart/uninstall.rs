@@ -13,11 +13,11 @@ use super::lower::outlasts_as_a_hook;
 use super::objects::{self, Lives};
 use super::release::{DueHooks, Release, Work};
 use super::revision::{Operation, Provenance, ReleaseName, Status, StoredId};
-use super::store::{History, Store};
+use super::store::{History, Store, written_meanwhile};
 use super::take_in::{self, Record};
 use crate::apply::{self, ApplyOptions};
 use crate::applyset::Lock;
-use crate::client::{Failure, Reason};
+use crate::client::Failure;
 use crate::cluster::Cluster;
 use crate::deletion::guard::{Candidate, GuardFacts};
 use crate::error::{Error, Problem};
@@ -220,16 +220,17 @@ impl Uninstall {
             Ok(held) => *lock(&self.lock) = Some(held),
             Err(error) => return note(Err(error), report),
         }
-        let changed = || Failure::new(Reason::Conflict, "someone else has written it meanwhile").remedy("run it again");
-        let is_unchanged =
-            store.entries().await.and_then(|now| (now == self.history.entries).then_some(()).ok_or_else(changed));
+        let is_unchanged = store
+            .entries()
+            .await
+            .and_then(|now| (now == self.history.entries).then_some(()).ok_or_else(written_meanwhile));
         let mut has_begun = note(is_unchanged.map_err(|failure| store.error("removed", failure)), report)
             && self.run_hooks(HookTiming::Pre, cluster, manager, report).await;
         if has_begun {
             let stored = store
                 .update(last, status, Some(&provenance))
                 .await
-                .and_then(|entry| entry.map(drop).ok_or_else(changed));
+                .and_then(|entry| entry.map(drop).ok_or_else(written_meanwhile));
             has_begun = note(stored.map_err(|failure| store.error("stored", failure)), report);
         }
         has_begun
