@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::release::Release;
@@ -24,18 +24,26 @@ use crate::ssa::{ApplyConfig, FieldPath, Live, merge};
 pub(super) type Lives = HashMap<ObjectId, Option<Live>>;
 
 /// Adds those of these objects that are not known yet. Without a version, the server's preferred one is read.
+///
+/// This run may be what brings a conversion webhook or an aggregated API back. So an object behind one that is down
+/// stays unknown, and that failure is returned for a caller that must know.
 pub(super) async fn read<'m>(
     cluster: &Cluster,
     lives: &mut Lives,
     wanted: impl IntoIterator<Item = (&'m ObjectId, Option<&'m str>)>,
     metadata_only: bool,
-) -> Result<(), Failure> {
+) -> Result<Option<Failure>, Failure> {
     let wanted: HashMap<_, _> =
         wanted.into_iter().filter(|(id, _)| !lives.contains_key(id) && !id.name.ends_with('*')).collect();
     let reads: Vec<_> = wanted.iter().map(|(id, version)| read_one(cluster, id, *version, metadata_only)).collect();
-    let found = try_join_all(reads).await?;
-    lives.extend(wanted.keys().map(|&id| id.clone()).zip(found));
-    Ok(())
+    let (answers, mut unread) = (join_all(reads).await, None);
+    for (&id, answer) in wanted.keys().zip(answers) {
+        match answer {
+            Err(failure) if matches!(failure.reason, Reason::Backend(_)) => unread = Some(failure),
+            answer => _ = lives.insert(id.clone(), answer?),
+        }
+    }
+    Ok(unread)
 }
 
 pub(super) fn with_version(manifest: &Manifest) -> (&ObjectId, Option<&str>) {
@@ -64,8 +72,6 @@ async fn read_one(
         _ => failure.without_retry(),
     };
     match Read::of(cluster.retrying(id, || async { attempt().await.map_err(briefly) }).await) {
-        // This run may be what brings a conversion webhook or an aggregated API back. The write reads the object again.
-        Err(failure) if matches!(failure.reason, Reason::Backend(_)) => Ok(None),
         Ok(Read::Denied(failure)) => {
             Err(failure.remedy("print the account's roles again with 'bootapply rbac', and apply them"))
         }

@@ -351,16 +351,13 @@ impl Resolver<'_> {
         }
         let mut rendered = self.renderer.render(chart, name, target, defined).await?;
         if stored.is_empty() {
-            objects::read(
-                self.cluster,
-                lives,
-                lower::with_hooks(&rendered.manifests, Some(target.operation.event()))
-                    .iter()
-                    .map(with_version)
-                    .collect::<Vec<_>>(),
-                false,
-            )
-            .await?;
+            let own = lower::with_hooks(&rendered.manifests, Some(target.operation.event()));
+            let unread =
+                objects::read(self.cluster, lives, Vec::from_iter(own.iter().map(with_version)), false).await?;
+            // Only the objects can tell whether such a chart is installed.
+            if let Some(failure) = unread.filter(|_| lives.values().any(Option::is_some)) {
+                return Err(failure.into());
+            }
         }
         let has_previous = !stored.is_empty() || lives.values().any(Option::is_some);
         let fresh = self.renderer.generated(chart, name, target, &rendered, carries.is_some() && has_previous).await?;
@@ -399,13 +396,6 @@ impl Resolver<'_> {
         let mut draft = self.draft(start, defined, target, Some(known), lives).await?;
         let mut is_as_rendered = start.record.as_ref().is_none_or(|record| record.has_digest(digest));
         if start.record.is_none() && start.history.entries.is_empty() {
-            objects::read(
-                self.cluster,
-                lives,
-                lower::with_hooks(&draft.rendered.manifests, None).iter().map(with_version).collect::<Vec<_>>(),
-                false,
-            )
-            .await?;
             match take_in::judge(&draft.rendered.manifests, lives, self.claimant.us.name) {
                 Installed::No => {}
                 Installed::Differently if may_upgrade => {
@@ -477,7 +467,7 @@ impl Resolver<'_> {
             let is_stray = |live: &crate::ssa::Live| {
                 live.label(PART_OF).is_none() && ReleaseName::on(&live.body).as_ref() == Some(start.name)
             };
-            dropped.retain(|id| lives.get(id).is_some_and(|live| live.as_ref().is_some_and(is_stray)));
+            dropped.retain(|id| lives.get(id).is_none_or(|live| live.as_ref().is_some_and(is_stray)));
         }
         Ok(Provenance {
             operation: target.operation,
