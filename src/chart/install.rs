@@ -65,8 +65,7 @@ impl<'a> Releases<'a> {
     ) -> Result<Self, Error> {
         let mut names = Vec::new();
         for chart in input.charts() {
-            let namespace = chart.release.namespace.as_deref().unwrap_or(cluster.namespace()).to_owned();
-            let name = ReleaseName { namespace, name: chart.release.name.clone() };
+            let name = chart.release_name(cluster.namespace());
             if names.contains(&name) {
                 let problem = Problem::new(format!("an earlier chart is {name} too"));
                 return Err(Error::input(

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::dependencies::Outline;
 use super::mentions::Mentions;
+use super::revision::ReleaseName;
 use crate::error::Source;
 use crate::manifest::{Loader, Manifest, Text};
 
@@ -43,6 +44,11 @@ pub(crate) struct Chart {
 }
 
 impl Chart {
+    pub(super) fn release_name(&self, default_namespace: &str) -> ReleaseName {
+        let namespace = self.release.namespace.as_deref().unwrap_or(default_namespace).to_owned();
+        ReleaseName { namespace, name: self.release.name.clone() }
+    }
+
     /// None for a frozen copy.
     pub(crate) fn templates(&self) -> Option<&Templates> {
         if let ChartContent::Templates(templates) = &self.content { Some(templates) } else { None }
@@ -60,8 +66,6 @@ pub(crate) struct ReleaseInput {
     pub version: String,
     /// Of the chart's files and its values.
     pub digest: String,
-    /// False if the word `lookup` is nowhere in the chart or its values, so that it cannot read the cluster.
-    pub may_look_up: bool,
 }
 
 pub(crate) enum ChartContent {
@@ -98,7 +102,7 @@ pub(crate) struct Rendering {
     pub generated: Vec<Generated>,
 }
 
-/// The fields of one object that differ between two renders of the same input. Records and frozen copies store it.
+/// The fields of one object that differ between two renders of the same input. Revisions and frozen copies store it.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct Generated {
     /// As `Deployment.apps`.

@@ -9,7 +9,6 @@ use super::generated::{self, Previous};
 use super::lower::{self, ChartObjects};
 use super::model::{Chart, Charts, Rendering};
 use super::render::{DefinedKinds, Rendered, Renderer, gather, in_passes};
-use super::revision::{Operation, ReleaseName};
 use super::template::Target;
 use crate::error::{Error, Problem};
 use crate::json::Json;
@@ -17,7 +16,6 @@ use crate::manifest::{HookEvent, Input, Manifest};
 use crate::run::Run;
 use crate::source::FrozenChart;
 
-const INSTALL: Target = Target { operation: Operation::Install, version: 1 };
 /// Shows in a frozen chart's objects whether they depend on a namespace that is not known yet.
 const UNKNOWN_NAMESPACE: &str = "namespace-not-known";
 
@@ -25,11 +23,6 @@ impl AsRef<[Manifest]> for Rendered {
     fn as_ref(&self) -> &[Manifest] {
         &self.manifests
     }
-}
-
-fn name_of(chart: &Chart, default_namespace: &str) -> ReleaseName {
-    let namespace = chart.release.namespace.as_deref().unwrap_or(default_namespace).to_owned();
-    ReleaseName { namespace, name: chart.release.name.clone() }
 }
 
 /// Each chart's `crds/`, and its render as an install.
@@ -44,7 +37,7 @@ async fn installs(
     defined.add(renderer.input.plain_manifests().map(AsRef::as_ref).chain(crds.iter().flat_map(|(own, _)| own)), None);
     let render = |index: usize, defined, _| {
         let chart = charts[index];
-        async move { renderer.render(chart, &name_of(chart, namespace), INSTALL, &defined).await }.boxed()
+        async move { renderer.render(chart, &chart.release_name(namespace), Target::INSTALL, &defined).await }.boxed()
     };
     let renders = in_passes(&charts, defined, render).await;
     let renders = gather(renders.into_iter().map(|result| result.map_err(|failed| failed.error)))?;
@@ -103,7 +96,7 @@ async fn freeze(
     crds: Vec<Manifest>,
     installed: Rendered,
 ) -> Result<FrozenChart, Error> {
-    let (name, run) = (name_of(chart, UNKNOWN_NAMESPACE), renderer.run);
+    let (name, run) = (chart.release_name(UNKNOWN_NAMESPACE), renderer.run);
     let with_generated = async |target, rendered: Rendered| {
         let has_namespace = |manifest: &Manifest| {
             manifest.json().contains(UNKNOWN_NAMESPACE)
@@ -123,8 +116,8 @@ async fn freeze(
         lower::keep_owner(renderer.input, &mut manifests);
         Ok(Rendering { manifests, generated })
     };
-    let install = with_generated(INSTALL, installed).await?;
-    let target = Target { operation: Operation::Upgrade, version: 2 };
+    let install = with_generated(Target::INSTALL, installed).await?;
+    let target = Target::FIRST_UPGRADE;
     let upgrade = match renderer.render(chart, &name, target, defined).await.map_err(|failed| failed.error) {
         Ok(upgraded) => {
             let previous = Previous { stored: &install.manifests, live: &HashMap::new(), manager: "" };

@@ -257,19 +257,12 @@ impl UnparsedTemplates {
                 Err(problem) => problems.push(problem),
             }
         }
-        // Records store this digest. If its form changed, the next run would upgrade every installed release.
+        // Revisions store this digest. If its form changed, the next run would upgrade every installed release.
         let digest = checksum::sha256(json!([self.facts.digest(), values]).to_string().as_bytes());
         let PackageFacts { name, version, mut mentions, placeholders: mut names, outline, crds, .. } = self.facts;
         names.extend(placeholders(&values.to_string()));
         mentions.scan_values(&values);
-        let release = ReleaseInput {
-            name: self.release,
-            namespace: self.namespace,
-            chart: name,
-            version,
-            digest,
-            may_look_up: mentions.lookup,
-        };
+        let release = ReleaseInput { name: self.release, namespace: self.namespace, chart: name, version, digest };
         let templates = Templates { package: self.package, values, secret_values, mentions, crds, outline };
         (release, ChartContent::Templates(templates), names)
     }

@@ -28,7 +28,6 @@ use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::manifest::Manifest;
-use crate::ownership::marks::PART_OF;
 use crate::prepare::Command;
 
 /// The most that a Secret holds.
@@ -217,7 +216,7 @@ impl Resolver<'_> {
             Some(record) => !record.crds_from_elsewhere.contains(&crd.name),
             None => {
                 start.history.entries.is_empty()
-                    && (has_no_hooks || release_is_upgrade(&release.provenance))
+                    && (has_no_hooks || release.provenance.operation == Operation::Upgrade)
                     && !self.renderer.input.is_selection
             }
         };
@@ -389,9 +388,8 @@ impl Resolver<'_> {
         lives: &mut Lives,
     ) -> Result<Release, RenderError> {
         let (digest, may_upgrade) = (&start.chart.release.digest, !self.creates_only(start.chart));
-        let install = Target { operation: Operation::Install, version: 1 };
         let (target, mut hooks) =
-            start.record.as_ref().map_or((install, DueHooks::All), |record| record.decide(digest, may_upgrade));
+            start.record.as_ref().map_or((Target::INSTALL, DueHooks::All), |record| record.decide(digest, may_upgrade));
         let known = start.record.as_ref().map_or(&[][..], |record| record.generated(digest));
         let mut draft = self.draft(start, defined, target, Some(known), lives).await?;
         let mut is_as_rendered = start.record.as_ref().is_none_or(|record| record.has_digest(digest));
@@ -399,7 +397,7 @@ impl Resolver<'_> {
             match take_in::judge(&draft.rendered.manifests, lives, self.claimant.us.name) {
                 Installed::No => {}
                 Installed::Differently if may_upgrade => {
-                    draft = self.draft(start, defined, take_in::UPGRADE, Some(&[]), lives).await?
+                    draft = self.draft(start, defined, Target::FIRST_UPGRADE, Some(&[]), lives).await?
                 }
                 installed => (hooks, is_as_rendered) = (DueHooks::None, installed == Installed::AsRendered),
             }
@@ -464,10 +462,9 @@ impl Resolver<'_> {
         dropped.dedup();
         // A role that was printed for this input may not cover what the input has dropped.
         if objects::read(self.cluster, lives, Vec::from_iter(dropped.iter().map(|id| (id, None))), true).await.is_ok() {
-            let is_stray = |live: &crate::ssa::Live| {
-                live.label(PART_OF).is_none() && ReleaseName::on(&live.body).as_ref() == Some(start.name)
-            };
-            dropped.retain(|id| lives.get(id).is_none_or(|live| live.as_ref().is_some_and(is_stray)));
+            dropped.retain(|id| {
+                lives.get(id).is_none_or(|live| live.as_ref().is_some_and(|live| start.name.has_stray(live)))
+            });
         }
         Ok(Provenance {
             operation: target.operation,
@@ -499,8 +496,4 @@ impl Resolver<'_> {
         // A chart that is not installed yet may refuse to be rendered as an upgrade.
         if failures.len() == 2 { Err(failures.remove(0)) } else { Ok(release) }
     }
-}
-
-fn release_is_upgrade(provenance: &Provenance) -> bool {
-    provenance.operation == Operation::Upgrade
 }

@@ -20,7 +20,7 @@ use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::SECRET;
 use crate::manifest::{HookEvent, decode_base64, limits};
-use crate::ownership::marks::{HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, OUTLASTS};
+use crate::ownership::marks::{HELM_RELEASE_NAME, HELM_RELEASE_NAMESPACE, OUTLASTS, PART_OF};
 use crate::ssa::Live;
 
 pub(super) const PROVENANCE: &str = "bootapply/release";
@@ -49,6 +49,11 @@ impl ReleaseName {
         let of_helm = object.annotation(HELM_RELEASE_NAMESPACE).zip(object.annotation(HELM_RELEASE_NAME));
         let (namespace, name) = of_helm.or_else(|| object.annotation(OUTLASTS)?.split_once('/'))?;
         Some(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
+
+    /// Whether an object has this release's marks, and is in no set.
+    pub(super) fn has_stray(&self, live: &Live) -> bool {
+        live.label(PART_OF).is_none() && Self::on(&live.body).as_ref() == Some(self)
     }
 
     pub(super) fn secret(&self, version: u32) -> ObjectId {

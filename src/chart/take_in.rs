@@ -144,9 +144,9 @@ impl Record {
     pub(super) fn decide(&self, digest: &str, may_upgrade: bool) -> (Target, DueHooks) {
         let as_before = Target { operation: self.operation, version: 1 };
         match (self.progress, &self.running_hook) {
-            (Progress::Deleting, _) => (Target { operation: Operation::Install, version: 1 }, DueHooks::All),
+            (Progress::Deleting, _) => (Target::INSTALL, DueHooks::All),
             (Progress::Begun | Progress::Failed, _) => (as_before, DueHooks::All),
-            _ if self.digest != digest && may_upgrade => (UPGRADE, DueHooks::All),
+            _ if self.digest != digest && may_upgrade => (Target::FIRST_UPGRADE, DueHooks::All),
             (_, Some(hook)) => {
                 (as_before, DueHooks::Started(hook.clean_up.iter().chain([&hook.id]).map(StoredId::id).collect()))
             }
@@ -163,9 +163,6 @@ impl Record {
         if self.has_digest(digest) { &self.generated } else { &[] }
     }
 }
-
-/// The first upgrade of a chart that was installed without a release.
-pub(super) const UPGRADE: Target = Target { operation: Operation::Upgrade, version: 2 };
 
 /// What the live objects say of a chart that has no record.
 #[derive(PartialEq, Eq)]

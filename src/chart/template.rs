@@ -37,6 +37,11 @@ pub(super) struct Target {
     pub version: u32,
 }
 
+impl Target {
+    pub(super) const INSTALL: Self = Self { operation: Operation::Install, version: 1 };
+    pub(super) const FIRST_UPGRADE: Self = Self { operation: Operation::Upgrade, version: 2 };
+}
+
 pub(super) struct HelmError {
     pub error: SourceError,
     /// The chart may render once an earlier stage has put something into the cluster.

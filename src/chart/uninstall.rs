@@ -23,7 +23,7 @@ use crate::deletion::guard::{Candidate, GuardFacts};
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
 use crate::manifest::{HookEvent, HookTiming, Input, Manifest};
-use crate::ownership::marks::{HELM_MANAGER, PART_OF};
+use crate::ownership::marks::HELM_MANAGER;
 use crate::ownership::{OtherOwner, OurManager};
 use crate::plan::PlanOptions;
 use crate::report::{ObjectResult, Outcome, Report};
@@ -301,11 +301,8 @@ async fn dropped(
     for id in provenance.into_iter().flat_map(|own| &own.dropped).map(StoredId::id).collect::<Vec<_>>() {
         let Some(resource) = cluster.look_up(&id.kind).await? else { continue };
         let live = cluster.read(&resource, &resource.scoped(&id)).await?.allowed()?;
-        let is_stray = |live: &crate::ssa::Live| {
-            live.label(PART_OF).is_none() && ReleaseName::on(&live.body).as_ref() == Some(name)
-        };
         found.extend(
-            live.filter(is_stray)
+            live.filter(|live| name.has_stray(live))
                 .map(|live| Candidate::new(resource, live, &Value::Null, &OurManager { adopt_from: &helm, ..us })),
         );
     }
