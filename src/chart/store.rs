@@ -82,7 +82,10 @@ impl Store<'_> {
     pub(super) async fn history(self) -> Result<History, Failure> {
         loop {
             let mut entries = self.entries().await?;
-            let is_settled = |entry: &Entry| matches!(entry.status, Status::Deployed | Status::Uninstalled);
+            // Our annotation names what the revisions before it have left.
+            let is_settled = |entry: &Entry| {
+                entry.status == Status::Uninstalled || entry.status == Status::Deployed && entry.provenance.is_some()
+            };
             let first = entries.iter().rposition(is_settled).unwrap_or(0);
             let reads: Vec<_> = entries[first..].iter().map(|entry| self.revision(entry.version)).collect();
             // Another run may have deleted a revision since it was listed.

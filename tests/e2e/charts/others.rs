@@ -68,6 +68,18 @@ fn a_release_that_helm_has_only_tested_is_still_ours() {
 }
 
 #[test]
+fn what_we_dropped_is_not_forgotten_over_an_upgrade_by_helm() {
+    let site = Site::new(&[config_map("init-{{ .Release.Revision }}", "")]);
+    site.run("apply p").exits(0);
+    site.tag(2).run("apply p").exits(0);
+    site.helm("upgrade demo p/chart -n $NS").exits(0);
+    site.run("apply p").exits(0);
+    assert_eq!(site.names("configmaps"), ["init-1", "init-3"]);
+    site.run("delete p --yes").exits(0);
+    assert_eq!(site.names("configmaps"), [""; 0]);
+}
+
+#[test]
 fn a_release_that_flux_has_taken_is_a_conflict() {
     let site = Site::new(&[tagged("c")]);
     site.helm("install demo p/chart -n $NS -f p/values.yaml").exits(0);
