@@ -32,7 +32,7 @@ impl Mentions {
             let is_comment = rest.starts_with("/*") || rest.starts_with("- /*");
             let (action, after) = rest.split_at(if is_comment { rest.find("*/").unwrap_or(0) } else { length(rest) });
             if !is_comment {
-                action.split(|c: char| !c.is_alphanumeric() && !"_.$".contains(c)).for_each(|word| self.note(word));
+                action.split(|c: char| !c.is_alphanumeric() && !"_.$-/\"".contains(c)).for_each(|word| self.note(word));
             }
             text = after;
         }
@@ -47,14 +47,15 @@ impl Mentions {
         }
     }
 
-    /// `word` is a function, or a chain of fields such as `$.Release.Name`.
+    /// `word` is a function, a chain of fields such as `$.Release.Name`, or a part of a string with its quote.
     fn note(&mut self, word: &str) {
         let is_of = |family| word.strip_prefix(family).is_some_and(|rest| rest.starts_with(char::is_uppercase));
         self.lookup |= word == "lookup";
         self.capabilities |= word.contains("Capabilities");
         // A chain that ends early hands on all the fields below it.
-        self.api_versions |= word.contains("APIVersions") || word.ends_with("Capabilities");
-        self.status |= word.split('.').any(|field| field == "status");
+        self.api_versions |=
+            word.contains("APIVersions") || word.trim_end_matches(['"', '/', '-']).ends_with("Capabilities");
+        self.status |= word.split(['.', '"']).any(|field| field == "status");
         self.time |= OF_TIME.contains(&word);
         // Helm lists the APIs in the order of a map.
         self.varies |=
@@ -99,6 +100,8 @@ mod tests {
             ("{{ range .Capabilities.APIVersions }}", "capabilities apis varies"),
             ("{{ print \"\\\"}}\" `}}`\n(randAlpha 3) }}", "varies"),
             ("{{.Values.a|keys}}", "varies"),
+            ("{{ list \"gpg-keys-cm\" \"values\" \"a/date/b\" }}", ""),
+            ("{{ index . \"Capabilities\" }}", "capabilities apis"),
             ("{{now}}", "varies time"),
         ] {
             let mut found = Mentions::default();
