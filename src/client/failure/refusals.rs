@@ -121,6 +121,25 @@ mod tests {
     }
 
     #[test]
+    fn a_rules_message_is_whole_with_and_without_a_value_before_it() {
+        let values = ["", "\"object\": ", "null: ", "-3: ", "true: ", r#"{"a":"b: c"}: "#, "[]interface {}{\"a b\"}: "];
+        for message in [
+            "must not be set for ['TCP', 'UDP']",
+            "size cannot shrink: restore a backup",
+            "spec.ports[0]: too low",
+            "\"a\" is reserved: choose another",
+            "3 is the most",
+        ] {
+            for value in values {
+                let failure = refused("spec", &format!("Invalid value: {value}{message}"));
+                assert_eq!(failure.message, format!("spec: Invalid value: {message}"));
+            }
+        }
+        assert_eq!(refused("spec", "Invalid value: v1.Key{Text:\"hunter2\"}").message, "spec: Invalid value");
+        assert_eq!(refused("spec", "Invalid value: the class is immutable: sorry").reason, Reason::Immutable);
+    }
+
+    #[test]
     fn a_conflict_names_each_manager_and_its_subresource() {
         let cause =
             |message: &str| StatusCause { message: message.into(), reason: String::new(), field: String::new() };

@@ -80,12 +80,18 @@ pub(super) fn reason(message: &str) -> &str {
     split_value(first_line).map_or(first_line, |(.., reason)| reason)
 }
 
-/// Splits `Invalid value: VALUE: reason`, minding the quotes and brackets in VALUE.
+/// Splits `Invalid value: VALUE: reason`. From Kubernetes 1.35, a failed rule on an object or a list has no VALUE.
 fn split_value(message: &str) -> Option<(&str, &str, &str)> {
     let (kind, rest) =
         message.split_once(": ").filter(|(kind, _)| kind.ends_with(" value") && *kind != "Required value")?;
-    let (mut depth, mut quoted, mut escaped) = (0, false, false);
-    for (index, c) in rest.char_indices() {
+    let (value, reason) = rest.split_at(value_length(rest));
+    Some((kind, value, reason.strip_prefix(':').unwrap_or(reason).trim_start()))
+}
+
+/// The length of the value, in JSON or in Go's syntax, that a text starts with. It is 0 if the text starts with words.
+fn value_length(text: &str) -> usize {
+    let (mut depth, mut quoted, mut escaped, mut end) = (0, false, false, text.len());
+    for (index, c) in text.char_indices() {
         match c {
             _ if escaped => escaped = false,
             '\\' => escaped = true,
@@ -93,10 +99,16 @@ fn split_value(message: &str) -> Option<(&str, &str, &str)> {
             _ if quoted => {}
             '{' | '[' | '(' => depth += 1,
             '}' | ']' | ')' => depth -= 1,
-            ':' if depth == 0 => return Some((kind, &rest[..index], rest[index + 1..].trim_start())),
+            // Only a type such as `[]interface {}` has a space outside brackets.
+            ' ' if depth == 0 && !text[index..].starts_with(" {") => return 0,
+            ':' if depth == 0 => {
+                end = index;
+                break;
+            }
             _ => {}
         }
     }
-    // Some versions leave the value out.
-    Some(if rest.ends_with(['}', ']']) || rest.starts_with('"') { (kind, rest, "") } else { (kind, "", rest) })
+    let first = &text[..end];
+    let is_word = first.starts_with(char::is_alphabetic) && !first.contains(['{', '(']);
+    if is_word && !matches!(first, "true" | "false" | "null") { 0 } else { end }
 }
