@@ -63,6 +63,7 @@ const REMOVED: &[(&str, &str, &str)] = &[
     ("node.k8s.io/v1beta1", "RuntimeClass", "1.25"),
     ("policy/v1beta1", "PodDisruptionBudget PodSecurityPolicy", "1.25"),
     ("rbac.authorization.k8s.io/v1beta1", "ClusterRole ClusterRoleBinding Role RoleBinding", "1.22"),
+    ("resource.k8s.io/v1beta1", "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice", "1.38"),
     ("scheduling.k8s.io/v1beta1", "PriorityClass", "1.22"),
     ("storage.k8s.io/v1beta1", "CSIDriver CSINode StorageClass VolumeAttachment", "1.22"),
     ("storage.k8s.io/v1beta1", "CSIStorageCapacity", "1.27"),

@@ -30,7 +30,7 @@ const UNUSABLE_PATCH: [&str; 11] = [
     "undecodable patch",
     "unsupported patch type",
     "received invalid webhook response",
-    "webhook attempted to modify the object",
+    "attempted to modify the object",
     "quantities must match",
 ];
 
@@ -207,6 +207,14 @@ mod tests {
         assert_eq!(reason(403, &status("status unknown for quota: q")), Reason::Transient);
         assert_eq!(reason(403, &status("exceeded quota: q")), Reason::OverQuota);
         assert_eq!(reason(403, &status("pod rejected: RuntimeClass \"x\" not found")), Reason::Missing);
+    }
+
+    #[test]
+    fn a_webhook_that_patches_a_deletion_is_not_retried() {
+        let message = "Internal error occurred: admission webhook \"a\" attempted to modify the object, which is not \
+            supported for this operation";
+        let body = json!({ "status": "Failure", "reason": "InternalError", "message": message });
+        assert_eq!(reason(500, &body.to_string()), Reason::Rejected);
     }
 
     #[test]

@@ -5,12 +5,14 @@ use kube::core::response::StatusCause;
 use super::{ConflictingManager, Failure, Reason, Refusal, RefusedField, wording};
 
 /// How built-in kinds word a field that cannot change. A dry-run create finds the refusals that are worded otherwise.
-const IMMUTABLE: [&str; 12] = [
+const IMMUTABLE: [&str; 14] = [
     "is immutable",
     "may not change once set",
     "may not be changed",
     "cannot be set once created",
     "cannot be cleared once set",
+    "item may not be added",
+    "item may not be removed",
     "cannot change roleRef",
     "updates to parameters are forbidden",
     "updates to provisioner are forbidden",
@@ -109,6 +111,7 @@ mod tests {
     fn a_value_that_speaks_of_immutability_is_not_an_immutable_field() {
         assert_eq!(refused("spec.a", "Invalid value: \"is immutable\": must be a number").reason, Reason::Invalid);
         assert_eq!(refused("spec.a", "Invalid value: 1: cannot be cleared once set").reason, Reason::Immutable);
+        assert_eq!(refused("spec.a[0]", "Forbidden: item may not be added").reason, Reason::Immutable);
     }
 
     #[test]
