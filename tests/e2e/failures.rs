@@ -239,3 +239,12 @@ fn a_failed_objects_event_tells_the_kind_of_failure() {
     let kind = |name: &str| events.iter().find(|event| event["object"]["name"] == name).unwrap()["failure"].clone();
     assert_eq!(["theirs", "typo", "astray"].map(kind), ["conflict", "invalid", "missing"]);
 }
+
+#[test]
+fn a_refused_content_type_and_an_unknown_field_name_their_way_out() {
+    let case = Case::shared();
+    case.apply(&[deployment("web", "replica: 1")], "").fails_at_once().says("--validate warn");
+    case.apply(&[deployment("web", "replicas: []")], "").fails_at_once().never_says("--validate warn");
+    let _relay = case.relay(|seen| if seen.is_write() { Action::Answer(415, String::new()) } else { Action::Pass });
+    case.apply(&[config_map("c", "")], "").fails_at_once().says("the server refuses server-side apply");
+}

@@ -99,6 +99,10 @@ fn by_code(request: &Request, code: StatusCode, retry_after: Option<Duration>, m
         409 => failure(Reason::Outdated),
         410 => failure(Reason::Expired),
         413 => too_large(request),
+        415 if request.content_type.contains("apply") => {
+            Failure::new(Reason::Rejected, format!("the server refuses server-side apply: {message}"))
+                .remedy("check that the API behind this kind supports it, and that no proxy filters its content type")
+        }
         422 => failure(Reason::Invalid),
         429 => failure(Reason::Throttled(retry_after)).remedy("lower --concurrency"),
         408 | 500.. => failure(Reason::Transient).remedy("check the health of the API server and etcd"),

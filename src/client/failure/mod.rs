@@ -210,8 +210,9 @@ impl Failure {
     }
 
     pub(crate) fn malformed(errors: &[String], fields: Vec<RefusedField>) -> Self {
-        let mut failure =
-            Self::new(Reason::Malformed, errors.join("; ")).remedy("check the field's spelling, indentation and type");
+        let way_out = if fields.is_empty() { "" } else { ", or pass --validate warn to leave it out" };
+        let mut failure = Self::new(Reason::Malformed, errors.join("; "))
+            .remedy(format!("check the field's spelling, indentation and type{way_out}"));
         failure.details.fields = fields;
         failure
     }
