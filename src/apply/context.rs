@@ -53,6 +53,8 @@ pub(super) struct Context<'a> {
     done: IndexVec<StepId, OnceLock<Done>>,
     started: Instant,
     last_write: Mutex<Option<Instant>>,
+    /// Each step holds a clone while it makes its first attempt.
+    pub first_attempts: Arc<()>,
     /// Cancelled at the first failure under `--strict`, which starts no further write.
     pub halt: CancellationToken,
     /// In file order, even retries go one at a time.
@@ -111,6 +113,7 @@ impl<'a> Context<'a> {
             done: plan.steps.iter().map(|_| OnceLock::new()).collect(),
             started: Instant::now(),
             last_write: Mutex::default(),
+            first_attempts: Arc::default(),
             halt: CancellationToken::new(),
             turn: Default::default(),
             was_denied: Default::default(),

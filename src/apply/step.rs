@@ -55,8 +55,9 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
     {
         return result(step.id.clone(), Outcome::Skipped).because(problem);
     }
-    let mut blocked_by = None;
+    let (mut blocked_by, mut first_attempt) = (None, Some(context.first_attempts.clone()));
     let mut before_retry = |failure: &Failure, elapsed| {
+        first_attempt.take();
         hold(hold_for(failure, elapsed));
         let webhook = if let Reason::Backend(webhook) = &failure.reason { webhook.clone() } else { None };
         if let Some(name) = &webhook

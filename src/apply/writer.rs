@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::context::{Context, Done};
 use super::object::{Answer, Applied, Autoscaler, Desired, Failed, ObjectApi, Observed, RunFacts, Settings};
 use super::object::{Verb, WriteRequest, apply_object, retry_policy};
-use super::options::RunMode;
+use super::options::{Mode, RunMode};
 use super::prefetch::Listed;
 use crate::client::failure::NamedObject;
 use crate::client::{self, Detail, Failure, Reason, Request, Resource, RetryPolicy, Secrets, Selection};
@@ -39,7 +39,7 @@ use crate::ssa::{Live, Schema};
 const LARGE_MANIFEST: usize = 128 << 10;
 /// For this long after its CRD changed, a refusal of a custom resource may come from the old schema.
 const OLD_SCHEMA: Duration = Duration::from_secs(5);
-/// For this long after a class or a quota was written, admission may still go by the old state in its cache.
+/// For this long after an object was written, admission may still go by the old state in its cache.
 const ADMISSION_CACHE: Duration = Duration::from_secs(3);
 
 /// Hears each failure that is retried, and the time spent so far.
@@ -54,6 +54,7 @@ pub(super) struct Writer<'a> {
     secrets: Secrets,
     warnings: Vec<Problem>,
     is_attempted: bool,
+    has_paused: bool,
     /// Strict mode never stops a write between a deletion and the creation that must follow.
     has_deleted: bool,
 }
@@ -62,7 +63,18 @@ impl<'a> Writer<'a> {
     pub(super) fn new(context: &'a Context<'a>, step: &'a Step, before_retry: BeforeRetry<'a>) -> Self {
         let retry = Retry::new(context.cluster.run(), step.id.to_string());
         let (turn, secrets, warnings) = Default::default();
-        Self { context, step, retry, before_retry, turn, secrets, warnings, is_attempted: false, has_deleted: false }
+        Self {
+            context,
+            step,
+            retry,
+            before_retry,
+            turn,
+            secrets,
+            warnings,
+            is_attempted: false,
+            has_paused: false,
+            has_deleted: false,
+        }
     }
 
     /// Makes the object as its manifest says. A failure comes with its outcome, which is `Skipped` if the run ended
@@ -209,6 +221,13 @@ impl<'a> Writer<'a> {
         (done.outcome != Outcome::Unchanged).then_some(done)
     }
 
+    /// When this run was last at work on another object, if ever. Retries do not count, or two would keep each other going.
+    fn last_other_write(&self) -> Option<Instant> {
+        // One reference is the context's own.
+        let is_in_flight = Arc::strong_count(&self.context.first_attempts) > 1 + usize::from(!self.has_paused);
+        if is_in_flight { Some(Instant::now()) } else { self.context.has_written().then(|| self.context.last_write()) }
+    }
+
     /// The server may quote the live values too.
     fn note_secrets(&mut self, desired: &Desired, live: Option<&Live>) {
         self.secrets = Secrets::of(&desired.id, live.map(|live| &live.body).into_iter().chain([&desired.body]));
@@ -328,6 +347,7 @@ impl ObjectApi for Writer<'_> {
             is_blamed_just_written: blamed.is_some_and(|done| done.at.elapsed() < ADMISSION_CACHE),
             is_quota_catching_up,
             has_waited_for_rbac: step.tier == Tier::Files && context.was_denied.load(Ordering::Relaxed),
+            has_fresh_writes: self.last_other_write().is_some_and(|at| at.elapsed() < ADMISSION_CACHE),
         }
     }
 
@@ -340,9 +360,16 @@ impl ObjectApi for Writer<'_> {
         if failure.retry == RetryPolicy::Never {
             return Err(failure);
         }
-        (self.turn, self.is_attempted) = (None, true);
+        (self.turn, self.is_attempted, self.has_paused) = (None, true, true);
         (self.before_retry)(&failure, self.retry.elapsed());
-        self.retry.extend_missing(context.last_write());
+        match self.last_other_write() {
+            // Strict mode must not go on writing for long after a denial.
+            Some(at) if failure.details.is_webhook_denial && context.options.mode != Mode::Strict => {
+                self.retry.extend(at)
+            }
+            _ if failure.retry == RetryPolicy::UntilMissingTimeout => self.retry.extend(context.last_write()),
+            _ => {}
+        }
         let message = format!("{}; not retried, as {}", failure.message, Failure::halted().message);
         let abandoned = Failure { message, ..failure.clone() };
         tokio::select! {

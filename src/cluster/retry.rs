@@ -49,10 +49,9 @@ impl<'a> Retry<'a> {
         self.started.elapsed()
     }
 
-    /// Counts a missing dependency's time from `since` at the earliest.
-    pub(crate) fn extend_missing(&mut self, since: Instant) {
-        if let Some((_, first)) = self.last.as_mut().filter(|(last, _)| last.retry == RetryPolicy::UntilMissingTimeout)
-        {
+    /// Counts the time of the last failure's policy from `since` at the earliest.
+    pub(crate) fn extend(&mut self, since: Instant) {
+        if let Some((_, first)) = &mut self.last {
             *first = since.max(*first);
         }
     }

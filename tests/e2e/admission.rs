@@ -1,5 +1,9 @@
 //! The input's own webhooks and admission policies: repairing them, waiting for them, and explaining them.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
 use crate::support::*;
 
 #[test]
@@ -50,4 +54,26 @@ fn a_write_that_a_webhook_blocks_shows_the_failure_of_the_workload_behind_it() {
     let failed = events.iter().find(|event| event["outcome"] == "failed").unwrap();
     let cause = failed["cause"].as_str().unwrap();
     assert!(cause.contains("behind the webhook is deployment.apps/hook") && cause.contains("forgotten"), "{cause}");
+}
+
+#[test]
+fn a_denial_is_retried_while_other_writes_are_in_flight_or_fresh() {
+    let case = Case::shared();
+    let admitted = Mutex::new(HashMap::<String, Instant>::new());
+    // It learns of each object some time after it has admitted it, as from a cache.
+    let _server = Webhook::installed(&case, "secrets").serve(move |object| {
+        let (mut admitted, metadata) = (admitted.lock().unwrap(), &object["metadata"]);
+        let is_known = |name| admitted.get(name).is_some_and(|at| at.elapsed() > Duration::from_millis(500));
+        let is_allowed = metadata["annotations"]["needs"].as_str().is_none_or(is_known);
+        admitted.extend(is_allowed.then(|| (metadata["name"].as_str().unwrap().to_owned(), Instant::now())));
+        json!({ "allowed": is_allowed, "status": { "message": "its parent does not exist" } })
+    });
+    let child = |name, parent| secret(name, "").annotated("needs", parent);
+    let family = [secret("a", ""), child("b", "a"), child("c", "b"), child("d", "c")];
+    case.apply(&family, "-o json").exits(0).counts("4 created");
+    case.apply(&[secret("e", ""), child("f", "none"), child("g", "none")], "").fails_at_once().says("its parent");
+
+    let relay = case.relay(|_| Action::Pass);
+    case.apply(&[child("alone", "none")], "").fails_at_once();
+    assert_eq!(relay.seen().iter().filter(|seen| seen.is_write()).count(), 1);
 }

@@ -253,6 +253,8 @@ pub(in crate::apply) struct RunFacts {
     pub is_quota_catching_up: bool,
     /// In file order, an earlier denial has waited for RBAC to load already, and further waits would add up.
     pub has_waited_for_rbac: bool,
+    /// Another write of this run is in flight, or has only just landed.
+    pub has_fresh_writes: bool,
 }
 
 pub(in crate::apply) fn retry_policy(failure: &Failure, mode: RunMode, facts: &RunFacts) -> RetryPolicy {
@@ -265,6 +267,8 @@ pub(in crate::apply) fn retry_policy(failure: &Failure, mode: RunMode, facts: &R
         // Admission may still go by the old state in its cache.
         Reason::Missing | Reason::OverQuota if facts.is_blamed_just_written => RetryPolicy::UntilDeadline,
         Reason::OverQuota if facts.is_quota_catching_up => RetryPolicy::UntilMissingTimeout,
+        // The object may have overtaken another that the webhook looks for.
+        Reason::Rejected if failure.details.is_webhook_denial && facts.has_fresh_writes => RetryPolicy::Briefly,
         _ => failure.retry,
     }
 }

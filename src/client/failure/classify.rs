@@ -48,7 +48,11 @@ pub(crate) fn classify(request: &Request, code: StatusCode, retry_after: Option<
 
     match code.as_u16() {
         // A webhook's author chooses the code, the causes and the rest of the words.
-        _ if words.starts_with("admission webhook \"\" denied the request") => failure(Reason::Rejected),
+        _ if words.starts_with("admission webhook \"\" denied the request") => {
+            let mut denial = failure(Reason::Rejected);
+            denial.details.is_webhook_denial = true;
+            denial
+        }
         409 if has_cause("FieldManagerConflict") => refusals::conflict(causes),
         422 if has_field_causes => refusals::invalid(causes),
         400 | 500 if MALFORMED.iter().any(|start| message.starts_with(start)) => refusals::malformed(message),

@@ -124,6 +124,8 @@ pub(crate) struct Details {
     pub named_object: Option<NamedObject>,
     /// The user may not impersonate whom the request names.
     pub is_about_impersonation: bool,
+    /// An admission webhook was called, and said no.
+    pub is_webhook_denial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
