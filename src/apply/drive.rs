@@ -196,7 +196,7 @@ impl<'a> Driver<'a> {
         }
         if result.outcome == Outcome::Created
             && !self.has_warned_of_bypass
-            && let Some(warning) = warnings::bypassed_webhook(self.context, index)
+            && let Some(warning) = warnings::bypassed_admission(self.context, index)
         {
             self.has_warned_of_bypass = true;
             self.context.cluster.run().warn(warning);

@@ -77,3 +77,30 @@ fn a_denial_is_retried_while_other_writes_are_in_flight_or_fresh() {
     case.apply(&[child("alone", "none")], "").fails_at_once();
     assert_eq!(relay.seen().iter().filter(|seen| seen.is_write()).count(), 1);
 }
+
+#[test]
+fn a_first_run_says_that_its_webhook_or_policy_misses_a_pod_template() {
+    let case = Case::shared();
+    let guard = Webhook::new(&case, "pods").configuration;
+    case.apply(&[deployment("web", ""), guard], "").exits(0).says("may not see the pods of deployment.apps/web");
+
+    for (app, is_warned) in [("web", true), ("other", false)] {
+        let case = Case::shared();
+        if case.lacks("admission policies", 30) {
+            return;
+        }
+        let rules = "[{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]";
+        let of_kind = |kind, spec: String| object("admissionregistration.k8s.io/v1", kind, "$NS", &spec);
+        let policy =
+            format!("spec: {{matchConstraints: {{resourceRules: {rules}}}, validations: [{{expression: 'true'}}]}}");
+        let selector = format!("{{objectSelector: {{matchLabels: {{app: {app}}}}}}}");
+        let binding = format!("spec: {{policyName: $NS, validationActions: [Deny], matchResources: {selector}}}");
+        let input = [
+            deployment("web", ""),
+            of_kind("ValidatingAdmissionPolicy", policy),
+            of_kind("ValidatingAdmissionPolicyBinding", binding),
+        ];
+        let said = case.apply(&input, "").exits(0).all();
+        assert_eq!(said.contains(&case.expand("the policy $NS may not see the pods of")), is_warned, "{said}");
+    }
+}
