@@ -59,6 +59,7 @@ pub(super) fn assess(kind: &str, object: &Value) -> Option<Status> {
     if summary.is_none() && !has_state {
         of_parts(status, PART_DEPTH, &mut signs);
     }
+    signs.extend(of_only_false_conditions(status, !signs.is_empty()));
     match signs.into_iter().min_by_key(|sign| sign.meaning) {
         Some(sign) if sign.meaning != Meaning::Good => Some(Health::Progressing.because(sign.text)),
         good => by_summary.or(good.map(|sign| Health::Ready.because(sign.text))),
@@ -121,6 +122,19 @@ fn of_parts(status: &Value, depth: usize, signs: &mut Vec<Sign>) {
             signs.extend(words::of_state(value.text()).map(|meaning| Sign { meaning, text }));
         }
     }
+}
+
+/// A controller that reports conditions has achieved nothing while none is true, unless all are false in good health:
+/// faults, kstatus's Reconciling, and beside `other_signs` any that tells of work under way.
+fn of_only_false_conditions(status: &Value, other_signs: bool) -> Option<Sign> {
+    let conditions = latest(status);
+    let is_lack = |condition: &&Value| match words::of_condition(condition["type"].text()) {
+        Some(Meaning::Bad) => false,
+        Some(Meaning::Busy) if other_signs || condition["type"] == "Reconciling" => false,
+        _ => !status_of(condition).is_empty(),
+    };
+    (!conditions.iter().any(|condition| holds(condition)) && conditions.iter().any(is_lack))
+        .then(|| Sign { meaning: Meaning::Busy, text: join(&["no condition is true", &summarize_status(status)]) })
 }
 
 /// The better the summary condition, the fewer other conditions can contradict it.

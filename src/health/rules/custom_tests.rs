@@ -39,6 +39,11 @@ fn conditions_count_by_their_polarity_and_the_newest_of_a_type_wins() {
         ("Ready=False Ready=True", Ready),
         ("Ready=True Ready=False", Progressing),
         ("Purple=True", Unknown),
+        ("QuorumReached=False LeaderElected=Unknown", Progressing),
+        ("QuorumReached=False Failed=False", Progressing),
+        ("Provisioning=False", Progressing),
+        ("Failed=False Degraded=False", Unknown),
+        ("Reconciling=False Stalled=False", Unknown),
     ];
     check(WIDGET, &cases.map(|(text, health)| (conditions(text), health)));
 }
@@ -57,6 +62,8 @@ fn states_flags_and_replica_counts_are_read() {
         (json!({ "replicas": 3, "readyReplicas": 2 }), Progressing),
         (json!({ "replicas": 3, "readyReplicas": 3 }), Ready),
         (json!({ "ready": false }), Progressing),
+        (with(conditions("QuorumReached=False"), json!({ "phase": "Running" })), Progressing),
+        (with(conditions("Upgrading=False Failed=False"), json!({ "phase": "Running" })), Ready),
     ];
     check(WIDGET, &cases);
     check("DatabaseBackup.example.com", &[(json!({ "phase": "Running" }), Progressing)]);
