@@ -176,8 +176,7 @@ impl RelatedObjects for ClusterFacts<'_> {
         self.view.cache.follows() && self.age.is_some_and(|age| age < FIRST_STATUS)
     }
 
-    fn sibling(&self, kind: &str, plural: &str, name: &str) -> RelatedObject {
-        let resource = Resource::new(GroupKind::new(&self.id.kind.group, kind), &self.resource.version, plural);
+    fn sibling(&self, resource: Resource, name: &str) -> RelatedObject {
         let id = resource.kind.named(self.id.namespace.as_deref(), name);
         let snapshot = self.view.object(&Arc::new(resource), &id, Projection::Digest);
         match (&snapshot.error, snapshot.items.first()) {

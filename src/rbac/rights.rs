@@ -183,6 +183,9 @@ impl Rights<'_> {
             _ => {}
         }
         let namespace = if resource.namespaced { id.namespace.as_deref() } else { None };
+        if id.is(("helm.cattle.io", "HelmChart")) {
+            self.grants.allow(namespace, ("batch", "jobs"), None, FOLLOW);
+        }
         if id.is(("operators.coreos.com", "Subscription")) {
             self.grants.allow(namespace, (&id.kind.group, "clusterserviceversions"), None, FOLLOW);
         }

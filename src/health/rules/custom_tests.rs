@@ -225,3 +225,18 @@ fn a_kind_that_nothing_reports_on_is_ready_by_existing() {
         assert_eq!([of(kind, StatusSchema::Never), of(kind, StatusSchema::MayHaveStatus)], [Ready, Progressing]);
     }
 }
+
+#[test]
+fn a_k3s_chart_is_ready_when_its_job_has_succeeded() {
+    let naming = |job| with(conditions("JobCreated=True Failed=False"), json!({ "jobName": job }));
+    let cases = [
+        ("Complete", Ready),
+        ("Running", Progressing),
+        ("absent", Progressing),
+        ("", Progressing),
+        ("Failed", Failed),
+        ("forbidden", Failed),
+    ];
+    check("HelmChart.helm.cattle.io", &cases.map(|(job, health)| (naming(job), health)));
+    check("HelmChart.helm.cattle.io", &[(with(naming("Complete"), conditions("Failed=True")), Progressing)]);
+}

@@ -22,6 +22,7 @@ pub(super) use self::conditions::{
 };
 use self::conditions::{is_lagging, unobserved};
 use super::status::Status;
+use crate::client::Resource;
 use crate::id::GroupKind;
 use crate::json::Json;
 use crate::kinds::{self, is_built_in};
@@ -38,8 +39,8 @@ pub(super) trait RelatedObjects {
     fn reporting(&self) -> StatusSchema;
     /// Whether the object is so new, or so newly changed, that its controller may not have written yet.
     fn is_young(&self) -> bool;
-    /// An object of another kind, with the same API version and namespace.
-    fn sibling(&self, kind: &str, plural: &str, name: &str) -> RelatedObject;
+    /// An object of another kind, in the same namespace.
+    fn sibling(&self, resource: Resource, name: &str) -> RelatedObject;
 }
 
 pub(super) enum RelatedObject {

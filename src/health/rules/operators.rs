@@ -4,10 +4,12 @@
 //! would mislead. `custom.rs` has the last word: it disregards a status of an older generation, and fails an object
 //! that is suspended before it is ready.
 
+use k8s_openapi::api::batch::v1::Job;
 use serde_json::Value;
 
 use super::conditions::{by_condition, describe, find, holds, is_stale, join, latest, status_of, unobserved};
-use super::{RelatedObject, RelatedObjects, conventions};
+use super::{RelatedObject, RelatedObjects, built_in, conventions};
+use crate::client::Resource;
 use crate::health::status::Status;
 use crate::id::GroupKind;
 use crate::json::Json;
@@ -96,6 +98,7 @@ pub(super) fn operator_rule(kind: &GroupKind, object: &Value, related: &dyn Rela
             Health::Ready.because("it is turned off, as its spec asks")
         }
         (OLM_V1, "ClusterCatalog") => olm_v1(object, "Serving"),
+        ("helm.cattle.io", "HelmChart") => k3s_chart(object, related),
         ("ceph.rook.io", _) => rook(status),
         (PROMETHEUS, _) => ready_when(&["Available"]),
         ("networking.istio.io" | "security.istio.io" | "telemetry.istio.io" | "extensions.istio.io", kind) => {
@@ -169,7 +172,8 @@ fn subscription(subscription: &Value, related: &dyn RelatedObjects) -> Status {
         return Health::Progressing.because(describe(failure));
     }
     // The CSV is named as soon as it exists, in any phase.
-    match related.sibling("ClusterServiceVersion", "clusterserviceversions", csv) {
+    let csvs = Resource::new(GroupKind::new(OLM, "ClusterServiceVersion"), "v1alpha1", "clusterserviceversions");
+    match related.sibling(csvs, csv) {
         RelatedObject::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
         RelatedObject::Found(found) if found["status"]["phase"] != "Succeeded" => {
             let status = &found["status"];
@@ -182,6 +186,24 @@ fn subscription(subscription: &Value, related: &dyn RelatedObjects) -> Status {
         _ if awaits_approval => Health::Ready.because(format!("{csv} is installed; an upgrade awaits approval")),
         _ => Health::Ready.because(format!("{csv} is installed")),
     }
+}
+
+/// Its conditions only say that the Job was created. The Job runs Helm.
+fn k3s_chart(chart: &Value, related: &dyn RelatedObjects) -> Status {
+    let (failed, name) = (find(chart, "Failed"), chart["status"]["jobName"].text());
+    if holds(failed) {
+        return Health::Progressing.because(describe(failed));
+    }
+    if name.is_empty() {
+        return Health::Progressing.because("it has no Job yet");
+    }
+    let of_job = match related.sibling(Resource::of::<Job>(), name) {
+        RelatedObject::Found(job) if job.is_terminating() => Health::Progressing.because("it is being replaced"),
+        RelatedObject::Found(job) => built_in::job(&job),
+        RelatedObject::NotFound => Health::Progressing.because("it does not exist yet"),
+        RelatedObject::Unreadable => Health::Failed.because("it cannot be read"),
+    };
+    of_job.health.because(format!("its Job {name}: {}", of_job.detail))
 }
 
 /// `done` stays true while an upgrade fails. `Progressing` tells of the newest spec, by its reason alone.

@@ -22,12 +22,14 @@ impl RelatedObjects for Given {
         false
     }
 
-    /// The name is the sibling's phase.
-    fn sibling(&self, _: &str, _: &str, name: &str) -> RelatedObject {
+    /// The name is the sibling's phase, and its one true condition.
+    fn sibling(&self, _: Resource, name: &str) -> RelatedObject {
         match name {
             "absent" => RelatedObject::NotFound,
             "forbidden" => RelatedObject::Unreadable,
-            phase => RelatedObject::Found(json!({ "status": { "phase": phase } }).into()),
+            phase => RelatedObject::Found(
+                json!({ "status": { "phase": phase, "conditions": [{ "type": phase, "status": "True" }] } }).into(),
+            ),
         }
     }
 }
