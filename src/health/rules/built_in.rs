@@ -205,6 +205,22 @@ pub(super) fn autoscaler(autoscaler: &Value) -> Status {
         _ if autoscaler.condition("ScalingActive")["reason"] == "ScalingDisabled" => {
             Health::Ready.because("its target is scaled to zero")
         }
+        // Its workload runs all the same, and the API often comes in a later stage.
+        _ if lacks_metrics_api(autoscaler.condition("ScalingActive")) => {
+            Health::Unknown.because("it does not scale until the cluster has its metrics API")
+        }
         _ => by_condition(autoscaler, &Condition::is_true("ScalingActive")),
     }
+}
+
+/// The reason is the same for a pod without requests, or a misspelt metric. Only the message tells them apart.
+fn lacks_metrics_api(active: &Value) -> bool {
+    const ABSENT: [&str; 4] = [
+        "the server could not find the requested resource",
+        "the server is currently unable to handle the request",
+        "no custom metrics API",
+        "no known available metric versions",
+    ];
+    let (reason, message) = (active["reason"].text(), active["message"].text());
+    reason.starts_with("FailedGet") && reason.ends_with("Metric") && ABSENT.iter().any(|words| message.contains(words))
 }

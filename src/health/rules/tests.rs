@@ -153,3 +153,19 @@ fn a_paused_deployment_has_failed_only_if_it_needs_a_rollout() {
     assert_eq!(of(replicas(2, 2, 0, 2)), Failed, "its pods are old");
     assert_eq!(of(json!({})), Failed, "it was created paused");
 }
+
+#[test]
+fn an_autoscaler_that_only_lacks_a_metrics_api_passes_a_wait() {
+    let absent = "unable to fetch metrics from resource metrics API: the server could not find the requested resource";
+    for (able, reason, message, expected) in [
+        ("True", "FailedGetResourceMetric", absent, Unknown),
+        ("True", "FailedGetPodsMetric", "no custom metrics API (custom.metrics.k8s.io) registered", Unknown),
+        ("True", "FailedGetExternalMetric", "the server is currently unable to handle the request", Unknown),
+        ("True", "FailedGetResourceMetric", "missing request for cpu in container app", Progressing),
+        ("False", "FailedGetResourceMetric", absent, Progressing),
+    ] {
+        let active = json!({ "type": "ScalingActive", "status": "False", "reason": reason, "message": message });
+        let status = json!({ "conditions": [{ "type": "AbleToScale", "status": able }, active] });
+        assert_eq!(health("HorizontalPodAutoscaler.autoscaling", json!({}), status), expected, "{message}");
+    }
+}
