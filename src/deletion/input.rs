@@ -13,11 +13,11 @@ use crate::client::{Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
-use crate::kinds::is_built_in;
+use crate::kinds::is_closed_group;
 use crate::manifest::Role;
 use crate::ownership::OurManager;
 use crate::ownership::marks::PART_OF;
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, is_misspelt, moved_to};
 use crate::report::{ObjectResult, Outcome};
 use crate::resolve;
 use crate::ssa::Live;
@@ -131,8 +131,17 @@ impl Finder<'_> {
     /// Fails if objects may exist although the kind is not served.
     async fn check_kind_is_gone(&self, step: &Step) -> Result<(), Failure> {
         let kind = &step.id.kind;
-        if is_built_in(&kind.group) {
-            // After a typo or with a removed version, the object may well exist under the right kind.
+        let may_have_another_kind = match moved_to(kind) {
+            Some(moved) => match self.cluster.look_up(&moved).await? {
+                Some(resource) => {
+                    let id = moved.named(step.id.namespace.as_deref(), &step.id.name);
+                    self.cluster.read(&resource, &id).await?.allowed()?.is_some()
+                }
+                None => false,
+            },
+            None => is_closed_group(&kind.group) && is_misspelt(kind),
+        };
+        if may_have_another_kind {
             return self.cluster.mapper().resolve(kind, &step.manifest.version).await.map(drop);
         }
         let read = || async {

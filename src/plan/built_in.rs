@@ -80,6 +80,17 @@ pub(super) fn check(kind: &GroupKind, version: &str) -> Option<Problem> {
     removal(kind, &api_version).or_else(|| misspelling(kind, &api_version))
 }
 
+/// Whether the kind is not Kubernetes' own in this group, but resembles one that is.
+pub(crate) fn is_misspelt(kind: &GroupKind) -> bool {
+    misspelling(kind, "").is_some()
+}
+
+/// The kind that has the same objects in another group, as Ingress moved out of `extensions`.
+pub(crate) fn moved_to(kind: &GroupKind) -> Option<GroupKind> {
+    let (api_version, _) = known().find(|&(_, name)| kind.group == "extensions" && name == kind.kind)?;
+    Some(GroupKind::new(split_api_version(api_version).0, &kind.kind))
+}
+
 /// Every known kind, after its API version.
 fn known() -> impl Iterator<Item = (&'static str, &'static str)> {
     KINDS.iter().flat_map(|&(api_version, kinds)| kinds.split(' ').map(move |kind| (api_version, kind)))

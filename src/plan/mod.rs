@@ -15,6 +15,7 @@ mod step;
 pub(crate) mod tests;
 mod tier;
 
+pub(crate) use self::built_in::{is_misspelt, moved_to};
 pub use self::graph::{Order, Plan, PlanOptions};
 pub(crate) use self::links::workloads_behind;
 pub(crate) use self::phase::{Op, PhaseGate};

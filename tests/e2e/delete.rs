@@ -159,3 +159,14 @@ fn a_failed_or_slow_discovery_request_hides_no_kept_object() {
         assert!(case.has("namespaces/$NS"));
     }
 }
+
+#[test]
+fn a_kind_that_the_server_no_longer_has_is_absent_unless_its_object_has_moved() {
+    let case = Case::shared();
+    case.apply(&[deployment("web", ""), config_map("c", "")], "").exits(0);
+    let old = |name| deployment(name, "").replace("apps/v1", "extensions/v1beta1");
+    case.input(&[old("web"), config_map("c", "")]);
+    case.run("delete in.yaml --yes").fails_at_once().says("it is served as apps/v1");
+    case.input(&[object("policy/v1beta1", "PodSecurityPolicy", "old", ""), old("gone"), config_map("c", "")]);
+    case.run("delete in.yaml --yes -o json").exits(0).counts("1 deleted, 2 absent");
+}
