@@ -16,7 +16,7 @@ use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
-use crate::kinds::SECRET;
+use crate::kinds::{CRD, SECRET};
 use crate::ownership::marks::{PART_OF, SET_ID, is_record, keep_mark};
 use crate::ownership::{CONTROLLER_MANAGER, OurManager, other_applier};
 use crate::ssa::Live;
@@ -35,6 +35,15 @@ enum ContainedObject {
     Unaccounted(ObjectId),
     /// The same, with a controller's finalizer.
     Finalized(Box<Candidate>),
+}
+
+impl ContainedObject {
+    fn id(&self) -> &ObjectId {
+        match self {
+            Self::Protected(id, _) | Self::Member(id, _) | Self::Unaccounted(id) => id,
+            Self::Finalized(candidate) => &candidate.id,
+        }
+    }
 }
 
 /// What goes with a Namespace or CRD.
@@ -84,6 +93,14 @@ pub(super) async fn search(
                     format!("it holds {id}, a member of a set, {set}")
                 }
                 _ => {
+                    if holder.id.is(CRD) {
+                        // A kept object of an unknown owner does not count as needing its CRD otherwise.
+                        let kept = classified.to_keep.iter().map(|(own, _)| &own.id);
+                        let kept = kept
+                            .filter(|id| holder.as_namespace_or_crd() == Some(NamespaceOrCrd::Crd(id.kind.clone())));
+                        let others = held.iter().map(ContainedObject::id).chain(kept).cloned().collect();
+                        classified.facts.other_resources.insert(holder.id.clone(), others);
+                    }
                     cascaded.extend(cascaded_of(held).map(|cascaded| (holder.id.clone(), cascaded)));
                     continue;
                 }
@@ -96,13 +113,7 @@ pub(super) async fn search(
 }
 
 fn cascaded_of(held: Vec<ContainedObject>) -> Option<CascadedObjects> {
-    let name = |held: &ContainedObject| match held {
-        ContainedObject::Protected(id, _) | ContainedObject::Member(id, _) | ContainedObject::Unaccounted(id) => {
-            id.to_string()
-        }
-        ContainedObject::Finalized(candidate) => candidate.id.to_string(),
-    };
-    let named: Vec<_> = held.iter().take(MOST_NAMED).map(name).collect();
+    let named: Vec<_> = held.iter().take(MOST_NAMED).map(|held| held.id().to_string()).collect();
     let clause = match held.len() - named.len() {
         _ if held.is_empty() => return None,
         0 => format!("along with {}", named.join(", ")),

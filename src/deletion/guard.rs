@@ -24,7 +24,7 @@ use crate::ssa::{ApplyConfig, Live};
 type Guard = fn(&Candidate, &GuardFacts) -> Option<KeepReason>;
 
 /// The first guard that gives a reason decides.
-const GUARDS: [Guard; 11] = [
+const GUARDS: [Guard; 12] = [
     applied_by_another_field_manager,
     system_namespace,
     marked_to_be_kept,
@@ -36,6 +36,7 @@ const GUARDS: [Guard; 11] = [
     may_serve_unseen_members,
     may_serve_other_stages,
     holds_what_must_stay,
+    has_other_resources,
 ];
 
 pub(crate) fn reason_to_keep(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
@@ -114,6 +115,11 @@ fn holds_what_must_stay(candidate: &Candidate, facts: &GuardFacts) -> Option<Kee
     facts.found_by_reading.get(&candidate.id).cloned().map(KeepReason::FoundByReading)
 }
 
+fn has_other_resources(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
+    let stays = |id: &&ObjectId| id.namespace.as_ref().is_none_or(|name| !facts.deleted_namespaces.contains(name));
+    facts.other_resources.get(&candidate.id)?.iter().find(stays).cloned().map(KeepReason::OtherResource)
+}
+
 /// Why an object must not be deleted. It displays as a clause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum KeepReason {
@@ -130,6 +136,7 @@ pub(crate) enum KeepReason {
     UnseenKind(GroupKind),
     UnreadStages,
     FoundByReading(String),
+    OtherResource(ObjectId),
 }
 
 impl fmt::Display for KeepReason {
@@ -150,6 +157,7 @@ impl fmt::Display for KeepReason {
             Self::UnseenKind(kind) => write!(f, "members of the kind {kind} cannot be listed, and may need it"),
             Self::UnreadStages => f.write_str("objects of the stages that are left out may need it"),
             Self::FoundByReading(clause) => f.write_str(clause),
+            Self::OtherResource(id) => write!(f, "it holds {id}, which this run does not delete"),
         }
     }
 }
@@ -177,6 +185,10 @@ pub(crate) struct GuardFacts {
     pub outlasting: HashSet<ObjectId>,
     /// For an object that holds one which must stay, or that could not be read or searched, a clause that says so.
     pub found_by_reading: HashMap<ObjectId, String>,
+    /// For a CRD, its resources that have no controller, and that the run does not delete by name.
+    pub other_resources: HashMap<ObjectId, Vec<ObjectId>>,
+    /// The namespaces for which no guard has given a reason so far.
+    pub deleted_namespaces: HashSet<String>,
 }
 
 impl GuardFacts {
@@ -188,6 +200,8 @@ impl GuardFacts {
             has_unread_stages: false,
             outlasting: HashSet::new(),
             found_by_reading: HashMap::new(),
+            other_resources: HashMap::new(),
+            deleted_namespaces: HashSet::new(),
         }
     }
 }
@@ -401,6 +415,8 @@ impl Classified {
     pub(super) fn ask_guards(&mut self) {
         loop {
             let before = self.to_keep.len();
+            let namespaces = self.to_delete.iter().filter(|own| matches!(own.id.kind.pair(), NAMESPACE | PROJECT));
+            self.facts.deleted_namespaces = namespaces.map(|own| own.id.name.clone()).collect();
             for candidate in std::mem::take(&mut self.to_delete) {
                 match reason_to_keep(&candidate, &self.facts) {
                     Some(reason) => {
@@ -443,12 +459,7 @@ impl Classified {
 
     /// An object of an unknown owner cannot be called kept once its Namespace is deleted.
     pub(super) fn delete_what_goes_with_its_namespace(&mut self) {
-        let namespaces: Vec<_> = self
-            .to_delete
-            .iter()
-            .filter(|candidate| candidate.id.is(NAMESPACE))
-            .map(|namespace| namespace.id.name.clone())
-            .collect();
+        let namespaces = &self.facts.deleted_namespaces;
         let goes = |(candidate, reason): &mut (Candidate, KeepReason)| {
             *reason == KeepReason::Foreign(OtherOwner::Unknown)
                 && candidate.id.namespace.as_ref().is_some_and(|name| namespaces.contains(name))

@@ -126,14 +126,14 @@ fn a_claim_stays_and_gets_no_owner_while_a_stage_is_left_out() {
 }
 
 #[test]
-fn what_goes_with_a_crd_is_gone_before_its_operator_if_it_has_a_finalizer() {
-    let case = Case::shared();
-    case.apply(&[crd(FREE_FORM), deployment("operator", "")], "").exits(0);
+fn what_goes_with_a_namespace_and_crd_is_gone_before_its_operator_if_it_has_a_finalizer() {
+    let case = Case::on(Case::shared().plane());
+    case.apply(&[namespace("$NS"), crd(FREE_FORM), deployment("operator", "")], "").exits(0);
     case.write("own.yaml", &widget("by-hand", "").with("finalizers: [example.com/operator]"));
     case.kubectl("create -f own.yaml").exits(0);
     let mut running = case.spawn("delete in.yaml --yes");
     running.awaits("example.com/operator");
     assert!(case.has("deployments/operator"));
     hold(&case, "widgets/by-hand", Value::Null);
-    running.finish().exits(0).says("as a part of customresourcedefinition");
+    running.finish().exits(0).says("as a part of");
 }

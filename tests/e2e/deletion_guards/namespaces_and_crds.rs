@@ -101,10 +101,7 @@ fn what_goes_with_a_namespace_or_crd_is_named_unless_it_is_accounted_for() {
     let by_hand = config_maps(6).into_iter().chain([secret("controlled", "").with(controller)]);
     case.write(
         "held.yaml",
-        &by_hand
-            .map(|document| document.with("namespace: $NS-inner"))
-            .chain([widget("by-hand", "")])
-            .collect::<String>(),
+        &by_hand.map(|document| document.with("namespace: $NS-inner")).chain([inner_widget()]).collect::<String>(),
     );
     case.kubectl("create -f held.yaml").exits(0);
     case.write("stay.yaml", &stay());
@@ -113,8 +110,8 @@ fn what_goes_with_a_namespace_or_crd_is_named_unless_it_is_accounted_for() {
         let cause =
             |kind: &str| events.iter().find(|event| event["object"]["kind"] == kind).unwrap()["cause"].to_string();
         let of_namespace = cause("Namespace");
-        assert!(of_namespace.contains("configmap/map-0") && of_namespace.contains("and 1 more"), "{of_namespace}");
-        assert!(cause("CustomResourceDefinition").contains("/by-hand"));
+        assert!(of_namespace.contains("configmap/map-0") && of_namespace.contains("and 2 more"), "{of_namespace}");
+        assert!(cause("CustomResourceDefinition").contains("along with widget"));
     }
 }
 
@@ -143,4 +140,24 @@ fn what_a_kept_workload_needs_gets_no_owner() {
             |name| case.get(&format!("persistentvolumeclaims/{name}"))["metadata"]["ownerReferences"].is_array();
         assert_eq!(["data", "scratch"].map(is_owned), [false, true]);
     }
+}
+
+#[test]
+fn a_crd_stays_while_it_has_a_resource_that_has_no_controller_and_is_not_deleted() {
+    let case = Case::shared();
+    case.apply(&namespace_and_crd(), PRUNE).exits(0);
+    let controller = "ownerReferences: [{apiVersion: v1, kind: Pod, name: p, uid: u, controller: true}]";
+    case.write("held.yaml", &[inner_widget(), widget("made", "").with(controller)].concat());
+    case.kubectl("create -f held.yaml").exits(0);
+    case.write("stay.yaml", &stay());
+    let prune = format!("apply stay.yaml {PRUNE} --prune-kinds crd");
+    case.run(&prune).exits(0).says("/w (").says("which this run does not delete");
+
+    // The resource would go with its Namespace, but that turns out to stay.
+    let kept = json!({ "metadata": { "name": "kept", "annotations": { KEEP: "keep" } } });
+    case.create("/api/v1/namespaces/$NS-inner/secrets", kept);
+    case.run("delete in.yaml --applyset set --yes -o json").exits(0).counts("0 deleted, 2 kept");
+    case.delete("/apis/$NS.example.com/v1/namespaces/$NS-inner/widgets/w");
+    case.run(&prune).exits(0);
+    assert!(!case.has(CRD));
 }
