@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::guard::{Candidate, Classified, NamespaceOrCrd, OurOwnership, is_in_every_namespace};
+use super::guard::{Candidate, Classified, KeepReason, NamespaceOrCrd, OurOwnership, is_in_every_namespace};
 use super::order::has_controllers_finalizer;
 use crate::applyset::Parents;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
@@ -82,15 +82,17 @@ pub(super) async fn search(
     for (holder, contents) in holders.into_iter().zip(found) {
         let reason = match contents {
             Err(failure) if matches!(failure.reason, Reason::Stopped(_) | Reason::Unauthorized) => return Err(failure),
-            Err(failure) => format!("what it holds cannot be listed: {}", failure.message),
+            Err(failure) => KeepReason::Unreadable(format!("what it holds cannot be listed: {}", failure.message)),
             Ok(held) => match held
                 .iter()
                 .find(|held| matches!(held, ContainedObject::Protected(..) | ContainedObject::Member(..)))
             {
-                Some(ContainedObject::Protected(id, reason)) => format!("it holds {id}, and {reason}"),
+                Some(ContainedObject::Protected(id, reason)) => {
+                    KeepReason::Holds(format!("it holds {id}, and {reason}"))
+                }
                 Some(ContainedObject::Member(id, set)) => {
                     let set = Parents::default().find(cluster, set, id.namespace.as_deref()).await;
-                    format!("it holds {id}, a member of a set, {set}")
+                    KeepReason::Holds(format!("it holds {id}, a member of a set, {set}"))
                 }
                 _ => {
                     if holder.id.is(CRD) {

@@ -117,7 +117,7 @@ impl Deletion {
                 (result.outcome, result.cause) = (Outcome::Skipped, Some(cause.clone()));
             }
         }
-        self.0.scope.cluster.run().close(Report { results, ..Report::default() })
+        self.0.scope.cluster.run().close(Report { results, problems: self.0.withheld(), ..Report::default() })
     }
 
     /// Deletes the objects. Those with a controller's finalizer, and custom resources, are always gone before the
@@ -129,7 +129,7 @@ impl Deletion {
         let (Scope { cluster, manager, sets }, preview) = (&self.0.scope, self.preview());
         let mut report = Report::default();
         cluster.run().emit(Event::Started { objects: preview.results.len() });
-        if !preview.is_success() {
+        if preview.count(Outcome::Failed) > 0 {
             preview.results.into_iter().for_each(|result| publish(cluster, &mut report, result));
             return Ok(cluster.run().close(report));
         }

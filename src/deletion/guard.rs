@@ -112,7 +112,7 @@ fn may_serve_other_stages(candidate: &Candidate, facts: &GuardFacts) -> Option<K
 }
 
 fn holds_what_must_stay(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
-    facts.found_by_reading.get(&candidate.id).cloned().map(KeepReason::FoundByReading)
+    facts.found_by_reading.get(&candidate.id).cloned()
 }
 
 fn has_other_resources(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
@@ -135,7 +135,8 @@ pub(crate) enum KeepReason {
     NeededByReleased(ObjectId),
     UnseenKind(GroupKind),
     UnreadStages,
-    FoundByReading(String),
+    Holds(String),
+    Unreadable(String),
     OtherResource(ObjectId),
 }
 
@@ -156,7 +157,7 @@ impl fmt::Display for KeepReason {
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
             Self::UnseenKind(kind) => write!(f, "members of the kind {kind} cannot be listed, and may need it"),
             Self::UnreadStages => f.write_str("objects of the stages that are left out may need it"),
-            Self::FoundByReading(clause) => f.write_str(clause),
+            Self::Holds(clause) | Self::Unreadable(clause) => f.write_str(clause),
             Self::OtherResource(id) => write!(f, "it holds {id}, which this run does not delete"),
         }
     }
@@ -183,8 +184,8 @@ pub(crate) struct GuardFacts {
     pub has_unread_stages: bool,
     /// The objects that outlast their release, and that version 0.3 did not mark so.
     pub outlasting: HashSet<ObjectId>,
-    /// For an object that holds one which must stay, or that could not be read or searched, a clause that says so.
-    pub found_by_reading: HashMap<ObjectId, String>,
+    /// For an object that holds one which must stay, or that could not be read or searched, that reason.
+    pub found_by_reading: HashMap<ObjectId, KeepReason>,
     /// For a CRD, its resources that have no controller, and that the run does not delete by name.
     pub other_resources: HashMap<ObjectId, Vec<ObjectId>>,
     /// The namespaces for which no guard has given a reason so far.

@@ -109,7 +109,7 @@ async fn kept_from_the_collector(
     let reads: Vec<_> = whole.iter().map(|step| candidate(cluster, step, us)).collect();
     let (mut facts, mut candidates) = (GuardFacts::new(Purpose::Owner), Vec::new());
     for (candidate, unreadable) in try_join_all(reads).await? {
-        facts.found_by_reading.extend(unreadable.map(|clause| (candidate.id.clone(), clause)));
+        facts.found_by_reading.extend(unreadable.map(|clause| (candidate.id.clone(), KeepReason::Unreadable(clause))));
         candidates.push(candidate);
     }
     facts.has_unread_stages = plan.is_selection;

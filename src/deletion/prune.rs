@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
-use super::removal::{Removal, Scope, publish};
+use super::removal::{Removal, Scope, publish, unseen};
 use crate::apply::{ApplyOptions, RunMode};
 use crate::applyset::{ApplySet, ParentRecord, SetLease, SetScope, members};
 use crate::chart::{Release, Uninstall};
@@ -91,15 +91,14 @@ impl<'a> Membership<'a> {
         applied: &Applied,
         report: &mut Report,
     ) -> Vec<ObjectId> {
-        let objection = match input.reason_not_to_prune() {
-            Some(reason) => Some(reason),
-            None => (!report.is_success()).then(|| "an object failed, was skipped or is not ready".to_owned()),
-        };
         let mut shrunk = None;
-        match objection {
-            _ if self.options.applyset.as_ref().is_none_or(|set| !set.prune) => {}
-            Some(objection) => self.cluster.run().warn(Problem::new(format!("nothing is pruned, since {objection}"))),
-            None => match self.prune(plan, releases, applied, report).await {
+        match self.options.applyset.as_ref().is_some_and(|set| set.prune) {
+            false => {}
+            true if !report.is_success() => self
+                .cluster
+                .run()
+                .warn(Problem::new("nothing is pruned, since an object failed, was skipped or is not ready")),
+            true => match self.prune(input, plan, releases, applied, report).await {
                 Ok(scope) => shrunk = scope,
                 Err(failure) => report
                     .problems
@@ -127,6 +126,7 @@ impl<'a> Membership<'a> {
     /// Returns the scope of the remaining members, unless this is a dry run or a deletion failed.
     async fn prune(
         &mut self,
+        input: &Input,
         plan: &Plan,
         releases: &[Arc<Release>],
         applied: &Applied,
@@ -174,7 +174,14 @@ impl<'a> Membership<'a> {
         let mut removal = Removal::deleting(scope, leaving, facts, false).await?;
         removal.uninstalls = uninstalls;
         let mut affected = removal.waves.iter().flatten().chain(removal.to_release.iter().map(|(member, _)| member));
-        if let (Some(first), true) = (affected.next(), self.was_contended()) {
+        let first = affected.next();
+        let loss = first.map(|own| own.id.to_string()).or(removal.uninstalls.first().map(|own| own.name.to_string()));
+        if let (Some(loss), Some(reason)) = (loss, input.reason_not_to_prune()) {
+            return Err(Failure::new(Reason::Rejected, format!("{reason}, so {loss} may still be wanted")).remedy(
+                "mend that source, or take it out of the input; 'bootapply delete --applyset' removes a whole set",
+            ));
+        }
+        if let (Some(first), true) = (first, self.was_contended()) {
             let cause = format!("another run used the set at the same time, and {} may be its own", first.id);
             return Err(Failure::new(Reason::Rejected, cause).remedy("run it again, alone"));
         }
@@ -186,21 +193,20 @@ impl<'a> Membership<'a> {
             .chart_crds
             .extend(kept.map(|crd| crd.id.name.clone()).filter(|name| self.before.scope.chart_crds.contains(name)));
         scope.charts.extend(left);
-        for kind in members.unseen {
-            self.cluster
-                .run()
-                .warn(Problem::new(format!("the server does not serve {kind} now, so none of that kind is pruned")));
-            scope.kinds.insert(kind);
+        for kind in &members.unseen {
+            scope.kinds.insert(kind.clone());
             scope.namespaces.extend(self.before.scope.namespaces.iter().cloned());
         }
         let Some(lease) = &self.lease else {
             removal.preview(self.mode.has_diffs()).into_iter().for_each(|result| publish(self.cluster, report, result));
+            report.problems.extend(removal.withheld().into_iter().chain(members.unseen.iter().map(unseen)));
             return Ok(None);
         };
         let autoscalers = removal.waves.iter().flatten().filter(|member| is_autoscaler(&member.id));
         self.unscaled =
             autoscalers.map(|member| scale_target(&member.live.body, member.id.namespace.as_deref())).collect();
         scope.extend(&removal.execute(std::slice::from_ref(lease), self.options.wait, false, report).await.members);
+        report.problems.extend(members.unseen.iter().map(unseen));
         Ok(report.is_success().then_some(scope))
     }
 }

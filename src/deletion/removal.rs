@@ -175,6 +175,15 @@ impl Removal {
         Some(because(parent.result(Outcome::Kept), cause))
     }
 
+    /// A problem for each object that was to go, and stays only for want of a read.
+    pub(super) fn withheld(&self) -> Vec<Problem> {
+        let unread = self.to_keep.iter().filter(|(_, reason)| matches!(reason, KeepReason::Unreadable(_)));
+        let remedy = "let the account list all that it holds, or mend the API that fails, and run it again";
+        let problem = Problem::new("it stays, since what it holds is not known").remedy(remedy);
+        let of_holders = unread.map(|(candidate, _)| problem.clone().about(&candidate.id));
+        of_holders.chain(self.parent.iter().filter_map(|(_, kind)| kind.as_ref().map(unseen))).collect()
+    }
+
     /// What `execute` would do, in order.
     pub(super) fn preview(&self, with_diffs: bool) -> Vec<ObjectResult> {
         let with_diff = |result, Candidate { id, resource, live, .. }: &Candidate, after: Option<&Value>| {
@@ -223,6 +232,7 @@ impl Removal {
             is_parent_gone = result.outcome != Outcome::Failed;
             run.publish(result);
         }
+        report.problems.extend(self.withheld());
         Remainder { members, is_parent_gone }
     }
 }
@@ -232,6 +242,11 @@ fn span_of(uninstall: &Uninstall, waves: &[Vec<Candidate>]) -> Range<usize> {
     let is_its = |candidate: &Candidate| candidate.as_namespace_or_crd().is_none() && uninstall.holds(&candidate.id);
     let holds = |wave: &Vec<Candidate>| wave.iter().any(is_its);
     waves.iter().position(holds).unwrap_or(0)..waves.iter().rposition(holds).map_or(0, |last| last + 1)
+}
+
+pub(super) fn unseen(kind: &GroupKind) -> Problem {
+    Problem::new(format!("the server does not serve {kind} now, so the set's members of that kind stay"))
+        .remedy("mend its CRD or APIService; if that is gone, run it once with an account that may list CRDs")
 }
 
 fn because(result: ObjectResult, cause: impl ToString) -> ObjectResult {

@@ -100,13 +100,14 @@ fn an_object_that_was_replaced_since_it_was_listed_stays() {
 fn nothing_is_pruned_after_a_failure_or_from_empty_or_partial_input() {
     let case = Case::shared();
     case.apply(&[stay(), secret("s", "")], PRUNE).exits(0);
+    case.write("blank.yaml", "");
     let broken = [stay(), deployment("web", "replica: 1")];
     let runs: [(&[String], _, _); 6] = [
-        (&[stay()], "- --allow-empty", 0),
+        (&[stay()], "blank.yaml", 1),
         (&broken, "", 1),
         (&broken, "--best-effort", 0),
-        (&[], "--allow-empty", 0),
-        (&[stay()], "absent --best-effort", 0),
+        (&[], "--allow-empty", 1),
+        (&[stay()], "absent --best-effort", 1),
         (&[stay(), widget("w", "")], "--missing-timeout 0 --best-effort", 0),
     ];
     let assert_not_pruned = |ran: Ran| {
@@ -116,6 +117,7 @@ fn nothing_is_pruned_after_a_failure_or_from_empty_or_partial_input() {
     for (input, flags, code) in runs {
         assert_not_pruned(case.apply(input, &format!("{PRUNE} {flags}")).exits(code));
     }
+    case.apply(&[stay(), secret("s", "")], &format!("{PRUNE} blank.yaml")).exits(0).never_says("nothing is pruned");
     case.input(&[stay(), deployment("web", "")]);
     let unready = at_deadline("deployment.apps/web progressing", |timeout| {
         case.run(&format!("apply in.yaml {PRUNE} --wait --timeout {timeout}"))
@@ -132,7 +134,7 @@ fn a_kind_that_discovery_lacks_stays_on_record_until_its_crd_is_gone() {
     let relay = case.relay(move |seen| {
         if seen.path.starts_with(&group) { Action::Answer(404, "404 page not found".into()) } else { Action::Pass }
     });
-    case.apply(&[stay()], PRUNE).exits(0).says("does not serve Widget");
+    case.apply(&[stay()], PRUNE).exits(1).says("does not serve Widget");
     assert_eq!(recorded(&case), case.expand("ConfigMap,Widget.$NS.example.com"));
     drop(relay);
     case.edit_kubeconfig(|_| ());

@@ -210,9 +210,9 @@ fn a_blank_file_stops_pruning_and_deleting_by_stages_spares_the_rest_of_the_set(
     case.write("d/rendered.yaml", &config_map("b", ""));
     case.run("apply d --applyset set --prune").exits(0);
     case.write("d/rendered.yaml", "");
-    case.run("apply d --applyset set --prune").exits(0).says("nothing is pruned").says("d/rendered.yaml");
+    case.run("apply d --applyset set --prune").exits(1).says("nothing is pruned").says("d/rendered.yaml");
     case.run("render d --output-dir frozen").exits(0);
-    case.run("apply frozen --applyset set --prune").exits(0).says("nothing is pruned");
+    case.run("apply frozen --applyset set --prune").exits(1).says("nothing is pruned");
     case.run("delete --stages d --applyset set --yes").exits(0);
     assert!(!case.has("configmaps/a") && case.has("configmaps/b"));
 }
@@ -269,7 +269,7 @@ fn a_command_that_has_exited_is_not_awaited_for_its_children() {
     // The child lives for as long as the test's directory does.
     let child = "while [ -e made.txt ]; do sleep 0.2; done";
     run_script(&case, &format!("{child} & cat made.txt"), "apply --applyset set --prune")
-        .exits(0)
+        .exits(1)
         .says("may be incomplete");
     assert!(case.has("configmaps/made") && case.has("configmaps/old"));
     run_script(&case, &format!("{child} >/dev/null & cat made.txt"), "apply --applyset set --prune").exits(0);

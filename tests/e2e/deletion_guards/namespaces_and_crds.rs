@@ -60,15 +60,15 @@ fn what_controllers_copied_does_not_keep_a_namespace() {
 #[test]
 fn a_namespace_that_cannot_be_searched_stays() {
     let case = Case::shared();
-    case.apply(&[namespace("$NS-inner")], "").exits(0);
+    case.apply(&[namespace("$NS-inner"), stay()], "").exits(0);
     let _relay = case.relay(|seen| {
         let denied = json!({ "kind": "Status", "code": 403, "reason": "Forbidden", "message": "secrets is forbidden" });
         if seen.path.contains("/secrets?") { Action::Answer(403, denied.to_string()) } else { Action::Pass }
     });
-    case.run("delete in.yaml --yes -o json")
-        .exits(0)
-        .says("what it holds cannot be listed")
-        .counts("0 deleted, 1 kept");
+    for flag in ["--dry-run", "--yes"] {
+        let ran = case.run(&format!("delete in.yaml {flag} -o json"));
+        ran.exits(1).says("what it holds cannot be listed").counts("1 deleted, 1 kept");
+    }
 }
 
 #[test]
@@ -85,7 +85,8 @@ fn members_of_a_group_that_is_listed_but_not_served_stay_on_record() {
         }
         _ => Action::Pass,
     });
-    case.apply(&[stay()], PRUNE).exits(0).says("does not serve Widget");
+    case.apply(&[stay()], PRUNE).exits(1).says("does not serve Widget");
+    case.run("delete --applyset set --dry-run").exits(1).says("does not serve Widget");
     case.input(&[widget("w", "")]).run("delete in.yaml --yes").exits(1).says("does not serve it now");
     drop(relay);
     case.edit_kubeconfig(|_| ());
