@@ -25,6 +25,8 @@ pub struct Input {
     pub(crate) path_without_objects: Option<Source>,
     /// A program that left a process writing to its output, of which we may have only a part. It stops pruning.
     pub(crate) unfinished_source: Option<Source>,
+    /// A pipe, which cannot tell that its writer failed halfway.
+    pub(crate) pipe: Option<Source>,
     /// Stages were chosen by name, so an object that is not here may still belong to the platform.
     pub(crate) is_selection: bool,
     /// None without charts. Their objects are among the manifests as they were last rendered, if they were.
@@ -72,8 +74,14 @@ impl Input {
         }
     }
 
-    /// Pruning to some of the stages would delete the objects of the others.
+    /// Pruning to a part of the input would delete the rest.
     pub(crate) fn check_prunable(&self) -> Result<(), Error> {
+        if let Some(pipe) = &self.pipe {
+            let problem =
+                Problem::new("--prune does not go with a pipe, which cannot tell that its writer failed halfway")
+                    .remedy("use -k DIR for a kustomization, a 'command:' source of a bootstrap file, or a file");
+            return Err(Error::input(problem.at(pipe)));
+        }
         if !self.is_selection {
             return Ok(());
         }

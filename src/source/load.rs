@@ -92,7 +92,13 @@ pub(crate) async fn read(
     }
     Error::unless_empty(problems)?;
     input.warnings.splice(..0, layout.warnings.into_iter().chain(read.warnings));
-    Ok(Input { skipped_files: skipped, unfinished_source: read.unfinished, is_selection: layout.is_selection, ..input })
+    Ok(Input {
+        skipped_files: skipped,
+        unfinished_source: read.unfinished,
+        pipe: read.pipe,
+        is_selection: layout.is_selection,
+        ..input
+    })
 }
 
 /// The input is usable only if there are no problems.
@@ -150,6 +156,7 @@ struct AllContents {
     missing: Vec<Problem>,
     /// The first source whose output may be incomplete.
     unfinished: Option<Source>,
+    pipe: Option<Source>,
     errors: Vec<SourceError>,
     warnings: Vec<Problem>,
 }
@@ -185,6 +192,7 @@ async fn read_all(origins: Vec<PlacedOrigin>, is_staged: bool, reading: Arc<Read
             all.warnings.push(render::unfinished().at(&batch.name));
             all.unfinished.get_or_insert_with(|| batch.name.clone());
         }
+        all.pipe = all.pipe.or(contents.pipe);
         batch.texts = contents.texts;
         all.charts.extend(contents.chart.map(|chart| (batch.position, chart)));
         all.missing.extend(contents.missing);

@@ -58,6 +58,7 @@ pub(super) struct Contents {
     pub missing: Option<Problem>,
     /// Its program left a process behind that could have written more.
     pub is_unfinished: bool,
+    pub pipe: Option<Source>,
     pub errors: Vec<SourceError>,
     pub warnings: Vec<Problem>,
 }
@@ -152,6 +153,7 @@ fn read_files(path: &Path, root: &Path, reading: &Reading) -> Contents {
     let mut contents = Contents {
         skipped: found.skipped,
         missing: found.missing,
+        pipe: found.files.iter().find(|path| file::is_pipe(path)).map(|path| file::source_of(path)),
         errors: found.problems.into_iter().map(SourceError::from).collect(),
         warnings: found.warnings,
         ..Contents::default()

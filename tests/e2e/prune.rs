@@ -365,3 +365,14 @@ fn a_dead_webhook_on_the_parent_neither_hangs_a_run_nor_lets_it_prune() {
     case.apply(&[stay()], PRUNE).fails_at_once().says("failed calling webhook");
     assert!(case.has("secrets/s"));
 }
+
+#[test]
+fn pruning_from_a_pipe_is_refused() {
+    let case = Case::shared();
+    case.input(&[stay()]);
+    for script in ["cat in.yaml | $0 apply -", "$0 apply <(cat in.yaml)", "cat in.yaml | $0 diff in.yaml /dev/stdin"] {
+        case.shell(&format!("{script} {PRUNE}")).exits(2).says("-k DIR").says("'command:'");
+    }
+    assert!(case.names("configmaps").is_empty());
+    case.shell("cat in.yaml | $0 apply - --applyset set").exits(0);
+}
