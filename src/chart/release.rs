@@ -44,7 +44,7 @@ pub(crate) struct Release {
     pub name: ReleaseName,
     /// The position of the chart among the input's sources, which its manifests carry too.
     pub(super) batch: usize,
-    pub(super) stage: usize,
+    pub stage: usize,
     pub(super) history: Arc<History>,
     /// The record that version 0.3 kept in place of a release.
     pub(super) record: Option<Record>,

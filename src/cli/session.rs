@@ -57,12 +57,13 @@ impl Session {
     pub async fn load_unless_whole_set(
         &self,
         manifests: &ManifestArgs,
+        options: LoadOptions,
         names_a_set: bool,
     ) -> Result<(Option<Input>, Cluster), Error> {
         if names_a_set && manifests.are_absent() {
             return Ok((None, self.connect().await?));
         }
-        self.load_and_connect(manifests).await.map(|(input, cluster)| (Some(input), cluster))
+        self.load_while_connecting(manifests, options, false).await.map(|(input, cluster)| (Some(input), cluster))
     }
 
     /// `reads_early` is for an apply or a diff that names no set, since a set's members are read under its lease.

@@ -40,7 +40,7 @@ impl Deletion {
         let set = options.applyset.as_ref().map(|name| ApplySet::new(name, cluster.namespace())).transpose()?;
         let scope = scope_of(cluster, set.as_ref(), &options.field_manager).await?;
         match (input, &set) {
-            (Some(input), _) => Self::of_input(cluster, input, set, scope).await,
+            (Some(input), _) => Self::of_input(cluster, input, &options.chosen_stages(input)?, set, scope).await,
             (None, Some(set)) => Self::of_applyset(cluster, set, scope).await,
             (None, None) => {
                 Err(Error::input(Problem::new("there is nothing to delete").remedy("give an input or a set")))
@@ -51,23 +51,28 @@ impl Deletion {
     async fn of_input(
         cluster: &Cluster,
         input: &Input,
+        chosen: &[bool],
         set: Option<ApplySet>,
         mut scope: Scope,
     ) -> Result<Self, Error> {
         let options = ApplyOptions::of_manager(&scope.manager);
         let (prepared, plan) = prepare(cluster, input, Command::Remove, &options).await?;
-        let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
+        let mut objects = InputObjects::find(cluster, &plan, chosen, scope.us()).await;
         let mut facts = GuardFacts::new(Purpose::Delete);
         if set.is_none() {
             scope.sets = objects.whole_sets(cluster, &options.field_manager).await;
             if !scope.sets.is_empty() {
                 // What the set records bears on who owns its members.
-                objects = InputObjects::find(cluster, &plan, scope.us()).await;
+                objects = InputObjects::find(cluster, &plan, chosen, scope.us()).await;
             }
         } else {
             scope.sets.iter().for_each(|(set, _)| facts.needed.add(&set.parent, &Value::Null));
         }
-        facts.has_unread_stages = input.is_selection;
+        facts.has_unread_stages = input.is_selection || chosen.contains(&false);
+        for step in &plan.steps {
+            let other = step.stages().find(|stage| !chosen[stage.index()]);
+            facts.in_other_stages.extend(other.map(|stage| (step.id.clone(), plan.stages[stage].name.clone())));
+        }
         let own_ids: Vec<_> =
             set.iter().chain(scope.sets.iter().map(|(set, _)| set)).map(|set| set.id.as_str()).collect();
         objects.refuse_members_of_other_sets(cluster, &own_ids).await;
@@ -79,9 +84,12 @@ impl Deletion {
                 patch.result(Outcome::Kept).because(Problem::new("the manifest is a patch to someone else's object")),
             );
         }
-        let mut uninstalls: Vec<_> =
-            prepared.releases.all().iter().rev().map(|release| Uninstall::of(release)).collect();
-        uninstalls.iter_mut().for_each(|uninstall| uninstall.meet(&mut found, &[], &mut facts));
+        let releases = prepared.releases.all();
+        let releases = releases.iter().rev().filter(|release| chosen[release.stage]);
+        let mut uninstalls: Vec<_> = releases.map(|release| Uninstall::of(release)).collect();
+        let staying = plan.steps.iter().map(|step| &step.id).filter(|id| facts.in_other_stages.contains_key(id));
+        let staying: Vec<_> = staying.collect();
+        uninstalls.iter_mut().for_each(|uninstall| uninstall.meet(&mut found, &staying, &mut facts));
         let mut removal = Removal::deleting(scope, found, facts, false).await.map_err(Failure::into_error)?;
         (removal.settled, removal.uninstalls) = (settled, uninstalls);
         Ok(Self(removal))
@@ -176,7 +184,7 @@ pub async fn release(
         *record = lease.before.clone();
         leases.push(lease);
     }
-    let removal = match plan_release(scope, input, set.as_ref()).await {
+    let removal = match plan_release(scope, input, set.as_ref(), options).await {
         Ok(removal) => removal,
         Err(error) => {
             give_up(leases).await;
@@ -191,7 +199,12 @@ pub async fn release(
     Ok(cluster.run().close(report))
 }
 
-async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet>) -> Result<Removal, Error> {
+async fn plan_release(
+    scope: Scope,
+    input: Option<&Input>,
+    set: Option<&ApplySet>,
+    options: &DeleteOptions,
+) -> Result<Removal, Error> {
     let cluster = &scope.cluster;
     let absence = match set {
         Some(set) if scope.sets.is_empty() => Some(set.absence(cluster).await),
@@ -209,11 +222,12 @@ async fn plan_release(scope: Scope, input: Option<&Input>, set: Option<&ApplySet
             None => Removal::nothing(scope, absence.into_iter().collect()),
         });
     };
-    let options = ApplyOptions::of_manager(&scope.manager);
+    let (chosen, options) = (options.chosen_stages(input)?, ApplyOptions::of_manager(&scope.manager));
     let (prepared, plan) = prepare(cluster, input, Command::Remove, &options).await?;
-    let uninstalls = prepared.releases.all().iter().map(|release| Uninstall::of(release).handing_over()).collect();
+    let releases = prepared.releases.all().into_iter().filter(|release| chosen[release.stage]);
+    let uninstalls = releases.map(|release| Uninstall::of(&release).handing_over()).collect();
     drop(prepared);
-    let mut objects = InputObjects::find(cluster, &plan, scope.us()).await;
+    let mut objects = InputObjects::find(cluster, &plan, &chosen, scope.us()).await;
     if let Some(set) = set {
         objects.refuse_members_of_other_sets(cluster, &[&set.id]).await;
     }

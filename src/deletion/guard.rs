@@ -24,10 +24,11 @@ use crate::ssa::{ApplyConfig, Live};
 type Guard = fn(&Candidate, &GuardFacts) -> Option<KeepReason>;
 
 /// The first guard that gives a reason decides.
-const GUARDS: [Guard; 12] = [
+const GUARDS: [Guard; 13] = [
     applied_by_another_field_manager,
     system_namespace,
     marked_to_be_kept,
+    in_another_stage,
     owned_by_another,
     protected_kind,
     outlasts_its_release,
@@ -55,6 +56,10 @@ fn system_namespace(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason>
 
 fn marked_to_be_kept(candidate: &Candidate, _: &GuardFacts) -> Option<KeepReason> {
     candidate.keep_mark.clone().map(KeepReason::Marked)
+}
+
+fn in_another_stage(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
+    facts.in_other_stages.get(&candidate.id).cloned().map(KeepReason::OtherStage)
 }
 
 fn owned_by_another(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
@@ -135,6 +140,7 @@ pub(crate) enum KeepReason {
     NeededByReleased(ObjectId),
     UnseenKind(GroupKind),
     UnreadStages,
+    OtherStage(String),
     Holds(String),
     Unreadable(String),
     OtherResource(ObjectId),
@@ -156,6 +162,7 @@ impl fmt::Display for KeepReason {
             Self::NeededBy(other) => write!(f, "{other} stays, and needs it"),
             Self::NeededByReleased(other) => write!(f, "{other} is released, and needs it"),
             Self::UnseenKind(kind) => write!(f, "members of the kind {kind} cannot be listed, and may need it"),
+            Self::OtherStage(name) => write!(f, "the stage {name} holds it too"),
             Self::UnreadStages => f.write_str("objects of the stages that are left out may need it"),
             Self::Holds(clause) | Self::Unreadable(clause) => f.write_str(clause),
             Self::OtherResource(id) => write!(f, "it holds {id}, which this run does not delete"),
@@ -180,8 +187,10 @@ pub(crate) struct GuardFacts {
     pub needed: Needed,
     /// A kind of which members may exist that could not be listed.
     pub unseen_kind: Option<GroupKind>,
-    /// Stages were left out, so their objects are not known.
+    /// Stages were left out, so what their objects need is not known.
     pub has_unread_stages: bool,
+    /// The objects of the stages that are left out, each with such a stage's name.
+    pub in_other_stages: HashMap<ObjectId, String>,
     /// The objects that outlast their release, and that version 0.3 did not mark so.
     pub outlasting: HashSet<ObjectId>,
     /// For an object that holds one which must stay, or that could not be read or searched, that reason.
@@ -199,6 +208,7 @@ impl GuardFacts {
             needed: Needed::default(),
             unseen_kind: None,
             has_unread_stages: false,
+            in_other_stages: HashMap::new(),
             outlasting: HashSet::new(),
             found_by_reading: HashMap::new(),
             other_resources: HashMap::new(),

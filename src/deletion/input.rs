@@ -32,11 +32,13 @@ pub(super) struct InputObjects {
 }
 
 impl InputObjects {
-    pub(super) async fn find(cluster: &Cluster, plan: &Plan, us: OurManager<'_>) -> Self {
+    /// `chosen` says for each stage whether its objects are meant.
+    pub(super) async fn find(cluster: &Cluster, plan: &Plan, chosen: &[bool], us: OurManager<'_>) -> Self {
         let finder = Finder { cluster, plan, us, defined: OnceCell::new() };
-        let lookups: Vec<_> = plan.steps.iter().map(|step| finder.find(step)).collect();
+        let steps: Vec<_> = plan.steps.iter().filter(|step| step.stages().any(|stage| chosen[stage.index()])).collect();
+        let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
         let mut objects = Self::default();
-        for (step, lookup) in plan.steps.iter().zip(join_all(lookups).await) {
+        for (step, lookup) in steps.iter().zip(join_all(lookups).await) {
             let result = |outcome| ObjectResult::new(step.id.clone(), Some(&step.manifest.source), outcome);
             match lookup {
                 Ok(None) => objects.settled.push(result(Outcome::Absent)),

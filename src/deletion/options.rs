@@ -5,6 +5,7 @@ use std::str::FromStr;
 use crate::error::{Error, Problem};
 use crate::id::GroupKind;
 use crate::kinds::{CLAIM, CRD, NAMESPACE, PROJECT, VOLUME, holds_data};
+use crate::manifest::{Input, LoadOptions};
 use crate::ownership::marks::FIELD_MANAGER;
 
 /// The set that an apply keeps its objects in.
@@ -34,11 +35,33 @@ pub struct DeleteOptions {
     pub field_manager: String,
     /// With an input, a member of any other set is refused. Without an input, this whole set is meant.
     pub applyset: Option<String>,
+    /// Take only the input's stages with these names; all of them when it is empty. Load the input with every stage,
+    /// so that a deletion keeps what the other stages hold too.
+    pub only_stages: Vec<String>,
+    /// Leave out the input's stages with these names, in the same way.
+    pub skip_stages: Vec<String>,
 }
 
 impl Default for DeleteOptions {
     fn default() -> Self {
-        Self { field_manager: FIELD_MANAGER.to_owned(), applyset: None }
+        Self {
+            field_manager: FIELD_MANAGER.to_owned(),
+            applyset: None,
+            only_stages: Vec::new(),
+            skip_stages: Vec::new(),
+        }
+    }
+}
+
+impl DeleteOptions {
+    /// Whether each stage of the input is chosen. An input without stages counts as one.
+    pub(super) fn chosen_stages(&self, input: &Input) -> Result<Vec<bool>, Error> {
+        let (only_stages, skip_stages) = (self.only_stages.clone(), self.skip_stages.clone());
+        let selection = LoadOptions { only_stages, skip_stages, ..LoadOptions::default() };
+        let names = input.stages.iter().map(|stage| &stage.name);
+        let known: Vec<_> = names.clone().chain(&input.disabled_stages).map(String::as_str).collect();
+        Error::unless_empty(selection.unknown_stages(&known))?;
+        Ok(if input.stages.is_empty() { vec![true] } else { names.map(|name| selection.selects(name)).collect() })
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Input {
     pub(crate) manifests: Vec<Arc<Manifest>>,
     /// Empty for an input without stages.
     pub(crate) stages: Vec<Stage>,
+    /// The names of the stages with `enabled: false`, which are not among `stages`.
+    pub(crate) disabled_stages: Vec<String>,
     pub(crate) warnings: Vec<Problem>,
     pub(crate) skipped_files: Vec<PathBuf>,
     /// A PATH or source that gave no object, or a blank file, as a failed mount or renderer leaves. It stops pruning.

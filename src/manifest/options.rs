@@ -3,6 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::bootstrap::suggestion;
+use crate::error::Problem;
+
 /// How to read and adapt manifests.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -48,6 +51,22 @@ pub struct LoadOptions {
 impl LoadOptions {
     pub(crate) fn has_selection(&self) -> bool {
         !self.only_stages.is_empty() || !self.skip_stages.is_empty()
+    }
+
+    /// A problem for each name in `only_stages` and `skip_stages` that is not among `known`.
+    pub(crate) fn unknown_stages(&self, known: &[&str]) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (flag, names) in [("--only", &self.only_stages), ("--skip", &self.skip_stages)] {
+            for name in names.iter().filter(|name| !known.contains(&name.as_str())) {
+                let remedy = if known.is_empty() {
+                    "the input has no stages; give a bootstrap file, or --stages DIR".to_owned()
+                } else {
+                    suggestion(name, known)
+                };
+                problems.push(Problem::new(format!("{flag} names no stage: {name:?}")).remedy(remedy));
+            }
+        }
+        problems
     }
 
     /// Whether `only_stages` and `skip_stages` let this stage be read.

@@ -16,7 +16,7 @@ use super::walk::{Exclusions, Walk, has_manifest_extension};
 use crate::chart::read::ChartOrigin;
 use crate::error::{Error, Problem, Source};
 use crate::manifest::bootstrap::{
-    Bootstrap, CommandLine, DeclaredChart, DeclaredSource, DeclaredStage, DeclaredValues, SourceKind, suggestion,
+    Bootstrap, CommandLine, DeclaredChart, DeclaredSource, DeclaredStage, DeclaredValues, SourceKind,
 };
 use crate::manifest::{AnnotationRule, LoadOptions, Stage, Variables};
 
@@ -42,7 +42,7 @@ pub(super) struct Layout {
     pub is_selection: bool,
     pub warnings: Vec<Problem>,
     /// The names of the stages with `enabled: false`.
-    disabled: BTreeSet<String>,
+    pub disabled: BTreeSet<String>,
     /// Sources that cannot be used, each with the index of its stage. They matter only if the stage is read.
     refused: Vec<(usize, Problem)>,
     problems: Vec<Problem>,
@@ -84,16 +84,7 @@ impl Layout {
 
     fn check_selection(&mut self, options: &LoadOptions) {
         let known: Vec<&str> = self.stages.iter().map(|stage| stage.name.as_str()).collect();
-        for (flag, names) in [("--only", &options.only_stages), ("--skip", &options.skip_stages)] {
-            for name in names.iter().filter(|name| !known.contains(&name.as_str())) {
-                let remedy = if known.is_empty() {
-                    "the input has no stages; give a bootstrap file, or --stages DIR".to_owned()
-                } else {
-                    suggestion(name, &known)
-                };
-                self.problems.push(Problem::new(format!("{flag} names no stage: {name:?}")).remedy(remedy));
-            }
-        }
+        self.problems.extend(options.unknown_stages(&known));
         for name in options.only_stages.iter().filter(|&name| self.disabled.contains(name)) {
             self.warnings.push(Problem::new(format!("the stage {name:?} has 'enabled: false', so it is not read")));
         }

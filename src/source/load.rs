@@ -97,6 +97,7 @@ pub(crate) async fn read(
         unfinished_source: read.unfinished,
         pipe: read.pipe,
         is_selection: layout.is_selection,
+        disabled_stages: Vec::from_iter(layout.disabled),
         ..input
     })
 }

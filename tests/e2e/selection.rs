@@ -107,3 +107,21 @@ fn deleting_a_chosen_stage_keeps_the_namespaces_and_crds_that_other_stages_may_u
         assert!(case.has("namespaces/$NS") && case.has("widgets/w") && !case.has("configmaps/base"));
     }
 }
+
+#[test]
+fn deleting_a_chosen_stage_keeps_what_another_stage_holds_too() {
+    for set in ["", "--applyset set"] {
+        let case = Case::shared();
+        for name in ["blog", "shop"] {
+            case.write(&format!("d/{name}.yaml"), &[config_map(name, ""), secret("registry", "")].concat());
+            case.run(&format!("apply --stages d --only {name} {set}")).exits(0);
+        }
+        case.run(&format!("delete --stages d --only blgo --yes {set}")).exits(2).says("did you mean");
+        case.write("d/unreadable.yaml", "not: [valid");
+        case.run(&format!("delete --stages d --only blog --yes {set}")).exits(2).says("unreadable.yaml");
+        std::fs::remove_file(case.file("d/unreadable.yaml")).unwrap();
+        case.run(&format!("delete --stages d --skip shop --yes {set}")).exits(0).says("the stage shop holds it too");
+        let left = ["configmaps/blog", "configmaps/shop", "secrets/registry"].map(|short| case.has(short));
+        assert_eq!(left, [false, true, true]);
+    }
+}

@@ -1,6 +1,7 @@
 //! `delete` and `release`, the two ways for objects to leave our care.
 
 use std::io::{IsTerminal, stderr, stdin};
+use std::mem::take;
 
 use bootapply::{DeleteOptions, Deletion, Error, FIELD_MANAGER, Outcome, Problem, Report};
 use clap::Args;
@@ -46,7 +47,10 @@ impl DeleteArgs {
         }
         let mut options = DeleteOptions::default();
         (options.field_manager, options.applyset) = (self.field_manager.clone(), self.applyset.clone());
-        let (input, cluster) = session.load_unless_whole_set(&self.manifests, self.applyset.is_some()).await?;
+        // Every stage is read, since one that is left out may hold the same objects.
+        let mut loading = self.manifests.options()?;
+        (options.only_stages, options.skip_stages) = (take(&mut loading.only_stages), take(&mut loading.skip_stages));
+        let (input, cluster) = session.load_unless_whole_set(&self.manifests, loading, self.applyset.is_some()).await?;
         let deletion = Deletion::new(&cluster, input.as_ref(), &options).await?;
         let mut report = deletion.preview();
         if self.dry_run.is_on() {
@@ -104,7 +108,8 @@ impl ReleaseArgs {
     pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = DeleteOptions::default();
         (options.field_manager, options.applyset) = (self.field_manager.clone(), self.applyset.clone());
-        let (input, cluster) = session.load_unless_whole_set(&self.manifests, self.applyset.is_some()).await?;
+        let (input, cluster) =
+            session.load_unless_whole_set(&self.manifests, self.manifests.options()?, self.applyset.is_some()).await?;
         let report = bootapply::release(&cluster, input.as_ref(), &options, self.dry_run.is_on()).await?;
         Ok(Ending::reported(Exit::of_report(&report), report))
     }
