@@ -1,7 +1,7 @@
 //! `status`: the health of what an input or a set has installed, and the releases of its charts.
 //!
-//! A set is read from the cluster alone. Its live members stand in for the manifests. They carry the annotations that say when they are ready, and their
-//! Secrets have the values to mask. A member that someone has deleted leaves no trace, so it is not reported.
+//! A set is read from the cluster alone. Its live members stand in for the manifests. They carry the annotations that
+//! say when they are ready, and their Secrets have the values to mask. Its parent tells of members that are gone.
 
 use std::collections::HashMap;
 
@@ -12,12 +12,12 @@ use crate::applyset::{ApplySet, member_ids, members};
 use crate::chart::statuses_of_set;
 use crate::client::{Failure, Resource};
 use crate::cluster::Cluster;
-use crate::error::{Error, Problem};
+use crate::error::{Error, Problem, listed};
 use crate::health::{WaitOptions, health_of};
 use crate::id::ObjectId;
 use crate::manifest::{Input, Manifest};
 use crate::prepare::{Command, prepare};
-use crate::report::Report;
+use crate::report::{Report, SetOutcome};
 
 /// Reports the [`health`](Report::health) of each object of the input, in plan order, and its [`charts`](Report::charts).
 ///
@@ -41,7 +41,8 @@ pub async fn status_with(cluster: &Cluster, input: &Input, options: &WaitOptions
 
 /// Reports the set's [`charts`](Report::charts), and the [`health`](Report::health) of each member, whichever field
 /// manager applied it. `name` is as
-/// in [`ApplySetOptions`](crate::ApplySetOptions). A kind whose members cannot be seen is among the report's problems.
+/// in [`ApplySetOptions`](crate::ApplySetOptions). Among the report's problems are members that are gone or
+/// cannot be seen, and a last apply that did not succeed.
 ///
 /// # Errors
 /// [`Error::Input`] for another tool's set; [`Error::Unreachable`]; [`Error::Cluster`] when the set does not exist, or
@@ -70,10 +71,17 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     }
     let mut ids = member_ids(cluster, &set, &record, FIELD_MANAGER).await.map_err(Failure::into_error)?;
     ids.sort();
-    if ids.is_empty() {
-        // A first apply that failed leaves a set so, and "0 of 0 ready" would pass for success.
-        let remedy = "apply it again; or, if its objects were handed over, remove it with 'delete --applyset'";
-        problems.push(Problem::new(format!("the set {name} has no members")).remedy(remedy));
+    let last = &record.last_apply;
+    for (kind, count) in last.missing(&ids) {
+        let problem = Problem::new(format!("the set {name} lacks {count} of its members of the kind {kind}"));
+        problems.push(problem.remedy("'bootapply status PATH' names them, and an apply brings them back"));
+    }
+    if matches!(last.outcome, SetOutcome::Failed | SetOutcome::Unfinished) {
+        let how = if last.outcome == SetOutcome::Failed { "failed" } else { "is under way, or was cut short" };
+        let stages =
+            last.unfinished_stages.first().map(|_| format!("; stages left: {}", listed(&last.unfinished_stages)));
+        let cause = format!("the last apply of the set {name} {how}{}", stages.unwrap_or_default());
+        problems.push(Problem::new(cause).remedy("unless a run is at work on it, apply it again"));
     }
     let reads = ids.iter().filter_map(|id| Some(read_member(cluster, resources.get(&id.kind)?, id)));
     let members = try_join_all(reads.collect::<Vec<_>>()).await.map_err(Failure::into_error)?;
@@ -84,6 +92,11 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
     }
     report.problems.extend(problems);
     statuses_of_set(cluster, &set.id, Vec::from_iter(record.scope.charts), &mut report).await?;
+    // "0 of 0 ready" would pass for success. It is one only for a chart that renders nothing.
+    if ids.is_empty() && report.charts.is_empty() {
+        let remedy = "apply it again; or, if its objects were handed over, remove it with 'delete --applyset'";
+        report.problems.push(Problem::new(format!("the set {name} has no members")).remedy(remedy));
+    }
     Ok(report)
 }
 

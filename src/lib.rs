@@ -76,7 +76,7 @@ pub use crate::prepare::render;
 pub use crate::rbac::rbac;
 pub use crate::report::{
     ChartOutcome, ChartStatus, DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report,
-    StageOutcome, StageResult,
+    SetOutcome, StageOutcome, StageResult,
 };
 pub use crate::run::{Deadlines, Run};
 pub use crate::source::Sources;

@@ -308,6 +308,28 @@ pub struct ChartStatus {
     pub outcome: ChartOutcome,
 }
 
+/// How the last apply of a set ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SetOutcome {
+    /// It did all that was asked.
+    Applied,
+    /// It failed, or it left out a stage that had failed before.
+    Failed,
+    /// It is under way, or was killed, was interrupted or timed out.
+    Unfinished,
+    /// Versions up to 0.3 recorded no outcome.
+    #[default]
+    Unknown,
+}
+
+impl fmt::Display for SetOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// The end of a command.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -1,21 +1,25 @@
 //! The parent of a set: what it records, and how it is read and written. Every later release must read this format.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
+use super::LastApply;
 use super::lease::{Lease, Store};
 use super::set::{ApplySet, namesake};
 use crate::client::{Failure, Reason, Request};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
+use crate::json::Json;
 use crate::kinds::SECRET;
 use crate::ownership::OurManager;
 use crate::ownership::marks::SET_ID;
-use crate::report::{ObjectResult, Outcome};
+use crate::report::{ObjectResult, Outcome, Report};
 use crate::run::Run;
 use crate::ssa::Live;
+use crate::sync::lock;
 
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
 const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
@@ -67,6 +71,7 @@ impl<'a> Extend<&'a ObjectId> for SetScope {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ParentRecord {
     pub scope: SetScope,
+    pub last_apply: LastApply,
     pub uid: String,
     pub(super) version: String,
     /// The name of the run that is using the set, and a number that the run keeps changing.
@@ -91,6 +96,7 @@ impl ParentRecord {
                 charts: charts.collect(),
                 chart_crds: list(CHART_CRDS).map(str::to_owned).collect(),
             },
+            last_apply: LastApply::of(parent),
             uid: parent.uid().to_owned(),
             version: parent.resource_version().to_owned(),
             holder: parent.annotation(HOLDER).map(str::to_owned),
@@ -149,6 +155,20 @@ pub(crate) struct Parent {
     cluster: Cluster,
     set: ApplySet,
     manager: String,
+    /// More annotations for each write, which record the last apply.
+    more: Mutex<Value>,
+}
+
+impl SetLease {
+    /// Has the last apply recorded when the lease is given back.
+    pub(crate) fn record(&self, last: &LastApply) {
+        *lock(&self.store().more) = last.annotations(&self.before.last_apply);
+    }
+
+    /// Takes the objects that a run has deleted or released off the record, so that they do not count as gone.
+    pub(crate) fn forget(&self, report: &Report) {
+        self.record(&self.before.last_apply.clone().without_what_left(report));
+    }
 }
 
 impl ApplySet {
@@ -169,15 +189,18 @@ impl ApplySet {
         cluster.retrying(&self.parent, attempt).await
     }
 
-    /// Takes the set, creating it if `record` is None, and records that members may also be in `scope`.
+    /// Takes the set, creating it if `record` is None, and records that members may also be in `scope`. An apply also
+    /// records that it has `begun`, since a run that is cut short cannot write any more.
     pub(crate) async fn lease(
         &self,
         cluster: &Cluster,
         record: Option<ParentRecord>,
         scope: &SetScope,
+        begun: Option<&LastApply>,
         manager: &str,
     ) -> Result<SetLease, Error> {
-        let parent = Parent { cluster: cluster.clone(), set: self.clone(), manager: parent_manager(manager) };
+        let more = Mutex::new(begun.map(|begun| begun.annotations(begun)).unwrap_or_default());
+        let parent = Parent { cluster: cluster.clone(), set: self.clone(), manager: parent_manager(manager), more };
         Lease::acquire(parent, record, scope).await
     }
 
@@ -189,7 +212,7 @@ impl ApplySet {
         manager: &str,
     ) -> Result<SetLease, Error> {
         if self.read(cluster).await?.is_some_and(|now| now.version == record.version) {
-            let lease = self.lease(cluster, Some(record.clone()), &SetScope::default(), manager).await?;
+            let lease = self.lease(cluster, Some(record.clone()), &SetScope::default(), None, manager).await?;
             if !lease.was_contended {
                 return Ok(lease);
             }
@@ -251,7 +274,10 @@ impl Store for Parent {
     }
 
     async fn write(&self, version: &str, scope: &SetScope, holder: Option<&str>) -> Result<ParentRecord, Failure> {
-        let patch = update(self.id(), version, scope, holder);
+        let mut patch = update(self.id(), version, scope, holder);
+        for (key, value) in lock(&self.more).entries() {
+            patch["metadata"]["annotations"][key] = value.clone();
+        }
         self.send(Request::merge_patch(&self.set.resource, self.id(), &patch, &self.manager)).await
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
-use super::input::InputObjects;
+use super::input::{InputObjects, sets_of};
 use super::options::DeleteOptions;
 use super::removal::{Removal, Scope, publish};
 use crate::apply::ApplyOptions;
@@ -146,7 +146,7 @@ impl Deletion {
             leases.push(set.lease_unchanged(cluster, record, manager).await?);
         }
         if !self.0.execute(&leases, wait, false, &mut report).await.is_parent_gone {
-            give_up(leases).await;
+            give_up(leases, &report).await;
         }
         Ok(cluster.run().close(report))
     }
@@ -180,21 +180,30 @@ pub async fn release(
     // The lease keeps a concurrent run from pruning what is being released. A dry run takes none.
     let mut leases = Vec::new();
     if let (Some((set, record)), false) = (scope.sets.first_mut(), dry_run) {
-        let lease = set.lease(cluster, Some(record.clone()), &SetScope::default(), &options.field_manager).await?;
+        let lease =
+            set.lease(cluster, Some(record.clone()), &SetScope::default(), None, &options.field_manager).await?;
         *record = lease.before.clone();
         leases.push(lease);
     }
     let removal = match plan_release(scope, input, set.as_ref(), options).await {
         Ok(removal) => removal,
         Err(error) => {
-            give_up(leases).await;
+            give_up(leases, &Report::default()).await;
             return Err(error);
         }
     };
     cluster.run().emit(Event::Started { objects: removal.preview(false).len() });
     let mut report = Report::default();
     if !removal.execute(&leases, false, dry_run, &mut report).await.is_parent_gone {
-        give_up(leases).await;
+        give_up(leases, &report).await;
+    }
+    if set.is_none() && !dry_run {
+        // A set that cannot be written to misses the objects until its next apply.
+        let left = sets_of(cluster, removal.to_release.iter().map(|(candidate, _)| candidate).collect()).await;
+        for (set, record) in left {
+            let lease = set.lease(cluster, Some(record), &SetScope::default(), None, &options.field_manager).await;
+            give_up(Vec::from_iter(lease.ok()), &report).await;
+        }
     }
     Ok(cluster.run().close(report))
 }
@@ -267,8 +276,9 @@ async fn members_of(scope: &Scope) -> Result<Option<Members<Candidate>>, Error> 
     found.await.map(Some).map_err(Failure::into_error)
 }
 
-async fn give_up(leases: Vec<SetLease>) {
+async fn give_up(leases: Vec<SetLease>, report: &Report) {
     for lease in leases {
+        lease.forget(report);
         // If this fails, the lease expires by itself.
         let _ = lease.release(None).await;
     }

@@ -58,18 +58,13 @@ impl InputObjects {
     pub(super) async fn whole_sets(&self, cluster: &Cluster, manager: &str) -> Vec<(ApplySet, ParentRecord)> {
         let whole = self.found.iter().filter(|candidate| candidate.ownership != OurOwnership::Patch);
         let held: HashSet<_> = whole.clone().map(|candidate| &candidate.id).chain(&self.generated).collect();
-        let (parents, mut seen, mut sets) = (Parents::default(), HashSet::new(), Vec::new());
-        for candidate in whole {
-            let Some(id) = candidate.live.label(PART_OF).filter(|&id| seen.insert(id)) else { continue };
-            let found = parents.find(cluster, id, candidate.id.namespace.as_deref()).await;
-            let Some(Ok(set)) = found.parent().map(ApplySet::of_parent) else { continue };
-            let Ok(Some(record)) = set.read(cluster).await else { continue };
+        let mut sets = Vec::new();
+        for (set, record) in sets_of(cluster, whole.collect()).await {
             let is_held = |resource: &Arc<Resource>, live: Live, _: &str| {
                 live.is_terminating() || held.contains(&resource.id_of(&live.body))
             };
             let members = members::find(cluster, &set, &record, manager, is_held).await;
-            if set.id == id && members.is_ok_and(|members| members.unseen.is_empty() && !members.found.contains(&false))
-            {
+            if members.is_ok_and(|members| members.unseen.is_empty() && !members.found.contains(&false)) {
                 sets.push((set, record));
             }
         }
@@ -96,6 +91,20 @@ impl InputObjects {
             self.settled.push(candidate.failed(failure));
         }
     }
+}
+
+/// The sets that these objects are members of, as far as they can be read.
+pub(super) async fn sets_of(cluster: &Cluster, objects: Vec<&Candidate>) -> Vec<(ApplySet, ParentRecord)> {
+    let (parents, mut seen, mut sets) = (Parents::default(), HashSet::new(), Vec::new());
+    for candidate in objects {
+        let Some(id) = candidate.live.label(PART_OF).filter(|&id| seen.insert(id)) else { continue };
+        let found = parents.find(cluster, id, candidate.id.namespace.as_deref()).await;
+        let Some(Ok(set)) = found.parent().map(ApplySet::of_parent) else { continue };
+        if let (true, Ok(Some(record))) = (set.id == id, set.read(cluster).await) {
+            sets.push((set, record));
+        }
+    }
+    sets
 }
 
 struct Finder<'a> {

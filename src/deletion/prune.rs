@@ -10,16 +10,16 @@ use serde_json::Value;
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
 use super::removal::{Removal, Scope, publish, unseen};
 use crate::apply::{ApplyOptions, RunMode};
-use crate::applyset::{ApplySet, ParentRecord, SetLease, SetScope, members};
+use crate::applyset::{ApplySet, LastApply, ParentRecord, SetLease, SetScope, members};
 use crate::chart::{Release, Uninstall};
 use crate::client::{Failure, Reason};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
-use crate::kinds::{CRD, is_autoscaler, scale_target};
+use crate::kinds::{CRD, JOB, is_autoscaler, scale_target};
 use crate::manifest::{Input, Role};
 use crate::plan::Plan;
-use crate::report::Report;
+use crate::report::{Outcome, Report, SetOutcome, StageOutcome};
 
 pub(crate) struct Membership<'a> {
     cluster: &'a Cluster,
@@ -65,8 +65,11 @@ impl<'a> Membership<'a> {
     ) -> Result<(), Error> {
         self.before = record.clone().unwrap_or_default();
         if self.mode == RunMode::Apply {
-            let taken =
-                self.set.lease(self.cluster, record, &scope_of(plan, releases), &self.options.field_manager).await?;
+            let mut begun = self.before.last_apply.clone();
+            begun.outcome = SetOutcome::Unfinished;
+            begun.unfinished_stages.extend(plan.stages.iter().map(|stage| stage.name.clone()));
+            let (scope, manager) = (scope_of(plan, releases), &self.options.field_manager);
+            let taken = self.set.lease(self.cluster, record, &scope, Some(&begun), manager).await?;
             (self.before, self.lease) = (taken.before.clone(), Some(taken));
         }
         Ok(())
@@ -107,6 +110,7 @@ impl<'a> Membership<'a> {
         }
         // A failure here is harmless: the lease expires, and a scope that is too wide still covers every member.
         let Some(lease) = self.lease else { return Vec::new() };
+        lease.record(&last_apply(&self.before.last_apply, input, plan, applied, report));
         match lease.release(shrunk.as_ref()).await {
             Err(failure) if failure.reason == Reason::Conflict => {
                 report.problems.push(Problem::from(failure).about(&self.set.parent))
@@ -209,6 +213,37 @@ impl<'a> Membership<'a> {
         report.problems.extend(members.unseen.iter().map(unseen));
         Ok(report.is_success().then_some(scope))
     }
+}
+
+/// What the parent is to record of a run that has ended.
+fn last_apply(before: &LastApply, input: &Input, plan: &Plan, applied: &Applied, report: &Report) -> LastApply {
+    let mut last = before.clone().without_what_left(report);
+    if report.is_success() && !input.is_selection && input.reason_not_to_prune().is_none() {
+        last = last.without_members();
+    }
+    let applied: HashSet<_> = applied.iter().map(|(id, _)| id).collect();
+    let created = report.results.iter().filter(|result| result.outcome == Outcome::Created);
+    let created: HashSet<_> = created.map(|result| &result.object).collect();
+    for step in plan.steps.iter() {
+        // The scope of a kind that came during the run was not known to the plan.
+        let unscoped = step.id.kind.named(None, &step.id.name);
+        let Some(&id) = applied.get(&step.id).or(applied.get(&unscoped)) else { continue };
+        let is_member = match step.role {
+            Role::Whole => true,
+            Role::CreateOnly => created.contains(id) || before.has(id),
+            _ => false,
+        };
+        let expires = id.is(JOB) && step.manifest.body()["spec"]["ttlSecondsAfterFinished"].is_i64();
+        if is_member && step.manifest.hook.is_none() && !expires {
+            last.add(id);
+        }
+    }
+    last.unfinished_stages.retain(|name| input.is_selection && report.stages.iter().all(|stage| stage.name != *name));
+    let failed = report.stages.iter().filter(|own| matches!(own.outcome, StageOutcome::Failed | StageOutcome::Skipped));
+    last.unfinished_stages.extend(failed.map(|stage| stage.name.clone()));
+    let has_succeeded = report.is_success() && last.unfinished_stages.is_empty();
+    last.outcome = if has_succeeded { SetOutcome::Applied } else { SetOutcome::Failed };
+    last
 }
 
 /// Members are also matched by UID, because one object can be served under two groups.

@@ -28,7 +28,14 @@ fn the_stored_format_is_kubectls_convention() {
     .exits(0)
     .counts("3 created");
     let parent = &case.get("configmaps/set")["metadata"];
+    let hash = |name: &str| {
+        let hashed = case.shell(&format!("printf {name} | openssl sha256 -binary | openssl base64 | tr -- +/ -_"));
+        hashed.exits(0).stdout[..5].to_owned()
+    };
+    let [map, web, own] = ["default/$NS", "$NS/web", "/$NS"].map(hash);
     let annotations = json!({
+        "bootapply/members": format!("ConfigMap={map},Namespace={own},Deployment.apps={web}"),
+        "bootapply/outcome": "applied",
         KINDS: "ConfigMap,Deployment.apps,Namespace",
         "applyset.kubernetes.io/additional-namespaces": "default",
         "applyset.kubernetes.io/tooling": concat!("bootapply/v", env!("CARGO_PKG_VERSION")),

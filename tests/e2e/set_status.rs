@@ -34,3 +34,50 @@ fn the_status_of_a_set_that_cannot_be_listed_is_no_success() {
     case.grant(&["get", "list"], &["configmaps"]);
     case.run("status --applyset set --as $NS").exits(1).says("Secret cannot be listed");
 }
+
+#[test]
+fn a_set_misses_a_member_that_is_gone_unless_it_was_meant_to_go() {
+    let case = Case::shared();
+    case.create("configmaps", json!({ "metadata": { "name": "theirs" } }));
+    case.write("theirs.yaml", &config_map("theirs", ""));
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| config_map(name, ""));
+    case.apply(
+        &[a.clone(), b.clone(), c.clone(), d.clone(), job("brief", "ttlSecondsAfterFinished: 0")],
+        "--applyset set",
+    )
+    .exits(0);
+    case.delete("jobs/brief?propagationPolicy=Background");
+    case.run("status --applyset set").exits(0);
+
+    // A member that has left the input does not make up for one that is gone.
+    case.apply(&[a, b.clone(), c.clone()], "theirs.yaml --applyset set --create-only").exits(0);
+    case.delete("configmaps/a");
+    case.run("status --applyset set").exits(1).says("lacks 1 of its members of the kind ConfigMap").says("partial");
+    case.run("apply in.yaml --applyset set").exits(0);
+    case.input(&[b]).run("delete in.yaml --applyset set --yes").exits(0);
+    case.input(&[c]).run("release in.yaml").exits(0);
+    case.run("status --applyset set").exits(0).total("ready: 2 of 2 ready");
+}
+
+#[test]
+fn a_set_is_not_ready_until_the_stage_that_failed_has_been_applied() {
+    let case = Case::shared();
+    case.write("d/a.yaml", &config_map("a", ""));
+    case.write("d/b.yaml", "not: [valid");
+    let apply = |flags: &str| case.run(&format!("apply --stages d --applyset set {flags}"));
+    apply("--only a").exits(0);
+    apply("").exits(2);
+    case.run("status --applyset set").exits(0);
+
+    case.write("d/b.yaml", &config_map("Bad", ""));
+    apply("").exits(1);
+    apply("--only a").exits(0);
+    case.run("status --applyset set").exits(1).says("the last apply of the set set failed; stages left: b");
+    case.write("d/b.yaml", &config_map("b", ""));
+    apply("--only b").exits(0);
+    case.run("status --applyset set").exits(0);
+
+    case.write("d/b.yaml", &config_map("b", "").depending_on("/namespaces/$NS/Secret/never"));
+    case.spawn("apply --stages d --applyset set").awaits("configmap/a unchanged");
+    case.run("status --applyset set").exits(1).says("was cut short");
+}

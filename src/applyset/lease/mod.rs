@@ -114,6 +114,10 @@ impl<S: Store> Lease<S> {
         }
     }
 
+    pub(super) fn store(&self) -> &S {
+        &self.holder.store
+    }
+
     /// Succeeds only while no other run can have taken the set.
     pub(crate) async fn confirm(&self) -> Result<(), Failure> {
         for _ in 0..MOST_SLOW_RENEWALS {
