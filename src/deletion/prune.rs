@@ -21,6 +21,9 @@ use crate::manifest::{Input, Role};
 use crate::plan::Plan;
 use crate::report::{Outcome, Report, SetOutcome, StageOutcome};
 
+/// A set of up to this many members may be replaced whole by one prune.
+const FEW_MEMBERS: usize = 5;
+
 pub(crate) struct Membership<'a> {
     cluster: &'a Cluster,
     set: ApplySet,
@@ -64,6 +67,9 @@ impl<'a> Membership<'a> {
         releases: &[Arc<Release>],
     ) -> Result<(), Error> {
         self.before = record.clone().unwrap_or_default();
+        if self.options.applyset.as_ref().is_some_and(|set| set.prune) {
+            self.check_overlap(plan, releases).await?;
+        }
         if self.mode == RunMode::Apply {
             let mut begun = self.before.last_apply.clone();
             begun.outcome = SetOutcome::Unfinished;
@@ -73,6 +79,36 @@ impl<'a> Membership<'a> {
             (self.before, self.lease) = (taken.before.clone(), Some(taken));
         }
         Ok(())
+    }
+
+    /// Refuses an input that holds none of the members, before it is written and so joins them.
+    async fn check_overlap(&self, plan: &Plan, releases: &[Arc<Release>]) -> Result<(), Error> {
+        let whole = plan.steps.iter().filter(|step| step.role.joins_a_set());
+        let planned: Vec<_> = whole.map(|step| (step.id.clone(), String::new())).collect();
+        // This spares most runs the lists. A single match could be one of hashes only.
+        let recorded = &self.before.last_apply;
+        if planned.iter().filter(|(id, _)| recorded.has(id)).count() * 2 > recorded.count() {
+            return Ok(());
+        }
+        let (us, is_in_input) =
+            (self.before.our_manager(&self.options.field_manager), is_in_input(plan, releases, &planned));
+        let found = members::find(self.cluster, &self.set, &self.before, us.name, |resource, live, manager| {
+            is_in_input(&Candidate::member(resource, live, manager, &us))
+        });
+        let count = match found.await {
+            Ok(members) if members.found.contains(&true) => return Ok(()),
+            Ok(members) => members.found.len(),
+            // The input may be what mends the API that fails, and pruning needs the same lists.
+            Err(_) if planned.iter().any(|(id, _)| recorded.has(id)) => return Ok(()),
+            Err(_) => recorded.count(),
+        };
+        if count <= FEW_MEMBERS {
+            return Ok(());
+        }
+        let cause = format!("the input holds none of the set's {count} members, so --prune would delete them all");
+        let remedy = "check the path and the variables; to replace the whole set, apply once without --prune, and to \
+            remove it, run 'bootapply delete --applyset'";
+        Err(Error::input(Problem::new(cause).remedy(remedy).about(&self.set.parent)))
     }
 
     pub(crate) fn was_contended(&self) -> bool {

@@ -172,6 +172,7 @@ fn what_holds_data_goes_only_when_named_and_no_longer_needed() {
         "persistentvolumes/$NS",
     ];
     let all_kinds = format!("{PRUNE} --prune-kinds Namespace,crd,pvc,persistentvolumes");
+    let users = [&users[..], &[stay()]].concat();
     case.apply(&[&holders[..], &users, &[namespace("kube-node-lease"), namespace("$NS")]].concat(), PRUNE).exits(0);
 
     case.apply(&users, &format!("{all_kinds} -o json")).exits(0).says("stays, and needs it").counts("6 kept");
@@ -382,4 +383,20 @@ fn pruning_from_a_pipe_is_refused() {
     }
     assert!(case.names("configmaps").is_empty());
     case.shell("cat in.yaml | $0 apply - --applyset set").exits(0);
+}
+
+#[test]
+fn an_input_that_holds_none_of_many_members_is_refused_before_any_write() {
+    let case = Case::shared();
+    case.apply(&config_maps(5), PRUNE).exits(0);
+    case.apply(&[stay()], &format!("{PRUNE} -o json")).exits(0).counts("5 pruned");
+    case.apply(&config_maps(6), PRUNE).exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.apply(&[stay()], PRUNE).exits(2).says("none of the set's 6 members");
+    // Earlier versions recorded no members.
+    case.merge("configmaps/set", json!({ "metadata": { "annotations": { "bootapply/members": null } } }));
+    case.apply(&[stay()], PRUNE).exits(2).says("apply once without --prune");
+    assert!(relay.seen().iter().all(|seen| !seen.is_write()));
+    case.apply(&[stay()], "--applyset set").exits(0);
+    case.apply(&[stay()], &format!("{PRUNE} -o json")).exits(0).counts("6 pruned");
 }
