@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use crate::apply::{ApplyOptions, FIELD_MANAGER};
 use crate::applyset::{ApplySet, member_ids, members};
@@ -98,6 +99,27 @@ pub async fn applyset_status(cluster: &Cluster, name: &str, options: &WaitOption
         report.problems.push(Problem::new(format!("the set {name} has no members")).remedy(remedy));
     }
     Ok(report)
+}
+
+/// Reports the [`sets`](Report::sets) of the default namespace, from their parents alone. A kind of parent that cannot
+/// be listed is among the report's problems.
+///
+/// # Errors
+/// [`Error::Unreachable`].
+pub async fn applysets(cluster: &Cluster) -> Result<Report, Error> {
+    cluster.ready().await?;
+    let mut report = Report::default();
+    for resource in [Resource::of::<ConfigMap>(), Resource::of::<Secret>()] {
+        let status = |parent: &_| ApplySet::status_of(&resource, parent);
+        match cluster.pick_from_list(&resource, Some(cluster.namespace()), status).await {
+            Ok(sets) => report.sets.extend(sets),
+            Err(failure) => {
+                let message = format!("the sets among {} cannot be listed: {}", resource.plural, failure.message);
+                report.problems.push(Failure { message, ..failure }.into());
+            }
+        }
+    }
+    Ok(cluster.run().close(report))
 }
 
 /// None when it has gone since it was listed.

@@ -67,7 +67,7 @@ pub use crate::error::{Error, Problem, Source};
 pub use crate::event::Event;
 pub use crate::health::{Condition, JsonPathTest, RequiredPod, Target, Until, WaitOptions, wait};
 pub use crate::id::{GroupKind, ObjectId};
-pub use crate::installed::{applyset_status, status, status_with};
+pub use crate::installed::{applyset_status, applysets, status, status_with};
 pub use crate::load::{freeze_within, load, load_sources, load_sources_for};
 pub use crate::manifest::directives::OnConflict;
 pub use crate::manifest::{Input, LoadOptions, Manifest, Stage};
@@ -76,7 +76,7 @@ pub use crate::prepare::render;
 pub use crate::rbac::rbac;
 pub use crate::report::{
     ChartOutcome, ChartStatus, DiffStat, FailureKind, Finding, Health, ObjectHealth, ObjectResult, Outcome, Report,
-    SetOutcome, StageOutcome, StageResult,
+    SetOutcome, SetStatus, StageOutcome, StageResult,
 };
 pub use crate::run::{Deadlines, Run};
 pub use crate::source::Sources;

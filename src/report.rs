@@ -330,6 +330,16 @@ impl fmt::Display for SetOutcome {
     }
 }
 
+/// One set of a namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SetStatus {
+    /// As in [`ApplySetOptions`](crate::ApplySetOptions).
+    pub name: String,
+    /// How its last apply ended.
+    pub outcome: SetOutcome,
+}
+
 /// The end of a command.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -348,6 +358,8 @@ pub struct Report {
     pub stages: Vec<StageResult>,
     /// From a status: one for each chart that has a release.
     pub charts: Vec<ChartStatus>,
+    /// From [`applysets`](crate::applysets): the sets, by name.
+    pub sets: Vec<SetStatus>,
     pub(crate) stage_names: HashMap<ObjectId, Arc<str>>,
     /// An object was skipped although all that it needs was written, as when its dependency did not become ready.
     pub(crate) has_unmet_dependency: bool,

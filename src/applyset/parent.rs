@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::LastApply;
 use super::lease::{Lease, Store};
-use super::set::{ApplySet, namesake};
-use crate::client::{Failure, Reason, Request};
+use super::set::{ApplySet, namesake, reference};
+use crate::client::{Failure, Reason, Request, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId};
@@ -16,7 +16,7 @@ use crate::json::Json;
 use crate::kinds::SECRET;
 use crate::ownership::OurManager;
 use crate::ownership::marks::SET_ID;
-use crate::report::{ObjectResult, Outcome, Report};
+use crate::report::{ObjectResult, Outcome, Report, SetStatus};
 use crate::run::Run;
 use crate::ssa::Live;
 use crate::sync::lock;
@@ -177,6 +177,13 @@ impl ApplySet {
         let Some(parent) = self.fetch(cluster).await.map_err(|failure| self.blame(failure))? else { return Ok(None) };
         check(&parent, &self.id).map_err(|problem| Error::input(problem.about(&self.parent)))?;
         Ok(Some(ParentRecord::of(&parent)))
+    }
+
+    /// None for an object that is not the parent of one of bootapply's sets.
+    pub(crate) fn status_of(resource: &Resource, parent: &Live) -> Option<SetStatus> {
+        let set = Self::of_parent(&resource.id_of(&parent.body)).ok()?;
+        check(parent, &set.id).ok()?;
+        Some(SetStatus { name: reference(&set.parent), outcome: LastApply::of(parent).outcome })
     }
 
     async fn fetch(&self, cluster: &Cluster) -> Result<Option<Live>, Failure> {

@@ -187,7 +187,7 @@ impl fmt::Display for OtherSet {
 }
 
 /// As `--applyset` takes it.
-fn reference(parent: &ObjectId) -> String {
+pub(super) fn reference(parent: &ObjectId) -> String {
     if parent.is(SECRET) { format!("secrets/{}", parent.name) } else { parent.name.clone() }
 }
 

@@ -81,3 +81,19 @@ fn a_set_is_not_ready_until_the_stage_that_failed_has_been_applied() {
     case.spawn("apply --stages d --applyset set").awaits("configmap/a unchanged");
     case.run("status --applyset set").exits(1).says("was cut short");
 }
+
+#[test]
+fn status_alone_lists_the_sets_with_their_last_outcomes() {
+    let case = Case::shared();
+    case.run("status").exits(0).total("0 sets");
+    case.apply(&[config_map("a", "")], "--applyset good").exits(0);
+    case.apply(&[config_map("b", "")], "--applyset old").exits(0);
+    case.merge("configmaps/old", json!({ "metadata": { "annotations": { "bootapply/outcome": null } } }));
+    case.apply(&[config_map("Bad", "")], "--applyset secrets/bad").exits(1);
+    let events = case.run("status -o json").exits(0).events();
+    let sets: Value =
+        events.iter().filter(|own| own["event"] == "set").map(|own| json!([own["name"], own["outcome"]])).collect();
+    assert_eq!(sets, json!([["good", "applied"], ["old", "unknown"], ["secrets/bad", "failed"]]));
+    case.grant(&["list"], &["configmaps"]);
+    case.run("status --as $NS").exits(1).says("set good  applied").says("among secrets cannot be listed");
+}

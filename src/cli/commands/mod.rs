@@ -62,6 +62,7 @@ impl Command {
             Self::Diff(command) => (Tally::Compared, command.format.is_json, true),
             Self::Delete(command) => (Tally::Deleted, command.format.is_json, command.dry_run.is_on()),
             Self::Release(command) => (Tally::Released, command.format.is_json, command.dry_run.is_on()),
+            Self::Status(command) if command.lists_sets() => (Tally::Sets, command.format.is_json, false),
             Self::Status(command) => (Tally::Verdict, command.format.is_json, false),
             Self::Wait(command) => (Tally::Awaited, command.format.is_json, false),
             Self::Plan(command) => (Tally::Nothing, command.is_json(), false),

@@ -3,6 +3,8 @@
 use bootapply::{Error, Health, Outcome, Problem, Report};
 use serde_json::{Value, json};
 
+use super::words::counted;
+
 /// Which totals close a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tally {
@@ -11,6 +13,7 @@ pub enum Tally {
     Deleted,
     Released,
     Verdict,
+    Sets,
     Awaited,
     Nothing,
 }
@@ -72,6 +75,7 @@ impl Ending {
                 &[Outcome::Deleted, Outcome::Unchanged, Outcome::Absent, Outcome::Kept, Outcome::Skipped],
             ),
             Tally::Verdict => format!("{}: {readiness}", verdict(report)),
+            Tally::Sets => counted(report.sets.len(), "set"),
             Tally::Awaited if report.health.is_empty() => {
                 if report.is_success() { "ready" } else { "not ready" }.to_owned()
             }

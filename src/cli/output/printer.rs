@@ -308,6 +308,9 @@ impl Printer {
                 self.json(&Tagged { stage: report.stage_of(&entry.object), ..tagged("status", entry) });
             }
             report.charts.iter().for_each(|chart| self.json(&tagged("chart", chart)));
+            report.sets.iter().for_each(|set| self.json(&tagged("set", set)));
+        } else if self.style.tally == Tally::Sets {
+            self.verbatim(table::sets(self.out, &report.sets));
         } else if self.style.tally == Tally::Verdict {
             self.verbatim(table::status(self.out, report, entries.collect(), screen::columns()));
             if !self.is_quiet {

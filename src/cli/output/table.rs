@@ -1,6 +1,9 @@
 //! Tables: the health of objects, the releases of charts, the time of each stage, and the size of each diff.
 
-use bootapply::{ChartOutcome, ChartStatus, ObjectHealth, ObjectResult, Outcome, Report, StageOutcome, StageResult};
+use bootapply::{
+    ChartOutcome, ChartStatus, ObjectHealth, ObjectResult, Outcome, Report, SetOutcome, SetStatus, StageOutcome,
+    StageResult,
+};
 
 use super::failures::SkippedStages;
 use super::words::{BAD, CauseDisplay, GOOD, NOTABLE, PLAIN, Palette, counted, style_of};
@@ -61,6 +64,20 @@ pub(super) fn charts(palette: Palette, charts: &[ChartStatus]) -> String {
         text += &palette.line(PLAIN, &format!(" at {time}"));
     }
     text
+}
+
+/// `set platform  applied`, a line for each set.
+pub(super) fn sets(palette: Palette, sets: &[SetStatus]) -> String {
+    let width = sets.iter().map(|set| set.name.len()).max().unwrap_or(0).min(WIDEST_NAME);
+    let line = |SetStatus { name, outcome, .. }: &SetStatus| {
+        let style = match outcome {
+            SetOutcome::Applied => GOOD,
+            SetOutcome::Failed => BAD,
+            _ => NOTABLE,
+        };
+        format!("set {name:width$}  {}", palette.line(style, &outcome.to_string()))
+    };
+    sets.iter().map(line).collect()
 }
 
 /// `stage network  ready in 12.3s`, a line for each stage.
