@@ -253,7 +253,13 @@ impl Renderer<'_> {
             }
             Error::unless_empty(problems).map(|()| parsed)
         };
-        self.run.blocking(parse).await.map_err(stopped)?
+        let parsed = self.run.blocking(parse).await.map_err(stopped)??;
+        // A placeholder in the values is the user's, whatever becomes of those in the chart's own text.
+        let given = BTreeSet::from_iter(strings_in(&templates.values));
+        for value in documents::secrets_in(&parsed.manifests).iter().filter(|value| given.contains(*value)) {
+            self.charts.loader.variables.note_secret_value(value, &chart.source);
+        }
+        Ok(parsed)
     }
 
     /// Helm may quote any of the values, and we cannot tell which of them are secret.

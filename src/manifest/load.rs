@@ -77,18 +77,17 @@ impl Loader {
         (!is_idle).then(|| format!("{} {:?}", self.variables.is_strict(), self.overrides.digest))
     }
 
-    /// The placeholders that `--strict-vars` refuses, in all that was parsed so far.
+    /// The placeholders that were not replaced and may not stay, in all that was parsed so far.
     pub(crate) fn refused_leftovers(&self) -> Vec<Problem> {
         if self.variables.is_strict() { self.variables.leftovers() } else { Vec::new() }
     }
 
     /// The warnings that can be given only once every text is parsed that this run parses.
     pub(crate) fn final_warnings(&self, has_unparsed_texts: bool) -> Vec<Problem> {
-        let mut warnings = if self.variables.is_strict() { Vec::new() } else { self.variables.leftovers() };
-        if !self.has_unread_stages && !has_unparsed_texts {
-            warnings.extend(self.variables.unused().chain(self.overrides.unused()));
+        if self.has_unread_stages || has_unparsed_texts {
+            return Vec::new();
         }
-        warnings
+        self.variables.unused().chain(self.overrides.unused()).collect()
     }
 
     pub(crate) fn parse_batches(
@@ -130,17 +129,18 @@ impl Loader {
     }
 
     fn parse(&self, task: &ParseTask<'_>, budget: &Budget) -> Objects {
+        let no_variables = Variables::default();
+        let variables = if task.batch.has_variables { &self.variables } else { &no_variables };
         let mut collector = ObjectCollector {
             file: task.file,
             batch: task.batch,
             stage: self.stages.get(task.batch.stage),
+            variables,
             overrides: &self.overrides,
             budget,
             found: Objects::default(),
             of_list: None,
         };
-        let no_variables = Variables::default();
-        let variables = if task.batch.has_variables { &self.variables } else { &no_variables };
         let mut builder = Builder::new(task.file, variables, budget);
         builder.is_rendered = task.batch.is_rendered;
         let parsed = task.document.clone().and_then(|document| {

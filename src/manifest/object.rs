@@ -6,7 +6,7 @@ use super::input::Stage;
 use super::limits::{self, Budget};
 use super::load::Batch;
 use super::model::Manifest;
-use super::overrides::Overrides;
+use super::overrides::{Overrides, Variables};
 use super::secret;
 use super::tree::{Data, Node};
 use crate::error::{Problem, Source};
@@ -26,6 +26,7 @@ pub(super) struct ObjectCollector<'a> {
     pub batch: &'a Batch,
     /// None in an input without stages.
     pub stage: Option<&'a Stage>,
+    pub variables: &'a Variables,
     pub overrides: &'a Overrides,
     pub budget: &'a Budget,
     pub found: Objects,
@@ -133,6 +134,9 @@ impl ObjectCollector<'_> {
         let mut body = node.to_value();
         body["apiVersion"] = api_version.into();
         body["kind"] = kind.into();
+        if id.is(SECRET) {
+            secret::secret_values(&body).for_each(|value| self.variables.note_secret_value(&value, &source));
+        }
         self.overrides.rewrite_images(&id.kind, &mut body, self.budget).map_err(locate)?;
         // A patch changes only the fields that it names, in an object that is someone else's.
         if !directives.role.is_patch() {

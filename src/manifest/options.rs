@@ -20,8 +20,9 @@ pub struct LoadOptions {
     pub variable_files: Vec<PathBuf>,
     /// Names, each with a file whose whole text is the value. `variables` override these too.
     pub variables_from_files: Vec<(String, PathBuf)>,
-    /// A `${NAME}` without a value is an error, not a warning.
-    pub strict_variables: bool,
+    /// Whether a `${NAME}` without a value is an error. By default it is once any variable is given, and otherwise only
+    /// as the whole of a Secret's value.
+    pub strict_variables: Option<bool>,
     /// Patterns in gitignore syntax for files and directories to leave out.
     pub exclude: Vec<String>,
     /// Run the commands of a bootstrap file, and let kustomize run Helm for `helmCharts`.

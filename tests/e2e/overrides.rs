@@ -7,7 +7,8 @@ fn variables_replace_declared_names_within_scalars() {
     let case = Case::offline();
     let values = "plain: ${N}\nquoted: '${N}'\ninside: a${N}\nundeclared: ${OTHER} $N\nstructure: ${TRICK}\nfile: ${FILE}\nenvironment: ${ENV}\nblock: |\n  ${N}";
     case.input(&[object("example.com/v1", "Sample", "s", values)]).write("vars", "# comment\nN=1\nFILE='from file'\n");
-    let mut command = case.command("render in.yaml -o json --var-file vars --var N=3 --var ENV --var UNUSED=x --var");
+    let mut command = case
+        .command("render in.yaml -o json --var-file vars --var N=3 --var ENV --var UNUSED=x --strict-vars=false --var");
     let ran = run(command.arg("TRICK=x\nkind: [${N}]").env("ENV", "yes").env("OTHER", "no"))
         .says("the variable UNUSED is never used");
     let expected = json!({
@@ -90,18 +91,30 @@ fn objects_go_when_their_owner_does_and_forbidden_owners_are_refused() {
 }
 
 #[test]
-fn forgotten_variables_and_emptied_namespaces_are_named() {
+fn a_forgotten_variable_is_refused_once_any_is_given() {
     let case = Case::offline();
-    case.input(&[config_map("c", "a: '--cidr=${pod_cidr}'").with("namespace: '${HOME_NS}'")]);
+    case.input(&[config_map("c", "a: '--cidr=${pod_cidr}', b: '${B}'")]).write("empty.env", "");
     case.run("render in.yaml").exits(0).never_says("warning");
-    case.write("empty.env", "");
-    case.run("render in.yaml --var-file empty.env").exits(0).says("${pod_cidr}");
-    case.run("render in.yaml --var HOME_NS=")
-        .exits(0)
-        .says("${pod_cidr} (in.yaml:")
-        .says("leaves this namespace empty");
-    case.run("render in.yaml --var HOME_NS=a --strict-vars").exits(2).says("${pod_cidr}");
-    case.run("render in.yaml --var HOME_NS=a --var pod_cidr=${pod_cidr} --strict-vars").exits(0).never_says("warning");
+    for flags in ["--var-file empty.env", "--var B=1", "--strict-vars"] {
+        let ran = case.run(&format!("render {flags} in.yaml")).exits(2).says("${pod_cidr} (in.yaml:");
+        ran.says("--var 'NAME=${NAME}'").says("variables: false").says("--strict-vars=false");
+    }
+    for flags in ["--var pod_cidr=${pod_cidr}", "--strict-vars=false"] {
+        case.run(&format!("render in.yaml --var B=1 {flags}")).exits(0).says("${pod_cidr}").never_says("warning");
+    }
+    run(case.command("render in.yaml --var B=1").env("BOOTAPPLY_STRICT_VARS", "0")).exits(0);
+}
+
+#[test]
+fn without_variables_only_a_secrets_value_that_is_just_a_placeholder_is_refused() {
+    let case = Case::offline();
+    let encoded = object("v1", "Secret", "s", "data: {p: JHtQV30=}");
+    for forgotten in [secret("s", "p: '${PW}'"), secret("s", r#"p: "${PW}\n""#), encoded] {
+        case.input(&[forgotten]).run("render in.yaml").exits(2).says("${PW} (in.yaml:");
+        case.run("render in.yaml --strict-vars=false").exits(0);
+        case.run("render in.yaml --var PW=${PW}").exits(0);
+    }
+    case.input(&[secret("s", "script: 'cd ${HOME}', path: '${A}/${B}'")]).run("render in.yaml").exits(0);
 }
 
 #[test]
@@ -148,8 +161,8 @@ fn a_default_or_an_operator_on_a_declared_variable_is_reported() {
     let case = Case::offline();
     for placeholder in ["${TIER:=small}", "${TIER:-small}", "${TIER-${OTHER:-x}}", "${TIER%.*}", "${#TIER}"] {
         case.input(&[config_map("c", &format!("tier: '{placeholder}'"))]);
-        case.run("render in.yaml --var TIER=big --strict-vars").exits(2).says("${TIER...} (in.yaml:6)");
-        case.run("render in.yaml --var TIER=big").exits(0).says("${TIER...}").never_says("never used");
+        case.run("render in.yaml --var TIER=big").exits(2).says("${TIER...} (in.yaml:6)");
+        case.run("render in.yaml --var TIER=big --strict-vars=false").exits(0).says(placeholder).never_says("warning");
         case.run("render in.yaml --var TIER=${TIER} --strict-vars").exits(0).says(placeholder);
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bootapply::{Error, LoadOptions, Problem, Sources};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 
 use super::usage;
 
@@ -50,9 +51,10 @@ pub struct ManifestArgs {
     /// Replace ${NAME} with the text of FILE; repeatable
     #[arg(long = "var-from-file", value_name = "NAME=FILE", value_parser = pair)]
     variables_from_files: Vec<(String, String)>,
-    /// Fail when a ${NAME} has no value
-    #[arg(long, env = "BOOTAPPLY_STRICT_VARS")]
-    strict_vars: bool,
+    /// Whether a ${NAME} without a value is an error [default: once any variable is given]
+    #[arg(long, env = "BOOTAPPLY_STRICT_VARS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    strict_vars: Option<bool>,
     /// Rewrite an image repository, or with a trailing / a prefix; repeatable
     #[arg(long = "image", env = "BOOTAPPLY_IMAGE", value_name = "OLD=NEW", value_delimiter = ',', value_parser = pair)]
     images: Vec<(String, String)>,

@@ -33,7 +33,8 @@ impl Variable {
 #[derive(Default)]
 pub(crate) struct Variables {
     declared: BTreeMap<String, Variable>,
-    is_strict: bool,
+    /// What `--strict-vars` says, if it is given.
+    strict: Option<bool>,
     /// A variable file counts even when it is empty, as a failed export leaves it.
     are_given: bool,
     /// The names in placeholders that were not replaced, each with its first place.
@@ -42,9 +43,9 @@ pub(crate) struct Variables {
 
 impl Variables {
     /// The last value of a name wins, and `pairs` come after `files`.
-    pub(crate) fn new(files: &[Text], pairs: Vec<(String, String)>, is_strict: bool) -> Result<Self, Problem> {
+    pub(crate) fn new(files: &[Text], pairs: Vec<(String, String)>, strict: Option<bool>) -> Result<Self, Problem> {
         let are_given = !files.is_empty() || !pairs.is_empty();
-        let mut variables = Self { is_strict, are_given, ..Self::default() };
+        let mut variables = Self { strict, are_given, ..Self::default() };
         for file in files {
             for assignment in variable_file::parse(file)? {
                 let place = file.name.at_line(assignment.line);
@@ -77,7 +78,7 @@ impl Variables {
     }
 
     pub(in crate::manifest) fn is_strict(&self) -> bool {
-        self.is_strict
+        self.strict != Some(false)
     }
 
     /// The value, when the text is one placeholder and nothing else.
@@ -85,9 +86,9 @@ impl Variables {
         self.value_of(text.strip_prefix("${")?.strip_suffix('}')?)
     }
 
-    /// Without variables, placeholders are plain text.
+    /// Without variables, placeholders are plain text, as in the scripts and dashboards of published bundles.
     pub(in crate::manifest) fn are_in_use(&self) -> bool {
-        self.is_strict || self.are_given
+        self.are_given || self.strict == Some(true)
     }
 
     /// Whether the text needs `substitute`.
@@ -125,6 +126,14 @@ impl Variables {
         Ok(result)
     }
 
+    /// Even without variables, a Secret's value that is just a placeholder is a password that someone forgot to give.
+    pub(crate) fn note_secret_value(&self, value: &[u8], place: &Source) {
+        let name = str::from_utf8(value).ok().and_then(|text| text.trim().strip_prefix("${")?.strip_suffix('}'));
+        if let Some(name) = name.filter(|name| is_name(name) && !self.are_in_use()) {
+            self.note_leftover(name, place);
+        }
+    }
+
     /// Keeps the lowest place, so that the message does not depend on which thread came first.
     fn note_leftover(&self, name: &str, place: &Source) {
         let mut leftovers = lock(&self.leftovers);
@@ -151,13 +160,14 @@ impl Variables {
         let mut problems = Vec::new();
         if !without_value.is_empty() {
             let cause = format!("placeholders without a value are left: {}", listed(without_value));
-            let remedy = "give each a value with --var; keep one as it is with --var 'NAME=${NAME}'";
+            let remedy = "give each a value with --var; keep one as text with --var 'NAME=${NAME}', \
+                those of a source with 'variables: false' in the bootstrap file, or all with --strict-vars=false";
             problems.push(Problem::new(cause).remedy(remedy));
         }
         if !with_operator.is_empty() {
             let cause = format!("placeholders with a default or an operator are left: {}", listed(with_operator));
             let remedy = "write ${NAME}, which is the only form that is replaced; \
-                if the name belongs to a script, give your variable another";
+                if the name belongs to a script, give your variable another, or pass --strict-vars=false";
             problems.push(Problem::new(cause).remedy(remedy));
         }
         problems

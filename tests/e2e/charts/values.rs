@@ -266,3 +266,12 @@ fn a_range_of_versions_gets_the_warning_that_no_version_gets() {
         plan(exact).never_says("has no version");
     }
 }
+
+#[test]
+fn a_forgotten_variable_in_the_values_does_not_become_a_packaged_charts_password() {
+    let site = Site::of(Case::offline(), &[secret("s", "own: '${OWN}', given: '{{ .Values.given }}'")]);
+    site.helm("package p/chart -d p").exits(0);
+    site.source("{chart: web-1.2.3.tgz, values: [{given: '${PW}'}]}");
+    site.run("render p").exits(2).says("${PW}").never_says("${OWN}");
+    site.run("render p --var PW=x").exits(0).says("${OWN}");
+}
