@@ -37,7 +37,6 @@ impl Session {
         if manifests.paths().is_empty() {
             return Err(usage("no PATH was given", "name a directory, a file, or - for standard input"));
         }
-        self.printer.warnings(&manifests.empty_variable_warnings());
         options.namespace = options.namespace.or(self.connection.namespace.clone());
         let input = match cluster {
             Some(cluster) => bootapply::load_sources_for(cluster, manifests.sources(), &options).await?,

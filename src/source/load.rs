@@ -3,7 +3,7 @@
 //! A source that fails does not stop the others, so that all problems are reported together. Their texts are parsed
 //! even then, since a failed program's message may quote one of their Secrets.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -205,14 +205,18 @@ async fn read_all(origins: Vec<PlacedOrigin>, is_staged: bool, reading: Arc<Read
 }
 
 fn read_variables(options: &LoadOptions, count: &ByteCount) -> Result<Variables, Problem> {
-    let read = |path: &Path| decode(&file::read_input(path, count, options.allow_empty)?, &file::source_of(path));
     let mut files = Vec::new();
     for path in &options.variable_files {
-        files.push(Text::new(file::source_of(path), read(path)?));
+        files.push(Text::decode(file::source_of(path), &file::read_input(path, count, options.allow_empty)?)?);
     }
     let mut pairs = Vec::new();
     for (name, path) in &options.variables_from_files {
-        pairs.push((name.clone(), without_lone_line_break(&read(path)?).to_owned()));
+        let text = decode(&file::read(path, count)?, &file::source_of(path))?;
+        if text.trim().is_empty() {
+            let remedy = "check what writes it; if an empty value is meant, write --var NAME= instead";
+            return Err(Problem::new("the variable's file is empty").remedy(remedy).at(&file::source_of(path)));
+        }
+        pairs.push((name.clone(), without_lone_line_break(&text).to_owned()));
     }
     pairs.extend(options.variables.iter().cloned());
     Variables::new(&files, pairs, options.strict_variables)

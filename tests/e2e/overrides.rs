@@ -168,11 +168,17 @@ fn a_default_or_an_operator_on_a_declared_variable_is_reported() {
 }
 
 #[test]
-fn a_variable_that_is_empty_in_the_environment_gets_a_warning() {
+fn a_variable_is_empty_only_if_that_is_written_out() {
     let case = Case::offline();
     case.input(&[secret("s", "token: '${TOKEN}'")]);
     let plan = |flag: &str, value: &str| run(case.command(&format!("plan in.yaml --var {flag}")).env("TOKEN", value));
-    plan("TOKEN", "").exits(0).says("--var TOKEN is empty in the environment");
+    plan("TOKEN", "").exits(2).says("--var TOKEN is empty in the environment");
     plan("TOKEN", "set").exits(0).never_says("warning");
     plan("TOKEN=", "").exits(0).never_says("warning");
+    for text in ["", "\n"] {
+        case.write("token", text);
+        case.run("plan in.yaml --var-from-file TOKEN=token --allow-empty")
+            .exits(2)
+            .says("token: the variable's file is empty");
+    }
 }

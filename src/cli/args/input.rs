@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use bootapply::{Error, LoadOptions, Problem, Sources};
+use bootapply::{Error, LoadOptions, Sources};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
@@ -107,24 +107,21 @@ impl ManifestArgs {
         is_variable_value || self.paths().iter().chain(&self.variable_files).any(|path| path == Path::new("-"))
     }
 
-    /// A secret that a CI system lacks often arrives as an empty variable.
-    pub fn empty_variable_warnings(&self) -> Vec<Problem> {
-        let is_empty = |name: &&String| !name.contains('=') && env::var_os(name).is_some_and(|value| value.is_empty());
-        let warning = |name| {
-            Problem::new(format!("--var {name} is empty in the environment"))
-                .remedy(format!("if that is meant, write --var {name}="))
-        };
-        self.variables.iter().filter(is_empty).map(warning).collect()
-    }
-
     pub fn options(&self) -> Result<LoadOptions, Error> {
         let variable = |text: &String| {
-            let from_environment = || env::var(text).map(|value| (text.clone(), value));
             // An argument that is not an upper-case name may be a secret value that a space split off, so it is not shown.
             let is_name = text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
             let name = if is_name { text } else { "without a value" };
-            pair(text).or_else(|_| from_environment()).map_err(|_| {
-                usage(format!("--var {name} is not set in the environment"), "set it, or write NAME=VALUE")
+            pair(text).or_else(|_| match env::var(text) {
+                // A secret that a CI system lacks often arrives as an empty variable.
+                Ok(value) if value.trim().is_empty() => Err(usage(
+                    format!("--var {text} is empty in the environment"),
+                    "give it a value; if an empty one is meant, write --var NAME=",
+                )),
+                Ok(value) => Ok((text.clone(), value)),
+                Err(_) => {
+                    Err(usage(format!("--var {name} is not set in the environment"), "set it, or write NAME=VALUE"))
+                }
             })
         };
         let mut options = LoadOptions::default();
