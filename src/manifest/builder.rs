@@ -7,9 +7,9 @@ use base64::prelude::*;
 
 use super::limits::{self, Budget};
 use super::overrides::Variables;
-use super::scalar::{self, Plain};
 use super::secret::decode_base64;
-use super::tree::{Data, Node};
+use super::tree::{Data, Node, Written};
+use super::variable_values;
 use crate::error::{Problem, Source};
 
 /// A mapping's entry before repeated keys are resolved.
@@ -28,11 +28,11 @@ pub(super) struct Builder<'a> {
     pub budget: &'a Budget,
     /// A program printed the text. Programs drop the quotes around a placeholder, so their absence means little.
     pub is_rendered: bool,
+    /// Helm will read the text's numbers.
+    pub holds_chart_values: bool,
     pub warnings: Vec<Problem>,
     /// The line of the last key that had no colon, such as the `b` in `{a: 1, b}`.
     pub key_without_colon: Option<u32>,
-    /// The line of the last scalar that variables left empty.
-    emptied_line: Option<u32>,
     /// The document's scalars in which variables were replaced. They are not searched again.
     substituted: HashSet<Box<str>>,
     values: usize,
@@ -45,10 +45,10 @@ impl<'a> Builder<'a> {
             variables,
             budget,
             is_rendered: false,
+            holds_chart_values: false,
             substituted: HashSet::new(),
             warnings: Vec::new(),
             key_without_colon: None,
-            emptied_line: None,
             values: 0,
         }
     }
@@ -73,29 +73,25 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(super) fn end_document(&mut self) {
+    pub(super) fn start_over(&mut self) {
         self.values = 0;
         self.substituted.clear();
+        self.warnings.clear();
     }
 
-    /// What a scalar means without quotes. One that is just a placeholder is typed by the variable's value.
-    pub(super) fn plain_meaning(&self, text: &str, has_tag: bool) -> Plain {
-        let Some(value) = self.variables.whole(text) else { return scalar::resolve(text) };
-        let meaning = scalar::resolve(value);
-        if self.is_rendered && !has_tag && !meaning.prints_as(value) { Plain::Text } else { meaning }
+    pub(super) fn end_document(&mut self, root: Node) -> Result<Node, Problem> {
+        self.values = 0;
+        if std::mem::take(&mut self.substituted).is_empty() { Ok(root) } else { variable_values::resolve(&root, self) }
     }
 
-    pub(super) fn substitute(&mut self, line: u32, text: Cow<'_, str>) -> Result<Box<str>, Problem> {
+    pub(super) fn substitute(&mut self, line: u32, text: Cow<'_, str>) -> Result<(Box<str>, Written), Problem> {
         if !self.variables.may_change(&text) {
-            return Ok(text.into());
+            return Ok((text.into(), Written::Literally));
         }
         let place = self.file.at_line(line);
         let replaced = self.variables.substitute(&text, &place, self.budget).map_err(|problem| problem.at(&place))?;
-        if matches!(scalar::resolve(&replaced), Plain::Null) {
-            self.emptied_line = Some(line);
-        }
         self.substituted.insert(replaced.as_str().into());
-        Ok(replaced.into())
+        Ok((replaced.into(), Written::WithPlaceholders))
     }
 
     /// Replaces variables inside the base64 of a Secret's `data`, where a generator puts its literals.
@@ -105,7 +101,7 @@ impl<'a> Builder<'a> {
         for (_, value) in &mut entries {
             let Some(encoded) = value.text().filter(|encoded| !self.substituted.contains(*encoded)) else { continue };
             let Some(Ok(decoded)) = decode_base64(encoded).map(String::from_utf8) else { continue };
-            let replaced = self.substitute(value.line, decoded.as_str().into())?;
+            let (replaced, _) = self.substitute(value.line, decoded.as_str().into())?;
             if *replaced != decoded {
                 let encoded: Box<str> = BASE64_STANDARD.encode(&*replaced).into();
                 self.substituted.insert(encoded.clone());
@@ -114,16 +110,6 @@ impl<'a> Builder<'a> {
         }
         data.data = Data::Map(entries.into());
         Ok(())
-    }
-
-    /// Called as soon as an entry's value is read.
-    pub(super) fn entry(&mut self, key: Box<str>, line: u32, value: Node) -> MapEntry {
-        let was_emptied = self.emptied_line.take() == Some(value.line);
-        if was_emptied && &*key == "namespace" && (matches!(value.data, Data::Null) || value.text() == Some("")) {
-            let problem = Problem::new("a variable leaves this namespace empty, so the default namespace is used");
-            self.warn(line, problem.remedy("give the variable a value, or remove the namespace from the manifest"));
-        }
-        MapEntry { key, line, value, merged: false }
     }
 
     /// The last of a repeated key wins.

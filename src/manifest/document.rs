@@ -100,7 +100,7 @@ pub(super) fn parse(
             Err(JsonError::Content(problem)) => return Err(problem),
             Err(JsonError::Syntax(problem)) => json_problem = meant_as_json.then_some(problem),
         }
-        builder.warnings.clear();
+        builder.start_over();
     }
     let roots = yaml::parse(document, builder).map_err(|yaml_problem| json_problem.unwrap_or(yaml_problem))?;
     found(Root::StartOver);

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::builder::Builder;
+use super::builder::{Builder, MapEntry};
 use super::document::Document;
 use super::scalar;
 use super::tree::{Data, Node};
@@ -29,10 +29,9 @@ pub(super) fn parse(
     let mut refused = None;
     while parser.end().is_err() {
         let node = Seed { builder, line: &line, refused: &mut refused, depth: 0 }.deserialize(&mut parser);
-        builder.end_document();
         match node {
             Ok(node) => {
-                if !found(node) {
+                if !found(builder.end_document(node).map_err(JsonError::Content)?) {
                     break;
                 }
             }
@@ -133,8 +132,8 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     }
 
     fn visit_str<E: de::Error>(mut self, text: &str) -> Result<Node, E> {
-        let text = self.check(|builder, line| builder.substitute(line, text.into()))?;
-        self.leaf(Data::Text(text))
+        let (text, written) = self.check(|builder, line| builder.substitute(line, text.into()))?;
+        Ok(Node { written, ..Node::new(self.line.get(), Data::Text(text)) })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Node, A::Error> {
@@ -148,10 +147,10 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Node, A::Error> {
         let (line, depth, mut entries) = (self.line.get(), self.depth, Vec::new());
         while let Some(key) = access.next_key::<String>()? {
-            let key = self.check(|builder, line| builder.substitute(line, key.into()))?;
+            let (key, _) = self.check(|builder, line| builder.substitute(line, key.into()))?;
             let key_line = self.line.get();
             let value = access.next_value_seed(self.child())?;
-            entries.push(self.builder.entry(key, key_line, value));
+            entries.push(MapEntry { key, line: key_line, value, merged: false });
         }
         Ok(Node::new(line, self.check(|builder, _| builder.map(entries, depth))?))
     }

@@ -26,6 +26,7 @@ mod secret;
 mod text;
 mod tree;
 mod values;
+mod variable_values;
 mod yaml;
 
 pub(crate) use self::crd::{Definition, large_crd_names};

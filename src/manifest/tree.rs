@@ -10,6 +10,16 @@ pub(super) struct Node {
     /// For a member of a mapping, the line of its key.
     pub key_line: u32,
     pub data: Data,
+    pub written: Written,
+}
+
+/// Whether variables had a part in a string.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Written {
+    Literally,
+    WithPlaceholders,
+    /// As one placeholder without quotes or a tag, so that its value may be of another type.
+    AsUnquotedPlaceholder,
 }
 
 /// Collections are shared, so that an alias costs nothing until it is known to be within the limits.
@@ -30,7 +40,7 @@ pub(super) enum Data {
 
 impl Node {
     pub(super) fn new(line: u32, data: Data) -> Self {
-        Self { line, key_line: line, data }
+        Self { line, key_line: line, data, written: Written::Literally }
     }
 
     /// A copy of this mapping with one member added or replaced.

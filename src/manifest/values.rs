@@ -22,7 +22,7 @@ impl Loader {
     ) -> Result<Value, Problem> {
         let budget = Budget::default();
         let mut builder = Builder::new(&text.name, &self.variables, &budget);
-        builder.is_rendered = is_rendered;
+        (builder.is_rendered, builder.holds_chart_values) = (is_rendered, true);
         let mut values = Value::Object(Map::new());
         for root in document::roots(text, &mut builder)? {
             match root.data {

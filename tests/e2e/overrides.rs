@@ -9,7 +9,7 @@ fn variables_replace_declared_names_within_scalars() {
     case.input(&[object("example.com/v1", "Sample", "s", values)]).write("vars", "# comment\nN=1\nFILE='from file'\n");
     let mut command = case
         .command("render in.yaml -o json --var-file vars --var N=3 --var ENV --var UNUSED=x --strict-vars=false --var");
-    let ran = run(command.arg("TRICK=x\nkind: [${N}]").env("ENV", "yes").env("OTHER", "no"))
+    let ran = run(command.arg("TRICK=x\nkind: [${N}]").env("ENV", "true").env("OTHER", "no"))
         .says("the variable UNUSED is never used");
     let expected = json!({
         "apiVersion": "example.com/v1", "kind": "Sample", "metadata": { "name": "s" }, "plain": 3, "quoted": "3", "inside": "a3",
@@ -180,5 +180,55 @@ fn a_variable_is_empty_only_if_that_is_written_out() {
         case.run("plan in.yaml --var-from-file TOKEN=token --allow-empty")
             .exits(2)
             .says("token: the variable's file is empty");
+    }
+}
+
+#[test]
+fn an_unquoted_placeholder_is_typed_only_where_nothing_is_lost_or_guessed() {
+    let case = Case::offline();
+    case.input(&[object("example.com/v1", "Sample", "s", "value: ${V}\n${V}: key")]);
+    let typed = [("3", json!(3)), ("-1.5", json!(-1.5)), ("True", json!(true)), ("false", json!(false))];
+    let kept = ["1.30", "1.0", "0123", "1e3", "1_000", "0x1f", "+1", ".inf", "NULL"].map(|text| (text, json!(text)));
+    for (value, expected) in typed.into_iter().chain(kept) {
+        let item = case.run(&format!("render in.yaml -o json --var V={value}")).items().remove(0);
+        assert_eq!([&item["value"], &item[value]], [&expected, &json!("key")]);
+    }
+    for value in ["yes", "No", "ON", "off", "y", "N"] {
+        case.run(&format!("render in.yaml --var V={value}")).exits(2).says("in.yaml:").says("quote the placeholder");
+    }
+    case.input(&[object("example.com/v1", "Sample", "s", "mode: !!int ${V}")]);
+    assert_eq!(case.run("render in.yaml -o json --var V=0644").items()[0]["mode"], 0o644);
+}
+
+#[test]
+fn a_placeholder_is_a_string_where_kubernetes_has_only_strings() {
+    let case = Case::offline();
+    // Each alias is of a placeholder without quotes, which flow style cannot hold.
+    let objects = [
+        "{kind: ConfigMap, metadata: {name: a, labels: {a: *v}, annotations: {a: *v}}, data: {namespace: *v}}",
+        "{kind: Secret, metadata: {name: a}, stringData: {a: *v}}",
+        "{kind: Service, metadata: {name: a}, spec: {selector: {a: *v}}}",
+        "{kind: Pod, metadata: {name: a}, spec: {containers: [{image: a, args: [*v], env: [{name: A, value: *v}]}]}}",
+        "{kind: ConfigMapList, items: [{metadata: {name: b}, data: {a: *v}}]}",
+    ];
+    let items = objects.map(|object| object.replacen('{', "- {apiVersion: v1, ", 1)).join("\n");
+    case.write("in.yaml", &format!("apiVersion: v1\nkind: List\nanchor: &v ${{V}}\nitems:\n{items}"));
+    for value in ["3", "true", "no", "null", ""] {
+        let items = json!(case.run(&format!("render in.yaml -o json --var V={value}")).items()).to_string();
+        assert_eq!(items.matches(&json!(value).to_string()).count(), 8, "{items}");
+    }
+}
+
+#[test]
+fn a_namespace_that_a_variable_has_emptied_is_refused() {
+    let case = Case::offline();
+    let as_json = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p", "namespace": "${N}" } });
+    let in_yaml = ["${N}", "'${N}'", "${N}${N}"].map(|text| config_map("c", "").with(&format!("namespace: {text}")));
+    for manifest in in_yaml.into_iter().chain([as_json.to_string()]) {
+        case.input(&[manifest]).run("render in.yaml --var N=1").exits(0);
+        case.run("render in.yaml --var N= --strict-vars=false")
+            .exits(2)
+            .says("in.yaml:")
+            .says("leaves this namespace empty");
     }
 }

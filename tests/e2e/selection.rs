@@ -69,9 +69,10 @@ fn a_disabled_stage_is_pruned_and_only_false_disables_it() {
     let case = Case::shared();
     three_stages(&case, "1", "enabled: ${ON}");
     case.run("apply p --applyset set --prune --var ON=true").exits(0);
-    for flags in ["", "--var ON=", "--var ON=no", "--var ON=0", "--var ON=flase"] {
+    for flags in ["", "--var ON=", "--var ON=False", "--var ON=0", "--var ON=flase"] {
         case.run(&format!("apply p --applyset set --prune {flags}")).exits(2).says("bootapply.yaml:8: 'enabled' is");
     }
+    case.run("apply p --applyset set --prune --var ON=no").exits(2).says("bootapply.yaml:8: this variable's value");
     assert!(case.has("configmaps/b"));
     case.run("apply p --applyset set --prune --var ON=false").exits(0);
     assert!(!case.has("configmaps/b") && case.has("configmaps/c"));

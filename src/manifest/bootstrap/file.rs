@@ -39,6 +39,7 @@ impl Bootstrap {
         }
         let budget = Budget::default();
         let mut builder = Builder::new(&text.name, variables, &budget);
+        builder.holds_chart_values = true;
         let roots = document::roots(text, &mut builder).map_err(|problem| vec![problem])?;
         let api_version = |root: &Node| root.get("apiVersion").and_then(Node::text).unwrap_or_default().to_owned();
         let Some(root) = roots.iter().find(|root| api_version(root).starts_with("bootapply/")) else { return Ok(None) };

@@ -12,7 +12,7 @@ use super::builder::{Builder, MapEntry};
 use super::document::Document;
 use super::scalar::{self, Plain};
 use super::secret::decode_base64;
-use super::tree::{Data, Node, Size};
+use super::tree::{Data, Node, Size, Written};
 use crate::error::Problem;
 
 mod guard;
@@ -31,6 +31,7 @@ pub(super) fn parse(document: Document<'_>, builder: &mut Builder<'_>) -> Result
 struct Scalar {
     meaning: Plain,
     text: Box<str>,
+    written: Written,
     /// An unquoted `<<`.
     merges: bool,
 }
@@ -71,11 +72,11 @@ impl Reader<'_, '_> {
             match self.next()? {
                 EventData::StreamEnd => return Ok(roots),
                 EventData::StreamStart { .. } | EventData::DocumentStart { .. } => {}
-                EventData::DocumentEnd { .. } => {
-                    self.anchors.clear();
-                    self.builder.end_document();
+                EventData::DocumentEnd { .. } => self.anchors.clear(),
+                event => {
+                    let root = self.value(event, 0)?;
+                    roots.push(self.builder.end_document(root)?);
                 }
-                event => roots.push(self.value(event, 0)?),
             }
         }
     }
@@ -94,7 +95,7 @@ impl Reader<'_, '_> {
             Plain::Text => Some(Data::Text(scalar.text)),
         };
         match data {
-            Some(data) => Ok(Node::new(self.line, data)),
+            Some(data) => Ok(Node { written: scalar.written, ..Node::new(self.line, data) }),
             None => self.refuse(self.line, "infinity and not-a-number have no JSON form", "quote the value"),
         }
     }
@@ -149,16 +150,21 @@ impl Reader<'_, '_> {
     fn scalar(&mut self, text: String, tag: Option<&str>, plain: bool) -> Result<Scalar, Problem> {
         let core = tag.and_then(|tag| tag.strip_prefix(CORE_TAG));
         let merges = text == "<<" && (plain && tag.is_none() || core == Some("merge"));
-        let written = self.builder.plain_meaning(&text, tag.is_some());
-        let mut text = self.builder.substitute(self.line, text.into())?;
-        let meaning = match (core, written) {
-            _ if tag.is_none() && plain => written,
+        let variable = self.builder.variables.whole(&text);
+        let unquoted = scalar::resolve(variable.unwrap_or(&text));
+        let (mut text, mut written) = self.builder.substitute(self.line, text.into())?;
+        let meaning = match (core, unquoted) {
+            _ if tag.is_none() && plain && variable.is_some() => {
+                written = Written::AsUnquotedPlaceholder;
+                Plain::Text
+            }
+            _ if tag.is_none() && plain => unquoted,
             _ if tag.is_none() => Plain::Text,
             (Some("str" | "merge" | "timestamp"), _) => Plain::Text,
             (Some("null"), Plain::Null)
             | (Some("bool"), Plain::Bool(_))
             | (Some("int"), Plain::Integer(_))
-            | (Some("float"), Plain::Float(_)) => written,
+            | (Some("float"), Plain::Float(_)) => unquoted,
             (Some("float"), Plain::Integer(value)) => Plain::Float(value as f64),
             (Some("binary"), _) => match decode_base64(&text).and_then(|bytes| String::from_utf8(bytes).ok()) {
                 Some(decoded) => {
@@ -178,7 +184,7 @@ impl Reader<'_, '_> {
                 Plain::Text
             }
         };
-        Ok(Scalar { meaning, text, merges })
+        Ok(Scalar { meaning, text, written, merges })
     }
 
     /// Never names the tag: it may be a password that starts with `!`.
@@ -227,7 +233,7 @@ impl Reader<'_, '_> {
                 self.merge(&value, line, &mut entries)?;
             } else {
                 let key = self.key(key, line)?;
-                entries.push(self.builder.entry(key, line, value));
+                entries.push(MapEntry { key, line, value, merged: false });
             }
         }
     }

@@ -275,3 +275,14 @@ fn a_forgotten_variable_in_the_values_does_not_become_a_packaged_charts_password
     site.run("render p").exits(2).says("${PW}").never_says("${OWN}");
     site.run("render p --var PW=x").exits(0).says("${OWN}");
 }
+
+#[test]
+fn a_variable_keeps_its_digits_through_helm() {
+    let site = Site::of(Case::offline(), &[config_map("c", "image: 'app:{{ .Values.tag }}'")]);
+    site.write("p/values.yaml", "tag: ${TAG}\n");
+    site.source("{chart: chart, values: [values.yaml]}");
+    for tag in ["1.30", "999999", "20240101"] {
+        let items = site.run(&format!("render p -o json --var TAG={tag}")).items();
+        assert_eq!(items[0]["data"]["image"], format!("app:{tag}"));
+    }
+}
