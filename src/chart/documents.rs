@@ -54,7 +54,8 @@ pub(super) fn stored(release: &Value, namespace: &str) -> (Vec<Manifest>, Vec<Pr
     let (name, hooks, texts) = (Source::file("<release>"), HookHandling::ByRelease, texts_of(release));
     let batch = Batch { name, position: 0, stage: 0, is_rendered: true, has_variables: false, hooks, texts };
     let mut problems = Vec::new();
-    let mut manifests = Loader::default().parse_batches(&[batch], &mut problems, &mut Vec::new());
+    let loader = Loader { is_stored: true, ..Loader::default() };
+    let mut manifests = loader.parse_batches(&[batch], &mut problems, &mut Vec::new());
     place(&mut manifests, namespace);
     (manifests, problems)
 }

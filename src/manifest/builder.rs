@@ -28,6 +28,7 @@ pub(super) struct Builder<'a> {
     pub budget: &'a Budget,
     /// A program printed the text. Programs drop the quotes around a placeholder, so their absence means little.
     pub is_rendered: bool,
+    pub is_stored: bool,
     /// Helm will read the text's numbers.
     pub holds_chart_values: bool,
     pub warnings: Vec<Problem>,
@@ -45,6 +46,7 @@ impl<'a> Builder<'a> {
             variables,
             budget,
             is_rendered: false,
+            is_stored: false,
             holds_chart_values: false,
             substituted: HashSet::new(),
             warnings: Vec::new(),

@@ -42,6 +42,8 @@ pub(crate) struct Loader {
     pub stages: Vec<Stage>,
     /// Some stage is disabled or left out. It may be what uses a variable or an override.
     pub has_unread_stages: bool,
+    /// The texts are a stored revision's. Helm has applied them, so they must open even if they lost a value.
+    pub is_stored: bool,
     pub variables: Variables,
     pub overrides: Overrides,
 }
@@ -142,7 +144,7 @@ impl Loader {
             of_list: None,
         };
         let mut builder = Builder::new(task.file, variables, budget);
-        builder.is_rendered = task.batch.is_rendered;
+        (builder.is_rendered, builder.is_stored) = (task.batch.is_rendered, self.is_stored);
         let parsed = task.document.clone().and_then(|document| {
             document::parse(document, &mut builder, |root| match root {
                 Root::Value(node) => collector.add_document(&node),

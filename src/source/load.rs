@@ -40,7 +40,13 @@ pub(crate) async fn read(
     let (layout, variables) = lay_out(sources, options, run, &count).await?;
     let overrides = Overrides::new(options, layout.overrides).map_err(Error::input)?;
     let variable_values = variables.values();
-    let loader = Loader { stages: layout.stages, has_unread_stages: layout.has_unread_stages, variables, overrides };
+    let loader = Loader {
+        stages: layout.stages,
+        has_unread_stages: layout.has_unread_stages,
+        is_stored: false,
+        variables,
+        overrides,
+    };
 
     let reading = Reading {
         run: run.clone(),

@@ -179,6 +179,10 @@ impl Reader<'_, '_> {
             (Some(name @ ("null" | "bool" | "int" | "float")), _) => {
                 return self.refuse(self.line, format!("the value does not fit its !!{name} tag"), "remove the tag");
             }
+            _ if plain && text.is_empty() && !self.builder.is_stored => {
+                let cause = "a leading '!' is read as a tag, which leaves no value";
+                return self.refuse(self.line, cause, "quote the value");
+            }
             _ => {
                 self.drop_tag();
                 Plain::Text

@@ -286,3 +286,15 @@ fn a_variable_keeps_its_digits_through_helm() {
         assert_eq!(items[0]["data"]["image"], format!("app:{tag}"));
     }
 }
+
+#[test]
+fn a_value_that_is_read_as_a_tag_is_refused_and_helms_release_with_one_still_opens() {
+    let site = Site::new(&[object("v1", "ConfigMap", "c", "data:\n  p: {{ .Values.p }}")]);
+    site.write("p/chart/values.yaml", "p: '!Xy7pass'\n");
+    site.source("{chart: chart, release: web}");
+    site.run("apply p").exits(2).says("leaves no value").never_says("Xy7pass");
+    site.helm("install web p/chart").exits(0);
+    site.write("p/chart/values.yaml", "p: mended\n");
+    site.run("apply p").exits(0);
+    assert_eq!(site.get("configmaps/c")["data"]["p"], "mended");
+}
