@@ -137,6 +137,10 @@ impl ObjectCollector<'_> {
         if id.is(SECRET) {
             secret::secret_values(&body).for_each(|value| self.variables.note_secret_value(&value, &source));
         }
+        // An export's owners have other UIDs wherever it is restored, so the garbage collector would delete it.
+        if !body.uid().is_empty() {
+            body.take_metadata("ownerReferences");
+        }
         self.overrides.rewrite_images(&id.kind, &mut body, self.budget).map_err(locate)?;
         // A patch changes only the fields that it names, in an object that is someone else's.
         if !directives.role.is_patch() {

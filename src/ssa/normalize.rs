@@ -37,16 +37,9 @@ pub(crate) fn build_body(
     let mut warnings = Vec::new();
     let built_in = kinds::is_built_in(&id.kind.group);
 
-    if !body.uid().is_empty() {
+    let is_export = !body.uid().is_empty();
+    if is_export {
         body.remove_annotation("deployment.kubernetes.io/revision");
-        if !body["metadata"]["ownerReferences"].items().is_empty() {
-            warnings.push(
-                Problem::new(
-                    "it was exported with its owners, and is garbage-collected unless they exist with the same UIDs",
-                )
-                .remedy("remove metadata.ownerReferences"),
-            );
-        }
     }
     // A patch sets just the fields that it names, so the annotations that steer bootapply stay out of its object.
     let directives = body["metadata"]["annotations"].entries().map(|(key, _)| key.clone());
@@ -70,6 +63,11 @@ pub(crate) fn build_body(
     }
     // Without the subresource, a custom resource's status is a field like any other.
     if built_in || has_status {
+        if !is_export && says_something(&body["status"]) {
+            let problem =
+                Problem::new("its status is not applied, since the server takes that only through a subresource");
+            warnings.push(problem.remedy("remove it, or set it afterwards with kubectl patch --subresource=status"));
+        }
         remove(&mut body, "", "status");
     }
     match id.kind.pair() {
@@ -89,6 +87,15 @@ pub(crate) fn build_body(
         }
     }
     Ok((body, warnings))
+}
+
+/// Generators leave a status of Go's zero values in their manifests.
+fn says_something(status: &Value) -> bool {
+    match status {
+        Value::Object(members) => members.values().any(says_something),
+        Value::Array(items) => items.iter().any(says_something),
+        _ => !status.is_null() && *status != "" && *status != 0 && *status != false,
+    }
 }
 
 /// A null value is stored as "", and an empty map would make every apply of a custom resource a write.

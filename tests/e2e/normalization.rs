@@ -142,3 +142,24 @@ fn a_resource_meets_the_schema_that_this_run_gave_its_definition() {
     case.apply(&[with("b: {type: string}, c: {type: string, default: new}"), widget("new", "b: x")], "").exits(0);
     assert_eq!(case.get("widgets/new")["spec"], json!({ "b": "x", "c": "new" }));
 }
+
+#[test]
+fn an_export_loses_its_owners_and_keeps_the_one_that_the_run_gives() {
+    let case = Case::shared();
+    let owners = "ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: boss, uid: elsewhere}]";
+    let export = secret("export", "").with("uid: old").with(owners);
+    case.apply(&[config_map("boss", ""), export.clone()], "").exits(0).never_says("warning");
+    assert_eq!(case.get("secrets/export")["metadata"]["ownerReferences"], Value::Null);
+    case.apply(&[export], "--owner configmap/boss").exits(0);
+    let boss = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": "boss", "uid": case.uid("configmaps/boss") });
+    assert_eq!(case.get("secrets/export")["metadata"]["ownerReferences"], json!([boss]));
+}
+
+#[test]
+fn a_status_that_someone_wrote_gets_a_warning_unlike_an_exports_or_a_generators() {
+    let case = Case::shared();
+    let with_status = |status: &str| format!("{}\nstatus: {status}\n", deployment("web", ""));
+    case.apply(&[with_status("{replicas: 2}")], "").exits(0).says("its status is not applied");
+    case.apply(&[with_status("{replicas: 2}").with("uid: old")], "").exits(0).never_says("warning");
+    case.apply(&[with_status("{replicas: 0, conditions: []}")], "").exits(0).never_says("warning");
+}
