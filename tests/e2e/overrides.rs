@@ -232,3 +232,14 @@ fn a_namespace_that_a_variable_has_emptied_is_refused() {
             .says("leaves this namespace empty");
     }
 }
+
+#[test]
+fn images_are_rewritten_in_the_container_lists_of_a_custom_resource() {
+    let case = Case::offline();
+    let spec = |image: &str| {
+        let list = json!([{ "image": image }, { "image": { "name": "app" } }]);
+        json!({ "image": "app", "containers": list, "groups": [{ "pod": { "initContainers": list } }] })
+    };
+    case.input(&[object("example.com/v1", "Sample", "s", &format!("spec: {}", spec("app:1")))]);
+    assert_eq!(case.run("render in.yaml -o json --image app=own.test/app").items()[0]["spec"], spec("own.test/app:1"));
+}

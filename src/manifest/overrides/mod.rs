@@ -21,7 +21,7 @@ use crate::checksum::sha256;
 use crate::error::Problem;
 use crate::id::GroupKind;
 use crate::json::Json;
-use crate::kinds::{CONTAINER_LISTS, pod_spec};
+use crate::kinds::{CONTAINER_LISTS, CRD, pod_spec};
 
 #[derive(Default)]
 pub(crate) struct Overrides {
@@ -52,15 +52,25 @@ impl Overrides {
     }
 
     pub(super) fn rewrite_images(&self, kind: &GroupKind, body: &mut Value, budget: &Budget) -> Result<(), Problem> {
-        let Some(spec) = pod_spec_of(kind, body) else { return Ok(()) };
-        for list in CONTAINER_LISTS {
-            for image in
-                spec.items_at(&format!("/{list}")).iter_mut().filter_map(|container| container.get_mut("image"))
-            {
-                if let Some(rewritten) = image.as_str().and_then(|name| image::rewrite(&self.images, name)) {
-                    budget.expand(rewritten.len().saturating_sub(image.text().len()))?;
-                    *image = rewritten.into();
+        // A schema's defaults and examples are no workload.
+        if self.images.is_empty() || kind.pair() == CRD {
+            return Ok(());
+        }
+        let mut pending = vec![(None, body)];
+        // As kustomize does, this takes a list of containers at any depth of any kind.
+        while let Some((key, value)) = pending.pop() {
+            match value {
+                Value::Object(members) => pending.extend(members.iter_mut().map(|(key, member)| (Some(key), member))),
+                Value::Array(items) if key.is_some_and(|key: &String| CONTAINER_LISTS.contains(&key.as_str())) => {
+                    for image in items.iter_mut().filter_map(|container| container.get_mut("image")) {
+                        if let Some(rewritten) = image.as_str().and_then(|name| image::rewrite(&self.images, name)) {
+                            budget.expand(rewritten.len().saturating_sub(image.text().len()))?;
+                            *image = rewritten.into();
+                        }
+                    }
                 }
+                Value::Array(items) => pending.extend(items.iter_mut().map(|item| (None, item))),
+                _ => {}
             }
         }
         Ok(())
@@ -76,7 +86,8 @@ impl Overrides {
             budget.expand(key.len() + value.len())?;
             body.set_label(key, value);
         }
-        let Some(spec) = pod_spec_of(kind, body) else { return Ok(()) };
+        let spec = pod_spec(kind).and_then(|pointer| body.pointer_mut(&pointer));
+        let Some(spec) = spec.filter(|spec| spec.is_object()) else { return Ok(()) };
         for name in &self.pull_secrets {
             budget.expand(name.len())?;
             match &mut spec["imagePullSecrets"] {
@@ -93,10 +104,6 @@ impl Overrides {
     pub(super) fn unused(&self) -> impl Iterator<Item = Problem> {
         self.images.iter().filter_map(ImageRule::unused).chain(self.annotations.unused())
     }
-}
-
-fn pod_spec_of<'a>(kind: &GroupKind, body: &'a mut Value) -> Option<&'a mut Value> {
-    body.pointer_mut(&pod_spec(kind)?).filter(|spec| spec.is_object())
 }
 
 fn is_valid_label(key: &str, value: &str) -> bool {
