@@ -4,12 +4,12 @@
 //! would stay for ever. So their entries in `managedFields` are folded into ours. `ownership` decides which managers
 //! count as our predecessors.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{ApplyConfig, FieldSet, Live, ManagedFields, Operation, PathElement};
 use crate::id::ObjectId;
 use crate::json::Json;
-use crate::kinds::{CONFIG_MAP, DATA_MAPS, LAST_APPLIED, NAMESPACE, SECRET};
+use crate::kinds::{DATA_MAPS, LAST_APPLIED, NAMESPACE, SECRET};
 use crate::manifest::move_string_data;
 
 /// The server's name for whoever wrote an object that had no `managedFields`.
@@ -19,7 +19,7 @@ pub(crate) const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 #[derive(Clone, Copy)]
 pub(crate) struct Predecessor<'a> {
     pub entry: &'a ManagedFields,
-    /// All of its fields are taken. Otherwise it keeps the data keys that no applied manifest has named.
+    /// All of its fields are taken. Otherwise only those that an applied manifest has named are, and the rest stay.
     pub is_whole: bool,
 }
 
@@ -76,7 +76,7 @@ impl Adoption {
     }
 }
 
-/// Divides a predecessor's fields into those that are taken over, and those that it keeps.
+/// Divides a predecessor's fields into those that are taken over, and those that it keeps. The rest lose their owner.
 fn divide(live: &Live, config: ApplyConfig<'_>, predecessor: &Predecessor<'_>) -> (FieldSet, FieldSet) {
     let field = |name: &str| PathElement::Field(name.to_owned());
     let mut fields = predecessor.entry.fields.clone();
@@ -89,32 +89,28 @@ fn divide(live: &Live, config: ApplyConfig<'_>, predecessor: &Predecessor<'_>) -
     if predecessor.is_whole {
         return (fields, FieldSet::default());
     }
-    let (named, mut unnamed) = fields.split(&[config.body, &last_applied(config.id, live)]);
-    if predecessor.entry.manager == BEFORE_FIRST_APPLY {
-        if named.is_leaf() && live.applied_by(config.manager).is_some() {
-            return (named, fields);
-        }
-        // This entry stands for everyone, controllers too, so only named fields are taken. What is left within our
-        // spec loses its owner, as defaults have none. Otherwise it would keep a dropped list item half alive.
-        for (name, _) in config.body.entries() {
-            if name != "metadata" && !DATA_MAPS.contains(&name.as_str()) {
-                unnamed.remove_field(name);
-            }
-        }
+    let is_everyone = predecessor.entry.manager == BEFORE_FIRST_APPLY;
+    // The server sets this label again. Left with kubectl, it would say for ever that kubectl made the Namespace.
+    let default = json!({ "metadata": { "labels": { "kubernetes.io/metadata.name": "" } } });
+    let default = if config.id.is(NAMESPACE) && !is_everyone { &default } else { &Value::Null };
+    let (named, mut unnamed) = fields.split(&[config.body, &last_applied(config.id, live), default]);
+    if is_everyone && named.is_leaf() && live.applied_by(config.manager).is_some() {
+        return (named, fields);
+    }
+    let only_adds = has_content(&unnamed) && !has_content(&named) || unnamed.has(&["spec", "selector"]);
+    if only_adds {
         return (named, unnamed);
     }
-    let mut left = FieldSet::default();
-    let has_unnamed_keys = DATA_MAPS.iter().any(|map| unnamed.field(map).is_some_and(|keys| !keys.is_leaf()));
-    if has_unnamed_keys && (config.id.is(SECRET) || config.id.is(CONFIG_MAP)) {
-        // A Secret's type goes with its data.
-        for name in DATA_MAPS.into_iter().chain(["type", "immutable"]) {
-            if let Some(kept) = unnamed.field(name) {
-                fields.remove_field(name);
-                left.insert(&field(name), kept);
-            }
+    // What is left within our spec, or as a scalar beside it, is mostly defaults, which have no owner. With one, they
+    // would conflict with a later manifest, and keep a dropped list item half alive. Labels, annotations and data keys
+    // need their owner, or they would go with the last of ours.
+    for (name, value) in live.body.entries().filter(|(name, _)| *name != "metadata") {
+        let is_scalar = !value.is_object() && !value.is_array();
+        if is_scalar || named.has(&[name]) && !DATA_MAPS.contains(&name.as_str()) {
+            unnamed.remove_field(name);
         }
     }
-    (FieldSet::union([&fields, &named]), left)
+    (named, unnamed)
 }
 
 fn has_content(fields: &FieldSet) -> bool {

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
+fn objects_from_kubectl_or_create_only_are_adopted_and_only_what_a_manifest_named_goes() {
     for verb in ["apply", "create", "create --save-config", "apply --server-side", ""] {
         let case = Case::shared();
         let before =
@@ -18,11 +18,16 @@ fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
         case.merge("configmaps/c", json!({ "data": { "controller": "kept" } }));
 
         case.input(&[config_map("c", "edited: new"), deployment("web", "replicas: 2")]);
-        // `kubectl create` alone leaves no record of a manifest, so nothing tells that the key came from one.
+        // `kubectl create` alone leaves no record of a manifest, so nothing tells that a field came from one.
         let was_applied = verb != "create";
         let diff = case.run("diff in.yaml");
         assert_eq!(diff.stdout.contains("-  dropped: x"), was_applied, "{verb}");
-        diff.exits(1).says("name: OLD").never_says("-  controller").never_says("-  revisionHistoryLimit");
+        assert_eq!(
+            diff.stdout.lines().any(|line| line.starts_with('-') && line.contains("OLD")),
+            was_applied,
+            "{verb}"
+        );
+        diff.exits(1).never_says("-  controller").never_says("-  revisionHistoryLimit");
         case.run("apply in.yaml -o json").exits(0).counts("2 configured");
         let mut expected = json!({ "edited": "new", "controller": "kept" });
         if !was_applied {
@@ -36,8 +41,14 @@ fn objects_from_kubectl_or_create_only_are_adopted_and_dropped_fields_go() {
             &web["spec"]["template"]["spec"]["containers"][0]["env"],
         ];
         let record = if verb.is_empty() { json!({ "bootapply/made-by": "bootapply" }) } else { Value::Null };
-        assert_eq!(left, [&Value::Null, &record, &Value::Null], "{verb}");
+        let (labels, env) = (json!({ "old": "x" }), json!([{ "name": "OLD", "value": "x" }]));
+        let expected = if was_applied { [&Value::Null, &record, &Value::Null] } else { [&labels, &record, &env] };
+        assert_eq!(left, expected, "{verb}");
         case.run("diff in.yaml").exits(0);
+        // The defaults that kubectl owned are not in a later manifest's way, and the object is ours.
+        case.apply(&[deployment("web", "revisionHistoryLimit: 1, strategy: {type: Recreate}")], "").exits(0);
+        case.run("delete in.yaml --yes").exits(0);
+        assert!(!case.has("deployments/web"), "{verb}");
     }
 }
 
@@ -107,7 +118,7 @@ fn adoption_lists_what_it_removes() {
     let case = Case::shared();
     let before =
         workload("Deployment", "web", "", "", "env: [{name: OLD, value: env-marker}]").with("labels: {old: x}");
-    case.input(&[before]).kubectl("create -f in.yaml").exits(0);
+    case.input(&[before]).kubectl("create --save-config -f in.yaml").exits(0);
     for flags in ["--dry-run", ""] {
         case.apply(&[deployment("web", "")], flags)
             .exits(0)
@@ -194,4 +205,36 @@ fn a_helm_release_is_taken_over_whole_only_on_request() {
     );
     assert_eq!(managers(&case, "deployments/web"), ["bootapply"]);
     case.apply(&[config_map("c", "a: new")], "--applyset set --prune").exits(0).says("deployment.apps/web pruned");
+}
+
+#[test]
+fn what_kubectl_create_set_outlasts_the_adoption_and_our_own_labels() {
+    let case = Case::shared();
+    let guarded = namespace("$NS-made").with("labels: {pod-security.kubernetes.io/enforce: restricted}");
+    case.input(&[guarded, deployment("web", "replicas: 3")]).kubectl("create -f in.yaml").exits(0);
+    case.input(&[namespace("$NS-made"), deployment("web", "")]);
+    for flags in ["--label ours=1", "", "--label ours=2", ""] {
+        case.run(&format!("apply in.yaml {flags}")).exits(0).never_says("removes");
+        assert_eq!(case.get("deployments/web")["spec"]["replicas"], 3);
+        let labels = &case.get("namespaces/$NS-made")["metadata"]["labels"];
+        assert_eq!(labels["pod-security.kubernetes.io/enforce"], "restricted");
+    }
+    case.run("apply in.yaml -o json").exits(0).counts("2 unchanged");
+}
+
+#[test]
+fn a_whole_manifest_makes_kubectls_object_ours_and_one_that_only_adds_to_it_does_not() {
+    let case = Case::shared();
+    let whole = [namespace("$NS-made"), secret("s", "a: x"), service("web", ""), deployment("web", "")];
+    case.input(&whole).kubectl("apply -f in.yaml").exits(0);
+    case.input(&[deployment("scaled", ""), service("marked", "")]).kubectl("create -f in.yaml").exits(0);
+    let additions = [
+        object("apps/v1", "Deployment", "scaled", "spec: {replicas: 2}"),
+        object("v1", "Service", "marked", "").annotated("team", "blue"),
+    ];
+    case.apply(&[&whole[..], &additions].concat(), "").exits(0);
+    case.run("delete in.yaml --yes").says("made by kubectl-create").never_says("kubectl-client-side-apply");
+    assert!(case.has("deployments/scaled") && case.has("services/marked"));
+    assert!(!case.has("deployments/web") && !case.has("services/web") && !case.has("secrets/s"));
+    assert!(case.find("namespaces/$NS-made").is_none_or(|live| live["status"]["phase"] == "Terminating"));
 }
