@@ -58,7 +58,7 @@ pub async fn load_sources_for(cluster: &Cluster, sources: Sources, options: &Loa
 }
 
 /// Writes the input into `directory`, which must be empty or absent. Loading that directory gives the same
-/// objects and stages. It appears whole or not at all, and files with Secrets get mode 0600. Charts are rendered
+/// objects and stages. It appears whole or not at all, and its files get mode 0600. Charts are rendered
 /// without a cluster, for an install and for an upgrade.
 ///
 /// # Errors

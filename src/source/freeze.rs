@@ -15,20 +15,18 @@ use super::file::source_of;
 use crate::chart::read::FrozenRelease;
 use crate::chart::{Chart, Rendering};
 use crate::error::{Error, Problem};
-use crate::kinds::SECRET;
 use crate::manifest::bootstrap::Bootstrap;
 use crate::manifest::{Input, Manifest, Stage, to_yaml};
 
 const STAGING_PREFIX: &str = ".bootapply-unfinished-";
+/// A variable or a chart's values may have put a secret into any object.
 const PRIVATE: u32 = 0o600;
-const ORDINARY: u32 = 0o644;
 /// How much of a stage's name goes into a file's name.
 const NAME_CHARACTERS: usize = 60;
 
 struct File {
     name: String,
     content: String,
-    mode: u32,
 }
 
 /// A chart as a frozen copy holds it.
@@ -90,7 +88,7 @@ fn write_staging(parent: &Path, files: &[File]) -> io::Result<TempDir> {
     let staging = TempDir::with_prefix_in(STAGING_PREFIX, parent)?;
     for file in files {
         let path = staging.path().join(&file.name);
-        let mut handle = OpenOptions::new().write(true).create_new(true).mode(file.mode).open(path)?;
+        let mut handle = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(path)?;
         handle.write_all(file.content.as_bytes())?;
         handle.sync_all()?;
     }
@@ -117,14 +115,14 @@ fn files(input: &Input, frozen_charts: &[FrozenChart]) -> Vec<File> {
     if input.path_without_objects.is_some() || input.unfinished_source.is_some() {
         let name = "source-without-objects.yaml".to_owned();
         sources[0].push(json!({ "path": name }));
-        files.push(File { name, content: String::new(), mode: ORDINARY });
+        files.push(File { name, content: String::new() });
     }
     let declared: Vec<_> = stages.iter().zip(sources).map(|(stage, own)| declaration(stage, stages, &own)).collect();
     let mut bootstrap = json!({ "apiVersion": Bootstrap::API_VERSION, "kind": Bootstrap::KIND, "stages": declared });
     if input.is_selection {
         bootstrap["selection"] = true.into();
     }
-    files.insert(0, File { name: Bootstrap::FILE_NAME.to_owned(), content: to_yaml(&bootstrap), mode: ORDINARY });
+    files.insert(0, File { name: Bootstrap::FILE_NAME.to_owned(), content: to_yaml(&bootstrap) });
     files
 }
 
@@ -160,25 +158,19 @@ impl FrozenCopy<'_> {
             generated: install.generated.clone(),
             generated_in_upgrade: upgrade.iter().flat_map(|upgrade| upgrade.generated.clone()).collect(),
         };
-        // A weak password could be guessed from the digest of the values.
-        source["release"] = self.add_file(chart.stage, ".release", format!("{:#}\n", json!(release)), PRIVATE).into();
+        source["release"] = self.add_file(chart.stage, ".release", format!("{:#}\n", json!(release))).into();
         self.add_source(chart.stage, source, chart.has_variables);
     }
 
-    /// Returns the names of the files. Secrets get files of their own.
+    /// Returns the name of the file, if there is any object for one.
     fn add_objects(&mut self, stage: usize, suffix: &str, manifests: &[&Manifest]) -> Vec<String> {
-        let mut names = Vec::new();
-        for group in manifests.chunk_by(|a, b| a.id.is(SECRET) == b.id.is(SECRET)) {
-            let (ending, mode) = if group[0].id.is(SECRET) { ("-secrets.yaml", PRIVATE) } else { (".yaml", ORDINARY) };
-            let content = group.iter().map(|manifest| format!("---\n{}", manifest.yaml())).collect();
-            names.push(self.add_file(stage, &format!("{suffix}{ending}"), content, mode));
-        }
-        names
+        let content = manifests.iter().map(|manifest| format!("---\n{}", manifest.yaml())).collect();
+        if manifests.is_empty() { Vec::new() } else { vec![self.add_file(stage, &format!("{suffix}.yaml"), content)] }
     }
 
-    fn add_file(&mut self, stage: usize, ending: &str, content: String, mode: u32) -> String {
+    fn add_file(&mut self, stage: usize, ending: &str, content: String) -> String {
         let name = format!("{:03}-{}{ending}", self.files.len() + 1, file_name_part(&self.stages[stage].name));
-        self.files.push(File { name: name.clone(), content, mode });
+        self.files.push(File { name: name.clone(), content });
         name
     }
 

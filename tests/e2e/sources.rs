@@ -131,7 +131,10 @@ fn a_frozen_directory_gives_the_same_objects_and_hook_order_without_other_progra
     let position = |name: &str| steps.iter().position(|step| step["object"]["name"] == name).unwrap();
     assert!(["c-pre", "b-pre", "shop", "a-post"].map(position).is_sorted());
     assert_eq!(steps[position("shop")]["object"]["namespace"], "own");
-    assert_eq!(case.file("frozen/001-shop-secrets.yaml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let files = std::fs::read_dir(case.file("frozen")).unwrap();
+    let mut modes: Vec<_> = files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777).collect();
+    modes.dedup();
+    assert_eq!(modes, [0o600]);
     case.run("render frozen --output-dir p").exits(2).says("not empty");
 }
 
