@@ -120,7 +120,7 @@ impl Cache {
             has_waited: AtomicBool::new(false),
             histories: Mutex::default(),
             facts: KnownFacts::of(plan),
-            quoter: Quoter::new(secrets.map(|step| step.manifest.clone()).collect()),
+            quoter: Quoter::new(cluster.run().masker().clone(), secrets.map(|step| step.manifest.clone()).collect()),
             logs: Logs::default(),
         }
     }

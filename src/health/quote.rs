@@ -16,6 +16,8 @@ const MOST_REMEMBERED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Quoter {
+    /// The run's, which also knows the secret variables.
+    masker: Masker,
     /// The input's Secrets, which are decoded only when there is a text to mask.
     manifests: Vec<Arc<Manifest>>,
     secrets: OnceLock<Vec<Vec<u8>>>,
@@ -24,8 +26,8 @@ pub(super) struct Quoter {
 }
 
 impl Quoter {
-    pub(super) fn new(secrets: Vec<Arc<Manifest>>) -> Self {
-        Self { manifests: secrets, ..Self::default() }
+    pub(super) fn new(masker: Masker, secrets: Vec<Arc<Manifest>>) -> Self {
+        Self { masker, manifests: secrets, ..Self::default() }
     }
 
     /// One line, without the input's Secret values or the object's env values.
@@ -41,15 +43,12 @@ impl Quoter {
     }
 
     fn mask(&self, text: &str, object: &Value) -> String {
-        if self.manifests.is_empty() {
-            return mask_env(text, object);
-        }
         let mut masked = lock(&self.masked);
         if masked.len() >= MOST_REMEMBERED {
             masked.clear();
         }
         let values = || self.manifests.iter().flat_map(|manifest| Vec::from_iter(secret_values(&manifest.body())));
-        let mask = || Masker::default().mask_with(text, self.secrets.get_or_init(|| values().collect()));
+        let mask = || self.masker.mask_with(text, self.secrets.get_or_init(|| values().collect()));
         mask_env(masked.entry(text.to_owned()).or_insert_with(mask), object)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! An input also knows whether it may be incomplete. Pruning deletes whatever the input lacks, so it asks first.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -37,6 +38,16 @@ pub struct Input {
     pub(crate) has_rendered_charts: bool,
     /// The owner reference that the objects were given, which a chart's objects keep when it is rendered again.
     pub(crate) owner: Option<Value>,
+    pub(crate) secret_variables: SecretValues,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct SecretValues(pub Vec<Vec<u8>>);
+
+impl fmt::Debug for SecretValues {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SecretValues").finish_non_exhaustive()
+    }
 }
 
 impl Input {
@@ -53,9 +64,9 @@ impl Input {
         self.manifests.iter().filter(|manifest| self.charts().iter().all(|chart| chart.batch != manifest.batch))
     }
 
-    /// The values of all Secrets, and what values commands printed, for the run's masker.
+    /// The values of all Secrets and secret variables, and what values commands printed, for the run's masker.
     pub(crate) fn secret_values(&self) -> Vec<Vec<u8>> {
-        let mut values = Vec::new();
+        let mut values = self.secret_variables.0.clone();
         for secret in self.manifests().filter(|manifest| manifest.id.is(SECRET)) {
             values.extend(secret_values(&secret.body()));
         }

@@ -16,6 +16,8 @@ pub struct LoadOptions {
     pub allow_missing: bool,
     /// Names and values: `${NAME}` is replaced within scalars. The last value of a name wins.
     pub variables: Vec<(String, String)>,
+    /// The names among `variables` whose values are masked as a Secret's are. Those of `variables_from_files` always are.
+    pub secret_variables: Vec<String>,
     /// Files of `NAME=VALUE` lines, which `variables` override.
     pub variable_files: Vec<PathBuf>,
     /// Names, each with a file whose whole text is the value. `variables` override these too.

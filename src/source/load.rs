@@ -117,6 +117,8 @@ fn parse(
 ) -> (Input, Vec<Problem>) {
     let mut problems = Vec::new();
     let mut input = loader.load(batches, &mut problems);
+    let secret_names = options.secret_variables.iter().chain(options.variables_from_files.iter().map(|(name, _)| name));
+    input.secret_variables.0 = secret_names.filter_map(|name| loader.variables.value_of(name)).map(Vec::from).collect();
     let mut list = Vec::new();
     for (position, chart) in charts {
         list.push(chart.parse(&batches[position], &loader, &mut problems, &mut input.warnings));

@@ -228,3 +228,19 @@ fn a_canary_in_a_charts_values_comes_out_of_no_command() {
     case.write("p/values.yaml", &format!("file: \"{in_file}"));
     check("apply p --allow-commands").exits(2).says("values.yaml:");
 }
+
+#[test]
+fn a_variable_from_the_environment_or_a_file_is_masked_without_any_secret() {
+    let case = Case::shared();
+    case.write("password", MARKER);
+    for flag in ["--var PW", "--var-from-file PW=password"] {
+        let check = |words: &str| {
+            run(case.command(&format!("{words} in.yaml --var SIZE=not-a-secret {flag}")).env("PW", MARKER))
+                .never_says(MARKER)
+        };
+        case.input(&[config_map("c", "url: 'db://u:${PW}@db', size: '${SIZE}'")]);
+        check("diff").exits(1).says("db://u:***@db").says("not-a-secret");
+        case.input(&[config_map("c", "").with("labels: {a: 'not valid ${PW}'}")]);
+        check("apply").exits(1).says("not valid ***");
+    }
+}

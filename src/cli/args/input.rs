@@ -127,6 +127,7 @@ impl ManifestArgs {
         let mut options = LoadOptions::default();
         options.allow_empty = self.allow_empty;
         options.variables = self.variables.iter().map(variable).collect::<Result<_, _>>()?;
+        options.secret_variables = self.variables.iter().filter(|text| !text.contains('=')).cloned().collect();
         options.variable_files = self.variable_files.clone();
         options.variables_from_files =
             self.variables_from_files.iter().map(|(name, file)| (name.clone(), file.into())).collect();
