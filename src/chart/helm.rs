@@ -13,6 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::client;
 use crate::error::Problem;
 use crate::run::Run;
 use crate::source::file::ByteCount;
@@ -42,7 +43,7 @@ impl HelmDirectory {
     }
 
     pub(crate) fn helm(&self, verb: &str) -> Command {
-        let mut command = Command::new("helm");
+        let mut command = client::program("helm");
         command.arg(verb);
         // Without a home, Helm would write its cache into the working directory.
         if std::env::var_os("HOME").is_none_or(|home| home.is_empty()) {

@@ -14,6 +14,7 @@ pub(crate) mod transport;
 pub(crate) mod web;
 
 pub use self::connect::ConnectOptions;
+pub(crate) use self::connect::program;
 pub(crate) use self::failure::{Failure, Reason, RetryPolicy};
 pub(crate) use self::reply::{Page, Pager, Reply, live};
 pub(crate) use self::request::{Detail, Request, Secrets, Selection};

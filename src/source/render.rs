@@ -7,10 +7,9 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{self, Path};
 
-use tokio::process::Command;
-
 use super::origin::Reading;
 use super::program::{Output, SourceError, cannot_start, output, start};
+use crate::client;
 use crate::error::{Problem, Source};
 use crate::manifest::bootstrap::CommandLine;
 
@@ -20,7 +19,7 @@ const ENABLE_HELM: &str = "--enable-helm";
 
 pub(crate) async fn kustomize(target: &OsStr, reading: &Reading) -> Result<Output, SourceError> {
     let start_as = |program: &str, verb: &str| {
-        let mut command = Command::new(program);
+        let mut command = client::program(program);
         command.arg(verb);
         // With this flag a kustomization runs Helm, with arguments of its own choice.
         if reading.allow_commands {
@@ -52,7 +51,7 @@ pub(crate) async fn command(command: &CommandLine, directory: &Path, reading: &R
     let CommandLine { program, arguments, .. } = command;
     let started = path::absolute(directory.join(".")).and_then(|directory| {
         let executable = if program.contains('/') { directory.join(program) } else { program.into() };
-        start(Command::new(executable).args(arguments).current_dir(directory))
+        start(client::program(executable).args(arguments).current_dir(directory))
     });
     let remedy = "install it; no shell is used, so give the program and each argument as an item of the list";
     let child = started.map_err(|error| cannot_start(program, &error, remedy))?;

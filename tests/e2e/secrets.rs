@@ -244,3 +244,19 @@ fn a_variable_from_the_environment_or_a_file_is_masked_without_any_secret() {
         check("apply").exits(1).says("not valid ***");
     }
 }
+
+#[test]
+fn no_program_inherits_the_token() {
+    let case = Case::offline();
+    case.write("bin/kustomize", "#!/bin/sh\necho \"${0##*/} saw [$BOOTAPPLY_TOKEN] [$OTHER]\" >&2; exit 1\n");
+    case.shell("chmod +x bin/kustomize; cp bin/kustomize bin/helm; cp bin/kustomize bin/own").exits(0);
+    case.write("chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\n");
+    case.write("k/kustomization.yaml", "resources: []\n");
+    for (name, source) in [("kustomize", "kustomize: k"), ("helm", "chart: chart"), ("own", "command: [own]")] {
+        let stages = format!("stages: [{{name: s, sources: [{{{source}}}]}}]");
+        case.write("bootapply.yaml", &format!("apiVersion: bootapply/v1\nkind: Bootstrap\n{stages}\n"));
+        let mut command = case.command("render bootapply.yaml --allow-commands");
+        command.env("PATH", case.file("bin")).env("BOOTAPPLY_TOKEN", MARKER).env("OTHER", "kept");
+        run(&mut command).exits(2).says(&format!("{name} saw [] [kept]"));
+    }
+}

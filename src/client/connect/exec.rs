@@ -1,5 +1,6 @@
 //! Runs a kubeconfig's credential plugin. Its output is never quoted.
 
+use std::ffi::OsStr;
 use std::io::{IsTerminal, stderr, stdin};
 use std::process::Stdio;
 use std::time::SystemTime;
@@ -14,6 +15,13 @@ use super::options::given;
 use super::settings::Settings;
 use super::tls;
 use crate::error::Problem;
+
+/// Every program that we start is made here, so that none inherits our token.
+pub(crate) fn program(name: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(name);
+    command.env_remove("BOOTAPPLY_TOKEN");
+    command
+}
 
 pub(super) struct Plugin {
     config: ExecConfig,
@@ -63,7 +71,7 @@ impl Plugin {
             Problem::new(format!("the exec plugin {} {what}", self.command)).remedy("run it by hand to see its output")
         };
         let variables = self.config.env.iter().flatten().filter_map(|entry| entry.get("name").zip(entry.get("value")));
-        let child = Command::new(&self.command)
+        let child = program(&self.command)
             .args(self.config.args.iter().flatten())
             .envs(variables)
             .env("KUBERNETES_EXEC_INFO", self.info.to_string())

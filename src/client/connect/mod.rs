@@ -13,6 +13,7 @@ mod service;
 mod settings;
 pub(super) mod tls;
 
+pub(crate) use self::exec::program;
 pub use self::options::ConnectOptions;
 pub(super) use self::service::{Anonymous, Authenticated, NoCredentials, Presented};
 pub(crate) use self::settings::{AGENT, Settings, bare_host, has_address};
