@@ -62,20 +62,25 @@ impl Masker {
         let is_change = |(marker, _): &(&str, &str)| matches!(*marker, "-" | "+");
         for block in lines.chunk_by(|a, b| is_change(a) && is_change(b)) {
             let places: Vec<_> = block.iter().map(|(_, text)| index.find(text)).collect();
-            let mut before_secrets = BTreeSet::new();
+            let mut starts = Vec::new();
             for ((marker, text), places) in block.iter().zip(&places) {
                 if let ("+", Some(first)) = (*marker, places.first()) {
-                    before_secrets.insert(&text[..text.floor_char_boundary(first.start)]);
+                    // Only one side may need quotes, so the opening quote does not count.
+                    starts.push(text[..text.floor_char_boundary(first.start)].trim_end_matches(['"', '\'']));
                 }
             }
+            // With no start the prefix of another, only the last one that sorts before a line can be that line's.
+            starts.sort_unstable();
+            starts.dedup_by(|later, earlier| later.starts_with(*earlier));
             for (&(marker, text), mut places) in block.iter().zip(places) {
-                let end = text.trim_end().len();
-                // Only one side may need quotes, so the opening quote does not count.
-                let mut starts = before_secrets.iter().map(|start| start.trim_end_matches(['"', '\'']));
                 match marker {
                     "@" => places.clear(),
                     "-" => {
-                        places.extend(starts.find(|start| text[..end].starts_with(start)).map(|start| start.len()..end))
+                        let line = text.trim_end();
+                        let start = starts[..starts.partition_point(|start| *start <= line)].last();
+                        places.extend(
+                            start.filter(|start| line.starts_with(*start)).map(|start| start.len()..line.len()),
+                        );
                     }
                     _ => {}
                 }
@@ -210,6 +215,16 @@ mod tests {
         let diff = "-url: u:old@db\n-size: 1\n+url: u:new-password@db\n+size: 2\n same: new-password\n-url: u:other\n";
         let masked = "-url: u:***\n-size: 1\n+url: u:***@db\n+size: 2\n same: ***\n-url: u:other\n";
         assert_eq!(masker.mask_diff(&format!("{head}{diff}")), format!("{head}{masked}"));
+    }
+
+    #[test]
+    fn a_removed_line_is_hidden_from_the_shortest_start_that_it_shares() {
+        let masker = Masker::default();
+        masker.add([b"new-password".to_vec()]);
+        let added = |value| ["b: ", "b: x", "d: '"].map(|start| format!("+{start}{value}\n")).concat();
+        let diff = format!("---\n+++\n-a: 1\n-b: xold\n-b: yold\n-c: 1\n-d: old\n-e: 1\n{}", added("new-password"));
+        let masked = format!("---\n+++\n-a: 1\n-b: ***\n-b: ***\n-c: 1\n-d: ***\n-e: 1\n{}", added(MASK));
+        assert_eq!(masker.mask_diff(&diff), masked);
     }
 
     #[test]
