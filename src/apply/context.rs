@@ -118,7 +118,8 @@ impl<'a> Context<'a> {
             turn: Default::default(),
             was_denied: Default::default(),
             schemas: Default::default(),
-            cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_final_wait(options.wait),
+            cache: Cache::new(cluster, Some(plan), observed.into_iter())
+                .with_later_waits(options.wait || plan.stages.len() > 1),
             prefetched: Prefetched::new(cluster.take_early_reads(), set.is_some()),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),

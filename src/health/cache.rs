@@ -7,7 +7,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -47,12 +46,14 @@ const HANDOVER: Duration = Duration::from_millis(500);
 struct Interest {
     names: Names,
     namespaces: HashSet<String>,
+    count: usize,
 }
 
 impl Interest {
     fn add(&mut self, id: &ObjectId) {
         Arc::make_mut(&mut self.names).insert(id.name.clone());
         self.namespaces.extend(id.namespace.clone());
+        self.count += 1;
     }
 }
 
@@ -77,8 +78,8 @@ struct ReflectorOptions {
 pub(crate) struct Cache {
     pub(super) cluster: Cluster,
     refresh: Refresh,
-    /// Whether the run ends with a wait for all objects, which then counts as a subscriber from the start.
-    has_final_wait: bool,
+    /// Whether the run has a wait for each stage or a final one, which then count as subscribers from the start.
+    has_later_waits: bool,
     kinds: HashMap<GroupKind, Interest>,
     overall: Interest,
     reflectors: Mutex<HashMap<Key, Weak<Reflector>>>,
@@ -89,8 +90,8 @@ pub(crate) struct Cache {
     pub(super) changed: watch::Sender<()>,
     /// The keys of the causes that have been reported.
     pub(super) reported_causes: Mutex<HashSet<String>>,
-    /// Whether any object was ever found unready, so that time has passed since the writes.
-    pub(super) has_waited: AtomicBool,
+    /// When any object was last found unready, so that time has passed since the writes before that.
+    pub(super) last_waited: Mutex<Option<Instant>>,
     pub(super) histories: Mutex<HashMap<ObjectId, History>>,
     pub(super) facts: KnownFacts,
     pub(super) quoter: Quoter,
@@ -109,7 +110,7 @@ impl Cache {
         Self {
             cluster: cluster.clone(),
             refresh: Refresh::Watch,
-            has_final_wait: false,
+            has_later_waits: false,
             kinds,
             overall,
             reflectors: Mutex::default(),
@@ -117,7 +118,7 @@ impl Cache {
             tasks: Mutex::default(),
             changed: watch::Sender::new(()),
             reported_causes: Mutex::default(),
-            has_waited: AtomicBool::new(false),
+            last_waited: Mutex::default(),
             histories: Mutex::default(),
             facts: KnownFacts::of(plan),
             quoter: Quoter::new(cluster.run().masker().clone(), secrets.map(|step| step.manifest.clone()).collect()),
@@ -129,8 +130,13 @@ impl Cache {
         Self { refresh: Refresh::Never, ..self }
     }
 
-    pub(crate) fn with_final_wait(self, has_final_wait: bool) -> Self {
-        Self { has_final_wait, ..self }
+    pub(crate) fn with_later_waits(self, has_later_waits: bool) -> Self {
+        Self { has_later_waits, ..self }
+    }
+
+    /// How many objects of this kind may be asked about.
+    pub(super) fn count_of(&self, kind: &GroupKind) -> usize {
+        self.kinds.get(kind).map_or(0, |interest| interest.count)
     }
 
     pub(super) fn follows(&self) -> bool {
@@ -213,10 +219,10 @@ impl<'a> View<'a> {
     pub(crate) fn hand_over(self) {
         let mut briefly = Vec::new();
         for (key, reflector) in self.subscriptions.into_inner() {
-            // The final wait reads the objects again, and their pods, whose restarts it must not miss.
+            // Later waits read the same kinds again, and the final one must not miss a restart of their pods.
             let is_awaited = matches!(key.options.index_by, IndexBy::Itself | IndexBy::Workload)
                 && key.options.consistency == Consistency::MostRecent;
-            if reflector.is_denied() || is_awaited && self.cache.has_final_wait {
+            if reflector.is_denied() || is_awaited && self.cache.has_later_waits {
                 lock(&self.cache.retained).insert(key, reflector);
             } else {
                 briefly.push(reflector);

@@ -109,6 +109,10 @@ impl Subject {
         self.written.is_some() && !self.needs_watching()
     }
 
+    pub(super) fn was_written_before(&self, time: Instant) -> bool {
+        self.written.as_ref().is_some_and(|written| written.at <= time)
+    }
+
     pub(super) fn is_exempt(&self) -> bool {
         self.until == Until::Exists && self.manifest.is_some()
     }

@@ -7,7 +7,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -81,7 +80,7 @@ pub(super) async fn wait_until(
             reporter.report(&statuses, is_incomplete && !is_over);
         }
         if !is_over && !is_incomplete {
-            cache.has_waited.store(true, Ordering::Relaxed);
+            *lock(&cache.last_waited) = Some(Instant::now());
         }
         if is_over || run.stop().is_some() {
             if cache.follows() {
@@ -171,16 +170,22 @@ pub(crate) async fn await_ready(
         watched.iter().map(|subject| subject.check(view)).chain(pods.iter().map(|pod| pod.check(view))).collect()
     })
     .await;
-    if cache.has_waited.load(Ordering::Relaxed) && health.iter().all(|entry| entry.health.passes()) {
-        unwatched.retain(|subject| !subject.is_exempt());
-        health.extend(find_deleted(&cache.cluster, &unwatched).await);
+    let last_waited = *lock(&cache.last_waited);
+    if let Some(last_waited) = last_waited.filter(|_| health.iter().all(|entry| entry.health.passes())) {
+        unwatched.retain(|subject| !subject.is_exempt() && subject.was_written_before(last_waited));
+        health.extend(find_deleted(cache, &unwatched).await);
     }
     health
 }
 
 /// One read of metadata at the end costs less than a watch on every kind, and needs no permission but `get`.
-async fn find_deleted(cluster: &Cluster, subjects: &[Subject]) -> Vec<ObjectHealth> {
-    let cache = Cache::new(cluster, None, subjects.iter().map(|subject| &subject.id)).looking_once();
+async fn find_deleted(of_run: &Cache, subjects: &[Subject]) -> Vec<ObjectHealth> {
+    let mut counts = HashMap::<_, usize>::new();
+    subjects.iter().for_each(|subject| *counts.entry(&subject.id.kind).or_default() += 1);
+    // A list has the other stages' objects too. So only a stage with half of a kind lists it, and the others use GETs.
+    let listed =
+        subjects.iter().map(|subject| &subject.id).filter(|id| counts[&id.kind] * 2 >= of_run.count_of(&id.kind));
+    let cache = Cache::new(&of_run.cluster, None, listed).looking_once();
     wait_until(&cache, WaitPurpose::Readiness, &WaitOptions::default(), |view| {
         subjects.iter().filter_map(|subject| subject.check_deletion(view)).collect()
     })

@@ -279,3 +279,24 @@ fn the_policy_of_the_staged_example_sees_its_deployment() {
     }
     run(case.command("apply --stages").arg(project("examples/stages"))).exits(0).says("please label this Deployment");
 }
+
+#[test]
+fn stages_that_each_wait_do_not_each_list_a_kind_and_still_miss_no_deleted_object() {
+    let case = Case::shared();
+    for stage in 0..5 {
+        let maps: String = (0..10).map(|index| config_map(&format!("c{stage}-{index}"), "")).collect();
+        case.write(&format!("site/{stage}.yaml"), &(maps + &deployment(&format!("web{stage}"), "")));
+    }
+    let relay = case.relay(|_| Action::Pass);
+    let mut running = case.spawn("apply --stages site --wait");
+    for stage in 0..5 {
+        running.awaits(&format!("waiting for deployment.apps/web{stage}"));
+        if stage == 4 {
+            case.delete("configmaps/c4-0");
+        }
+        make_ready(&case, &format!("web{stage}"));
+    }
+    running.finish().exits(1).says("c4-0").says("it was deleted after it was applied");
+    let lists: Vec<_> = relay.seen().into_iter().filter(|seen| seen.path.contains("/configmaps?")).collect();
+    assert!(lists.len() <= 2, "{lists:?}");
+}
