@@ -32,6 +32,7 @@ use crate::ssa::Schema;
 use crate::sync::lock;
 
 type Schemas = HashMap<(GroupKind, String), Option<Arc<Schema>>>;
+type AllDone = Vec<(Arc<Manifest>, Done)>;
 
 /// A step that succeeded.
 #[derive(Clone)]
@@ -71,7 +72,7 @@ pub(super) struct Context<'a> {
     pub crds: CrdWaits,
     pub brackets: Option<&'a dyn Brackets>,
     /// The stages whose rest was carried out under a new plan, each with the objects that this plan lacks.
-    replanned: Mutex<HashMap<StageId, Vec<(Arc<Manifest>, Done)>>>,
+    replanned: Mutex<HashMap<StageId, AllDone>>,
     /// The UIDs of the objects that this run has deleted, and that no wait may miss.
     pub deleted: Mutex<HashSet<String>>,
     /// What went wrong in the operations of phases.
@@ -169,7 +170,7 @@ impl<'a> Context<'a> {
     }
 
     /// All that has succeeded, in one stage or in all.
-    pub(super) fn all_done(&self, stage: Option<StageId>) -> Vec<(Arc<Manifest>, Done)> {
+    pub(super) fn all_done(&self, stage: Option<StageId>) -> AllDone {
         let steps =
             stage.map_or_else(|| self.plan.steps.indices().collect(), |stage| self.steps_by_stage[stage].clone());
         let with_manifest = |index: StepId| Some((self.plan.steps[index].manifest.clone(), self.done(index)?.clone()));

@@ -137,7 +137,7 @@ fn what_an_install_hook_made_outlasts_upgrades_and_only_secrets_and_claims_outla
         site.tag(tag).run(&format!("apply p {PRUNE}")).exits(0);
         assert_eq!((site.data("secrets/once"), site.has("configmaps/made")), (first.clone(), true));
     }
-    site.run("delete p --applyset set --yes --prune-kinds pvc").exits(0);
+    site.run("delete p --applyset set --yes").exits(0);
     assert_eq!(
         ["secrets/once", "persistentvolumeclaims/data", "configmaps/made"].map(|short| site.has(short)),
         [true, true, false]
@@ -150,8 +150,8 @@ fn a_hook_deletes_nothing_that_a_guard_keeps() {
         [claim("data", ""), config_map("theirs", "ours: a")].map(|object| hook(object, "pre-install,pre-upgrade", ""));
     let site = Site::new(&[&hooks[..], &[tagged("c")]].concat());
     site.run("apply p").exits(0);
-    site.write("theirs.yaml", &config_map("theirs", "theirs: b"));
-    site.kubectl("apply --server-side -f theirs.yaml").exits(0);
+    let labels = json!({ "kustomize.toolkit.fluxcd.io/name": "apps" });
+    site.merge("configmaps/theirs", json!({ "metadata": { "labels": labels }, "data": { "theirs": "b" } }));
     site.tag(2).run("apply p").exits(0).says("is not deleted");
     assert!(
         site.writes()

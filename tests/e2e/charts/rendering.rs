@@ -113,7 +113,7 @@ fn a_lookup_finds_what_an_earlier_stage_made_and_follows_it() {
     site.run("diff p").exits(4).says("the stage passwords must run first");
     for password in ["first", "second"] {
         site.write("p/first.yaml", &secret("db", &format!("p: {password}")));
-        site.run(&format!("apply p {PRUNE}")).exits(0);
+        site.run("apply p").exits(0);
         assert_eq!(site.data("configmaps/c")["p"], password);
         site.is_settled("p");
     }
@@ -155,13 +155,15 @@ fn a_stage_that_is_planned_again_waits_for_no_unrelated_stage() {
 #[test]
 fn a_load_balancers_404_is_no_missing_object_and_an_unused_broken_group_is_passed_over() {
     let site = Site::new(&[looked_up_secret(), config_map("c", &format!("has: {}", has("apps/v1"))), tagged("t")]);
+    site.apply(&[crd(FREE_FORM)], "").exits(0);
     site.run("apply p").exits(0);
     let (password, is_first) = (site.password("db"), AtomicBool::new(true));
+    let unused = site.expand("/apis/$NS.example.com/");
     let _relay = site.relay(move |seen| match &seen.path {
         path if path.contains("/secrets/db") && is_first.swap(false, Ordering::Relaxed) => {
             Action::Answer(404, String::new())
         }
-        path if path.starts_with("/apis/autoscaling/") => Action::Answer(500, String::new()),
+        path if path.starts_with(&unused) => Action::Answer(500, String::new()),
         _ => Action::Pass,
     });
     site.tag(2).run("apply p").exits(0);
