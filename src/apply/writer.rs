@@ -26,7 +26,7 @@ use crate::event::Event;
 use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
-use crate::manifest::Role;
+use crate::manifest::{Manifest, Role};
 use crate::ownership::marks::{MADE_BY, PART_OF};
 use crate::ownership::{OurManager, patch_manager};
 use crate::plan::{Step, Tier};
@@ -135,9 +135,13 @@ impl<'a> Writer<'a> {
     fn desired(&mut self, resource: Arc<Resource>) -> Result<Desired, Failure> {
         let Self { context, step, .. } = *self;
         let (options, id, schema) = (context.options, resource.scoped(&step.id), context.schema(step));
-        let (mut body, warnings) = build_body(&step.manifest, &id, resource.has_status, schema.as_deref())
-            .map_err(|problem| Failure { remedy: problem.remedy, ..Failure::new(Reason::Rejected, problem.cause) })?;
-        warnings.into_iter().for_each(|warning| self.warn(warning));
+        let mut build = |manifest: &Arc<Manifest>| {
+            let (body, warnings) = build_body(manifest, &id, resource.has_status, schema.as_deref())?;
+            warnings.into_iter().for_each(|warning| self.warn(warning));
+            Ok(body)
+        };
+        let mut body = build(&step.manifest).map_err(Failure::rejected)?;
+        let patches = step.patches().map(build).collect::<Result<_, _>>().map_err(Failure::rejected)?;
         if let Some(set) = context.set_of(step) {
             set.label(&mut body);
         }
@@ -151,6 +155,7 @@ impl<'a> Writer<'a> {
             id,
             resource,
             body,
+            patches,
             schema,
             role: step.role,
             manager,
@@ -230,7 +235,10 @@ impl<'a> Writer<'a> {
 
     /// The server may quote the live values too.
     fn note_secrets(&mut self, desired: &Desired, live: Option<&Live>) {
-        self.secrets = Secrets::of(&desired.id, live.map(|live| &live.body).into_iter().chain([&desired.body]));
+        self.secrets = Secrets::of(
+            &desired.id,
+            live.map(|live| &live.body).into_iter().chain([&desired.body]).chain(&desired.patches),
+        );
     }
 
     /// This is the last point at which strict mode stops a write.

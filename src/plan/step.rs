@@ -37,6 +37,8 @@ pub(crate) enum DependencyKind {
 pub struct Step {
     pub(crate) id: ObjectId,
     pub(crate) manifest: Arc<Manifest>,
+    /// For a patch, the stage's further patches for the same object.
+    pub(crate) later_patches: Vec<Arc<Manifest>>,
     pub(crate) tier: Tier,
     /// 0 without stages.
     pub(crate) stage: StageId,
@@ -82,6 +84,11 @@ impl Step {
         self.needs.iter().map(|&(index, _)| index)
     }
 
+    /// In input order. There are none unless the step is a patch.
+    pub(crate) fn patches(&self) -> impl Iterator<Item = &Arc<Manifest>> {
+        self.role.is_patch().then_some(&self.manifest).into_iter().chain(&self.later_patches)
+    }
+
     /// Every stage that holds the object, its own first.
     pub(crate) fn stages(&self) -> impl Iterator<Item = StageId> {
         std::iter::once(self.stage).chain(self.also_in.iter().copied())
@@ -123,6 +130,7 @@ impl Placer<'_> {
         Step {
             id,
             manifest,
+            later_patches: Vec::new(),
             tier,
             stage,
             also_in: Vec::new(),

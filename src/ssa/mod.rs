@@ -18,6 +18,7 @@ mod path;
 mod pattern;
 mod schema;
 mod storage;
+pub(crate) mod strategic;
 
 use serde_json::Value;
 

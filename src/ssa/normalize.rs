@@ -54,12 +54,15 @@ pub(crate) fn build_body(
     if let Some(namespace) = &id.namespace {
         body.set_metadata("namespace", namespace.as_str().into());
     }
-    tidy_string_maps(&mut body);
-
-    if built_in {
-        drop_nulls(&mut body);
-    } else {
-        drop_nulls_from_custom(&mut body, schema);
+    // In a patch, a null removes its field.
+    let is_patch = manifest.role().is_patch();
+    if !is_patch {
+        tidy_string_maps(&mut body);
+        if built_in {
+            drop_nulls(&mut body);
+        } else {
+            drop_nulls_from_custom(&mut body, schema);
+        }
     }
     // Without the subresource, a custom resource's status is a field like any other.
     if built_in || has_status {
@@ -71,6 +74,7 @@ pub(crate) fn build_body(
         remove(&mut body, "", "status");
     }
     match id.kind.pair() {
+        _ if is_patch => return Ok((body, warnings)),
         kinds::SECRET => move_string_data(&mut body),
         // The aggregation controller owns the rules.
         (RBAC, "ClusterRole") if body["aggregationRule"].is_object() => remove(&mut body, "", "rules"),

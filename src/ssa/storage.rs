@@ -56,6 +56,11 @@ impl<'a> FieldPosition<'a> {
         }
     }
 
+    /// The names of the field above this place, and of its own.
+    pub(super) fn names(self) -> (&'a str, &'a str) {
+        (self.parent, self.name)
+    }
+
     pub(super) fn is_built_in(self) -> bool {
         matches!(self.types, Types::BuiltIn)
     }

@@ -22,7 +22,63 @@ fn a_patch_sets_just_its_fields_and_is_never_pruned_or_deleted() {
     case.apply(&[patch(config_map("dns", "a: ours"))], "").exits(0);
     case.run("delete in.yaml --yes").exits(0);
     case.apply(&[config_map("stay", "")], "--applyset set --prune").exits(0);
-    assert_eq!(case.get("configmaps/dns")["data"], json!({ "a": "ours", "b": "theirs" }));
+    assert_eq!(case.get("configmaps/dns")["data"], json!({ "a": "ours", "b": "theirs", "c": "ours" }));
+}
+
+#[test]
+fn a_patch_removes_only_what_it_sets_to_null() {
+    let case = Case::shared();
+    let labels = json!({ "gone": "yes", "stays": "yes" });
+    case.create(
+        "secrets",
+        json!({ "metadata": { "name": "s", "labels": labels }, "stringData": { "a": "1", "b": "2" } }),
+    );
+    case.apply(&[patch(secret("s", "c: '3'"))], "--applyset one").exits(0);
+    case.input(&[patch(secret("s", "a: null, d: '4'")).with("labels: {gone: null}")]);
+    for words in ["diff in.yaml", "diff in.yaml --read-only"] {
+        case.run(words).exits(1).says("-    gone: ");
+    }
+    case.run("apply in.yaml --applyset two").exits(0);
+    let live = case.get("secrets/s");
+    assert_eq!(live["data"], json!({ "b": "Mg==", "c": "Mw==", "d": "NA==" }));
+    assert_eq!(live["metadata"]["labels"], json!({ "stays": "yes" }));
+    case.run("diff in.yaml").exits(0);
+}
+
+#[test]
+fn a_taint_is_added_beside_one_that_comes_between_the_read_and_the_write() {
+    let case = Case::shared();
+    let taint = |key| json!({ "key": key, "effect": "NoSchedule" });
+    case.create("nodes", json!({ "metadata": { "name": case.ns } }));
+    let (api, path, once) = (case.api().clone(), case.path("nodes/$NS"), std::sync::Once::new());
+    let _relay = case.relay(move |seen| {
+        if seen.is_write() {
+            once.call_once(|| drop(api.merge(&path, &json!({ "spec": { "taints": [taint("theirs")] } }))));
+        }
+        Action::Pass
+    });
+    let after = |taints: &str| {
+        case.apply(&[patch(object("v1", "Node", "$NS", &format!("spec: {{taints: [{taints}]}}")))], "").exits(0);
+        case.run("diff in.yaml").exits(0);
+        case.get("nodes/$NS")["spec"]["taints"].clone()
+    };
+    assert_eq!(after("{key: ours, effect: NoSchedule}"), json!([taint("theirs"), taint("ours")]));
+    assert_eq!(after("{key: theirs, effect: NoSchedule, $patch: delete}"), json!([taint("ours")]));
+    assert_eq!(after(""), Value::Null);
+    case.delete("nodes/$NS");
+}
+
+#[test]
+fn a_patch_can_yield_to_other_managers_or_fail_on_their_fields() {
+    let case = Case::shared();
+    case.create("configmaps", json!({ "metadata": { "name": "c" }, "data": { "a": "theirs", "b": "theirs" } }));
+    let input = |action: &str| {
+        let annotations = format!("annotations: {{bootapply/patch: 'true', bootapply/on-conflict: {action}}}");
+        [config_map("c", "a: ours, b: null, c: ours").with(&annotations)]
+    };
+    case.apply(&input("fail"), "").fails_at_once().says(".data.a").says(".data.b");
+    case.apply(&input("yield"), "").exits(0).says("it yields");
+    assert_eq!(case.get("configmaps/c")["data"], json!({ "a": "theirs", "b": "theirs", "c": "ours" }));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::kinds::SERVICE;
 use crate::manifest::directives::{OnConflict, Role};
 use crate::ssa::merge::Conflict;
 use crate::ssa::no_op::is_no_op;
-use crate::ssa::{FieldPath, Live, ManagedFields, leftovers};
+use crate::ssa::{FieldPath, Live, ManagedFields, leftovers, strategic};
 
 #[derive(Debug)]
 pub(super) enum Action {
@@ -34,12 +34,15 @@ pub(super) enum Method {
     Apply,
     /// By a merge patch, for what an apply cannot do. The patch also removes these fields.
     MergePatch(Vec<FieldPath>),
+    /// By a merge patch with what the input's patches change.
+    Patch,
 }
 
 pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings<'_>) -> Action {
     match observed {
         Observed::Present(live) if live.is_terminating() => Action::Fail(terminating(live)),
         Observed::Present(_) if desired.role.creates_only() => Action::Nothing,
+        Observed::Present(live) if desired.role.is_patch() => decide_patch(desired, live),
         Observed::Present(live) => decide_update(desired, live),
         Observed::Unreadable if settings.is_in_set => Action::Fail(unreadable("it may belong to another set")),
         Observed::Unreadable if desired.role.is_patch() => Action::Fail(unreadable("it cannot be patched")),
@@ -48,7 +51,7 @@ pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings
         }
         // Whatever creates the object may be in this run, and a dry run does not run it.
         _ if desired.role.is_patch() && settings.mode != RunMode::Apply && settings.is_in_new_namespace_or_crd => {
-            Action::Write(Method::Apply)
+            Action::Write(Method::Patch)
         }
         _ if desired.role.is_patch() => Action::Fail(
             Failure::new(Reason::Missing, "it does not exist, and a patch never creates its object")
@@ -57,6 +60,10 @@ pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings
         _ if desired.role.creates_only() || desired.has_repeated_ports() => Action::Write(Method::Create),
         _ => Action::Write(Method::Apply),
     }
+}
+
+fn decide_patch(desired: &Desired, live: &Live) -> Action {
+    if strategic::is_stored(desired.config(), &live.body) { Action::Nothing } else { Action::Write(Method::Patch) }
 }
 
 pub(super) fn decide_update(desired: &Desired, live: &Live) -> Action {

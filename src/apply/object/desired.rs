@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::api::Autoscaler;
 use super::decide::{Action, decide_update};
+use super::live_patch;
 use crate::checksum::sha256;
 use crate::client::Resource;
 use crate::client::failure::ConflictingManager;
@@ -29,6 +30,8 @@ pub(in crate::apply) struct Desired {
     pub id: ObjectId,
     pub resource: Arc<Resource>,
     pub body: Value,
+    /// For a patch: each patch that its stage has for the object. `body` is then the object with these merged in.
+    pub patches: Vec<Value>,
     /// The schema of a custom resource, from the input's CRD or, once it has been read, the cluster's.
     pub schema: Option<Arc<Schema>>,
     pub role: Role,
@@ -77,6 +80,9 @@ impl Desired {
     }
 
     pub(super) fn conflicts<'a>(&self, live: &'a Live) -> Vec<Conflict<'a>> {
+        if self.role.is_patch() {
+            return live_patch::conflicts(self, live);
+        }
         merge::conflicts(self.config(), live, &self.predecessors(live))
     }
 
@@ -215,6 +221,7 @@ impl Desired {
         Self {
             resource: Arc::new(Resource::new(id.kind.clone(), "v1", "objects")),
             id,
+            patches: vec![body.clone()],
             body,
             schema: None,
             role: Role::Whole,

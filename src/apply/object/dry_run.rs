@@ -66,7 +66,7 @@ pub(super) fn refuse_conflicts(desired: &Desired, live: &Live) -> Result<(), Fai
 /// The change as far as it can be told without the server.
 fn predict<A>(write: &ObjectWrite<'_, A>, method: &Method) -> Change {
     let desired = &write.desired;
-    let Some(live) = write.observed.live() else {
+    let Some(live) = write.observed.live().filter(|_| !desired.role.is_patch()) else {
         return Change::new(
             if desired.role.is_patch() { Effect::Updated } else { Effect::Created },
             desired.body.clone(),

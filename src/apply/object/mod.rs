@@ -11,6 +11,7 @@ mod api;
 mod decide;
 mod desired;
 mod dry_run;
+mod live_patch;
 mod patch;
 mod recreate;
 #[cfg(test)]

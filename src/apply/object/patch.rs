@@ -81,7 +81,7 @@ fn emit_warnings(write: &mut ObjectWrite<'_, impl ObjectApi>, checked: &CheckedP
 }
 
 /// The patch has the resourceVersion of `live` as its precondition.
-fn patch_to(live: &Live, wanted: &Value) -> Value {
+pub(super) fn patch_to(live: &Live, wanted: &Value) -> Value {
     let mut patch = merge::patch_between(&live.body, wanted);
     patch["metadata"]["resourceVersion"] = live.resource_version().into();
     patch

@@ -316,7 +316,7 @@ fn each_role_meets_each_state_of_the_object() {
     };
     assert_eq!(actions(Role::Whole), "Apply Apply Nothing Apply MergePatch Apply Fail(Terminating)");
     assert_eq!(actions(Role::CreateOnly), "Create Create Nothing Nothing Nothing Nothing Fail(Terminating)");
-    assert_eq!(actions(Role::Patch), "Fail(Missing) Fail(Denied) Nothing Apply Apply Apply Fail(Terminating)");
+    assert_eq!(actions(Role::Patch), "Fail(Missing) Fail(Denied) Nothing Patch Nothing Nothing Fail(Terminating)");
 }
 
 #[test]

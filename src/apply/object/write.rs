@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::api::{Answer, ObjectApi, Verb, WriteRequest};
 use super::decide::{Action, Method, Situation, decide, terminating};
 use super::desired::Desired;
-use super::patch;
+use super::dry_run::refuse_conflicts;
 use super::recreate::{self, Replacement};
+use super::{live_patch, patch};
 use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Secrets};
@@ -89,7 +90,7 @@ pub(super) struct WriteState {
     pub notices: Vec<Problem>,
     /// The conflict to fail with, once a forced dry run has given the diff.
     conflict: Option<Failure>,
-    caveat: Option<&'static str>,
+    pub caveat: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,13 +223,16 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         if matches!(self.observed, Observed::Unreadable) && self.desired.role == Role::Whole {
             self.record_creator(None);
         }
+        if self.desired.role == Role::Patch {
+            Box::pin(live_patch::fit(self, live.as_deref())).await?;
+        }
         let Some(live) = live else { return Ok(()) };
         if self.settings.mode.has_diffs() {
             // A Secret that is unchanged or fails has no diff of its own, and that of another object may quote it.
             self.settings.masker.add(Secrets::of(&self.desired.id, [&live.body]).0);
         }
         self.api.check_may_write(&live).await?;
-        if self.desired.role.creates_only() {
+        if self.desired.role != Role::Whole {
             return Ok(());
         }
         if self.settings.keeps_set_label
@@ -255,7 +259,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     async fn reveal_ownership(&mut self) -> Result<(), Failure> {
         let live = self.live()?;
         let needs_write = !live.is_terminating() && (live.annotation(MADE_BY).is_some() || self.desired.adds_to(&live));
-        if !needs_write || self.desired.role != Role::Whole || self.settings.mode == RunMode::ReadOnlyDiff {
+        if !needs_write || self.settings.mode == RunMode::ReadOnlyDiff {
             return Ok(());
         }
         drop(live);
@@ -283,9 +287,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             conflicts.retain(|conflict| self.desired.yields(conflict, &live));
             self.yield_fields(conflicts.into_iter().map(|conflict| (conflict.path, conflict.owner.clone())).collect());
         }
-        if self.desired.role == Role::Whole {
-            self.record_creator(self.desired.creator_to_record(&live).as_deref());
-        }
+        self.record_creator(self.desired.creator_to_record(&live).as_deref());
         Ok(())
     }
 
@@ -299,11 +301,15 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// Leaves each field to the manager that comes with it.
     pub(super) fn yield_fields(&mut self, fields: Vec<(FieldPath, ManagedFields)>) {
-        if fields.is_empty() {
-            return;
-        }
         for (path, _) in &fields {
             self.desired_mut().leave(path);
+        }
+        self.note_yielded(fields);
+    }
+
+    pub(super) fn note_yielded(&mut self, fields: Vec<(FieldPath, ManagedFields)>) {
+        if fields.is_empty() {
+            return;
         }
         let cause = format!(
             "it yields {}",
@@ -359,7 +365,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 Ok(())
             }
             // A creation refuses every unknown field.
-            Read::Denied(_) if self.settings.mode != RunMode::ReadOnlyDiff => {
+            Read::Denied(_) if self.settings.mode != RunMode::ReadOnlyDiff && !desired.role.is_patch() => {
                 match self.api.send(&self.desired, WriteRequest::new(Verb::Create, &desired.body).probe()).await {
                     Err(failure) if failure.reason == Reason::Malformed || failure.is_transient() => Err(failure),
                     _ => Ok(()),
@@ -411,6 +417,11 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
                 let live = self.live()?;
                 Answer { is_created: false, object: patch::merge_patch(self, &live, in_the_way).await? }
             }
+            Method::Patch => {
+                let live = self.live()?;
+                refuse_conflicts(&desired, &live)?;
+                self.send(WriteRequest::new(Verb::MergePatch, &patch::patch_to(&live, &desired.body))).await?
+            }
         };
         let dropped = if is_large { Vec::new() } else { merge::dropped(&desired.body, &object.body) };
         if !dropped.is_empty() {
@@ -440,11 +451,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
     }
 
     pub(super) async fn apply(&mut self, reply: Detail) -> Result<Answer, Failure> {
-        let mut desired = self.desired.clone();
-        if let (Some(live), true) = (self.observed.live(), desired.role.is_patch()) {
-            // An apply that names a UID cannot create an object.
-            Arc::make_mut(&mut desired).body.set_metadata("uid", live.uid().into());
-        }
+        let desired = self.desired.clone();
         let request = WriteRequest::new(Verb::Apply { force: desired.is_forced() }, &desired.body);
         self.send(WriteRequest { reply, ..request }).await
     }

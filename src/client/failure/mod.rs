@@ -219,6 +219,11 @@ impl Failure {
         failure
     }
 
+    /// What is wrong with a manifest, found only when its object is written.
+    pub(crate) fn rejected(problem: Problem) -> Self {
+        Self { remedy: problem.remedy, ..Self::new(Reason::Rejected, problem.cause) }
+    }
+
     pub(crate) fn halted() -> Self {
         Self::new(Reason::Halted, "strict mode stopped the run at an earlier failure")
     }
