@@ -150,8 +150,8 @@ fn a_hook_deletes_nothing_that_a_guard_keeps() {
         [claim("data", ""), config_map("theirs", "ours: a")].map(|object| hook(object, "pre-install,pre-upgrade", ""));
     let site = Site::new(&[&hooks[..], &[tagged("c")]].concat());
     site.run("apply p").exits(0);
-    let labels = json!({ "kustomize.toolkit.fluxcd.io/name": "apps" });
-    site.merge("configmaps/theirs", json!({ "metadata": { "labels": labels }, "data": { "theirs": "b" } }));
+    let annotations = json!({ "bootapply/made-by": "kubeadm" });
+    site.merge("configmaps/theirs", json!({ "metadata": { "annotations": annotations }, "data": { "theirs": "b" } }));
     site.tag(2).run("apply p").exits(0).says("is not deleted");
     assert!(
         site.writes()

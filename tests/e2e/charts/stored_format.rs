@@ -113,7 +113,7 @@ fn a_hook_that_was_left_running_is_awaited_and_not_started_again() {
     let site = Site::left_by_0_3("hook-running");
     let (hook, values) = (site.uid("jobs/check"), site.generated_values());
     assert_eq!(site.chart_outcomes("--applyset platform"), ["installing"]);
-    let mut running = Running::start(&mut site.command(&format!("apply p {SET} --wait")));
+    let mut running = Running::start(&mut site.command(&format!("apply p {SET}")));
     running.awaits("job.batch/check");
     assert_eq!(site.uid("jobs/check"), hook);
 
