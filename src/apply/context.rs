@@ -232,9 +232,13 @@ impl<'a> Context<'a> {
 
     pub(super) fn record(&self, index: StepId, done: Done) {
         if done.outcome != Outcome::Unchanged {
-            *lock(&self.last_write) = Some(done.at);
+            self.note_write(done.at);
         }
         self.done[index].get_or_init(|| done);
+    }
+
+    pub(super) fn note_write(&self, at: Instant) {
+        *lock(&self.last_write) = Some(at);
     }
 
     /// When this run last changed an object. Any such change may yet provide what another object lacks.

@@ -184,8 +184,10 @@ impl<'a> Driver<'a> {
     fn written(&mut self, index: StepId, result: ObjectResult) {
         let step = &self.context.plan.steps[index];
         self.outcomes[index] = Some(result.outcome);
-        self.has_unmet_dependency |= result.outcome == Outcome::Skipped;
-        if self.context.done(index).is_none() {
+        let has_failed = matches!(result.outcome, Outcome::Failed | Outcome::Skipped);
+        // The whole stage needs an absent object to be gone.
+        self.has_unmet_dependency |= result.outcome == Outcome::Skipped || has_failed && step.role == Role::Absent;
+        if has_failed {
             self.publish(result);
             self.schedule.failed(index);
             return self.halt_if_strict();

@@ -32,7 +32,7 @@ use crate::id::ObjectId;
 use crate::manifest::{Input, Role};
 use crate::plan::Plan;
 use crate::prepare::{Command, prepare};
-use crate::report::Report;
+use crate::report::{ObjectResult, Outcome, Report};
 
 /// Waits for the server, applies the input in order, then optionally waits for readiness and prunes.
 ///
@@ -80,6 +80,9 @@ async fn execute(cluster: &Cluster, input: &Input, options: &ApplyOptions, mode:
     if awaits_the_end {
         await_at_the_end(&context, &mut report).await;
     }
+    if awaits_the_end && options.wait && cluster.run().stop().is_none() {
+        remove_again(&context, &mut report).await;
+    }
     report.problems.extend(crd::conclude(&context).await);
     timeline::revise(&context, &mut report, awaits_the_end && options.wait);
     if prepared.set.is_some() {
@@ -124,6 +127,21 @@ async fn await_at_the_end(context: &Context<'_>, report: &mut Report) {
     let health = health::await_ready(&context.cache, subjects, &options.required_pods, &options.waiting).await;
     let listed: HashSet<_> = report.health.iter().map(|entry| entry.object.clone()).collect();
     report.health.extend(health.into_iter().filter(|entry| !listed.contains(&entry.object)));
+}
+
+/// kubeadm may have created an add-on since it was found absent.
+async fn remove_again(context: &Context<'_>, report: &mut Report) {
+    for step in context.plan.steps.iter().filter(|step| step.role == Role::Absent) {
+        let was_gone =
+            |own: &ObjectResult| own.object == step.id && matches!(own.outcome, Outcome::Absent | Outcome::Deleted);
+        let Some(earlier) = report.results.iter_mut().find(|own| was_gone(own)) else { continue };
+        let result = step::remove(context, step).await;
+        if result.outcome != Outcome::Absent {
+            report.has_unmet_dependency |= result.outcome == Outcome::Failed;
+            context.cluster.run().emit(Event::Object(result.clone()));
+            *earlier = result;
+        }
+    }
 }
 
 /// Names are chosen here, as the server would choose them, so that a retry cannot make a second object.

@@ -75,7 +75,8 @@ pub(super) async fn read(context: &Context<'_>, indices: Vec<StepId>) {
     for index in indices {
         let step = &context.plan.steps[index];
         // A list of CRDs can be huge, and an object with dependencies is read only once they are ready.
-        let listable = !step.id.is(CRD) && step.depends_on.is_empty() && step.role != Role::Generated;
+        let listable =
+            !step.id.is(CRD) && step.depends_on.is_empty() && !matches!(step.role, Role::Generated | Role::Absent);
         if listable && !context.is_in_new_namespace_or_crd(step) {
             kinds.entry((&step.id.kind, &step.manifest.version)).or_default().push(index);
         }

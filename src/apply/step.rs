@@ -18,12 +18,12 @@ use super::object::{Applied, Failed};
 use super::schedule::Hold;
 use super::writer::Writer;
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
-use crate::deletion::delete_object;
+use crate::deletion::{delete_object, remove_unwanted};
 use crate::error::Problem;
 use crate::health;
 use crate::id::ObjectId;
 use crate::kinds::{ADMISSION, API_SERVICE, CRD, JOB, runs_to_completion};
-use crate::manifest::Replace;
+use crate::manifest::{Replace, Role};
 use crate::ownership::OurManager;
 use crate::plan::{DependencyKind, Step, StepId};
 use crate::report::{ObjectResult, Outcome};
@@ -54,6 +54,10 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
         && let Err(problem) = Box::pin(await_turn(context, step, hold)).await
     {
         return result(step.id.clone(), Outcome::Skipped).because(problem);
+    }
+    if step.role == Role::Absent {
+        hold(Hold::LaterTiers);
+        return Box::pin(remove(context, step)).await;
     }
     let (mut blocked_by, mut first_attempt) = (None, Some(context.first_attempts.clone()));
     let mut before_retry = |failure: &Failure, elapsed| {
@@ -100,6 +104,21 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
                 result.because(failure.into())
             }
         }
+    }
+}
+
+/// For a step whose object must not exist. It is never `Done`, since no object is left to wait for.
+pub(super) async fn remove(context: &Context<'_>, step: &Step) -> ObjectResult {
+    let Context { cluster, plan, options, mode, .. } = *context;
+    match remove_unwanted(cluster, (plan, step), options, context.set.map(|set| set.id.as_str()), mode).await {
+        Ok(result) => {
+            if result.outcome == Outcome::Deleted {
+                context.note_write(Instant::now());
+            }
+            result
+        }
+        Err(failure) => ObjectResult::new(step.id.clone(), Some(&step.manifest.source), Outcome::Failed)
+            .failed(failure.kind(), failure.into()),
     }
 }
 

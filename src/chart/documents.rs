@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Problem, Source};
 use crate::json::Json;
-use crate::kinds::{SECRET, is_cluster_scoped};
+use crate::kinds::SECRET;
 use crate::manifest::hooks::{HOOK, HOOK_DELETE_POLICY, words};
 use crate::manifest::{Batch, HookHandling, Loader, Manifest, Text, secret_values};
 
@@ -62,9 +62,7 @@ pub(super) fn stored(release: &Value, namespace: &str) -> (Vec<Manifest>, Vec<Pr
 
 /// Gives the release's namespace to the objects that name none. The plan drops it again if discovery says so.
 pub(super) fn place(manifests: &mut [Manifest], namespace: &str) {
-    for Manifest { id, .. } in manifests {
-        id.namespace = (!is_cluster_scoped(&id.kind)).then(|| id.namespace.take().unwrap_or(namespace.to_owned()));
-    }
+    manifests.iter_mut().for_each(|manifest| manifest.id = manifest.placed_in(Some(namespace)));
 }
 
 pub(super) fn secrets_in(manifests: &[Manifest]) -> Vec<Vec<u8>> {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::apis::Served;
 use super::lookups;
-use super::lower::{self, lower};
+use super::lower::{self, ChartObjects, lower};
 use super::objects::Claimant;
 use super::release::{DueHooks, Release, Work};
 use super::render::Renderer;
@@ -78,7 +78,8 @@ impl<'a> Releases<'a> {
         let releases = Self { cluster, input, command, options, set_id, names, all, checked, locks, begun };
         let Some(charts) = &input.charts else { return Ok(releases) };
         // What is wrong with the other sources is told at once, whatever the state of the server.
-        let plain = Input { manifests: input.plain_manifests().cloned().collect(), ..input.clone() };
+        let plain =
+            Input { manifests: charts.others_of(input, &Vec::from_iter(0..charts.overlays.len())), ..input.clone() };
         Plan::new(&plain, cluster.namespace(), &PlanOptions::default())?;
         cluster.run().masker().add(input.secret_values());
         cluster.ready().await?;
@@ -108,10 +109,10 @@ impl<'a> Releases<'a> {
             match all.iter_mut().find(|earlier| earlier.batch == release.batch) {
                 Some(earlier) => {
                     let written = |release| {
-                        let lowered = lower(release, command, false);
-                        let all = lowered.crds.into_iter().chain(lowered.others);
-                        all.map(|own| (own.json().to_owned(), own.timing(), own.directives.adopt_from))
-                            .collect::<Vec<_>>()
+                        let ChartObjects { crds, others, overlays } = lower(release, charts, command, false);
+                        let all = crds.into_iter().chain(others);
+                        let all = all.map(|own| (own.json().to_owned(), own.timing(), own.directives.adopt_from));
+                        (all.collect::<Vec<_>>(), overlays)
                     };
                     has_changed |= written(earlier) != written(&release);
                     *earlier = release.into();
@@ -135,11 +136,9 @@ impl<'a> Releases<'a> {
 
     /// The input with the objects that the command needs of each release.
     pub(crate) fn input(&self) -> Result<Cow<'a, Input>, Error> {
-        if self.input.charts.is_none() {
-            return Ok(Cow::Borrowed(self.input));
-        }
+        let Some(charts) = &self.input.charts else { return Ok(Cow::Borrowed(self.input)) };
         let (prunes, mut warnings) = (self.options.applyset.as_ref().is_some_and(|set| set.prune), Vec::new());
-        let objects = self.all().iter().map(|release| lower(release, self.command, prunes)).collect();
+        let objects = self.all().iter().map(|release| lower(release, charts, self.command, prunes)).collect();
         let whole = lower::assemble(self.input, objects, &mut warnings)?;
         warnings
             .into_iter()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::model::Chart;
+use super::model::{Chart, Charts};
 use super::release::{DueHooks, Release, Work};
 use super::revision::{Status, StoredId};
 use crate::error::{Error, Problem, listed};
@@ -24,6 +24,19 @@ use crate::prepare::Command;
 pub(super) struct ChartObjects {
     pub crds: Vec<Manifest>,
     pub others: Vec<Manifest>,
+    /// The positions in [`Charts::overlays`] of those that are for this chart's objects, and so for no live ones.
+    pub overlays: Vec<usize>,
+}
+
+/// `holds` gets an object in the release's namespace, unless it names another.
+pub(super) fn used_overlays(
+    charts: &Charts,
+    stage: usize,
+    namespace: &str,
+    holds: impl Fn(&ObjectId) -> bool,
+) -> Vec<usize> {
+    let is_used = |own: &Manifest| own.stage == stage && holds(&own.placed_in(Some(namespace)));
+    (0..charts.overlays.len()).filter(|&index| is_used(&charts.overlays[index])).collect()
 }
 
 /// The plain objects, and the hooks of an event. A hook that runs both before and after the others comes twice.
@@ -49,7 +62,7 @@ pub(super) fn due(release: &Release) -> Vec<Manifest> {
     due
 }
 
-pub(super) fn lower(release: &Release, command: Command, prunes: bool) -> ChartObjects {
+pub(super) fn lower(release: &Release, charts: &Charts, command: Command, prunes: bool) -> ChartObjects {
     let (all, history) = (&release.manifests, &release.history);
     let is_unfinished = history.entries.last().is_some_and(|last| last.status != Status::Deployed);
     let mut others = match command {
@@ -86,7 +99,14 @@ pub(super) fn lower(release: &Release, command: Command, prunes: bool) -> ChartO
         (manifest.stage, manifest.batch) = (release.stage, release.batch);
         manifest.directives.adopt_from = release.succeeds_helm.then_some(HELM_MANAGER);
     }
-    ChartObjects { crds: release.crds.clone(), others }
+    // Until a chart is rendered, any overlay of its stage may turn out to be for it.
+    let holds = |id: &ObjectId| {
+        matches!(release.work, Work::Unrendered(_))
+            || release.provenance.overlaid.contains(&StoredId::of(id))
+            || all.iter().any(|own| own.id == *id && !own.role().is_overlay())
+    };
+    let overlays = used_overlays(charts, release.stage, &release.name.namespace, holds);
+    ChartObjects { crds: release.crds.clone(), others, overlays }
 }
 
 fn first_of_each<K: Eq + std::hash::Hash>(mut manifests: Vec<Manifest>, key: impl Fn(&Manifest) -> K) -> Vec<Manifest> {
@@ -135,7 +155,8 @@ pub(super) fn hidden_kinds_warning(chart: &Chart, kinds: &[String]) -> Option<Pr
 /// The input with these objects, one entry for each chart, in place of any that its charts had.
 pub(super) fn assemble(input: &Input, objects: Vec<ChartObjects>, warnings: &mut Vec<Problem>) -> Result<Input, Error> {
     let Some(charts) = &input.charts else { return Ok(input.clone()) };
-    let mut all: Vec<Arc<Manifest>> = input.plain_manifests().cloned().collect();
+    let used: Vec<usize> = objects.iter().flat_map(|own| own.overlays.iter().copied()).collect();
+    let mut all = charts.others_of(input, &used);
     let mut note_loss = |lost: &Manifest, winner: &Manifest| {
         if lost.json() != winner.json() {
             let cause = format!("this copy of {} is left out for the one at {}, which differs", lost.id, winner.source);
@@ -143,20 +164,21 @@ pub(super) fn assemble(input: &Input, objects: Vec<ChartObjects>, warnings: &mut
         }
     };
     let mut copies = Vec::new();
-    for ChartObjects { crds, mut others } in objects {
+    for ChartObjects { crds, mut others, .. } in objects {
         keep_owner(input, &mut others);
         // Of one chart's manifests for the same object, the last is what Helm leaves in the cluster.
-        let last: HashMap<_, _> = others.iter().map(|own| ((&own.id, own.timing()), own)).collect();
+        let last: HashMap<_, _> =
+            others.iter().filter(|own| own.role().joins_a_set()).map(|own| ((&own.id, own.timing()), own)).collect();
         for own in &others {
-            match last[&(&own.id, own.timing())] {
-                winner if std::ptr::eq(winner, own) || own.role() == Role::Generated => all.push(own.clone().into()),
-                winner => note_loss(own, winner),
+            match last.get(&(&own.id, own.timing())).filter(|_| matches!(own.role(), Role::Whole | Role::CreateOnly)) {
+                Some(&winner) if !std::ptr::eq(winner, own) => note_loss(own, winner),
+                _ => all.push(own.clone().into()),
             }
         }
         copies.extend(crds);
     }
     // An object from anywhere else wins over a copy in `crds/`, and the first such copy over later ones.
-    let is_whole = |own: &&Arc<Manifest>| !own.role().is_patch() && own.timing().is_none();
+    let is_whole = |own: &&Arc<Manifest>| !own.role().is_overlay() && own.timing().is_none();
     let mut provided: HashMap<_, _> = all.iter().filter(is_whole).map(|own| (own.id.clone(), own.clone())).collect();
     for copy in copies.into_iter().map(Arc::new) {
         match provided.get(&copy.id) {
@@ -257,7 +279,7 @@ mod tests {
         ] {
             let word =
                 |own: &Manifest| own.timing().map_or(own.id.name.clone(), |at| format!("{at:?}:{}", own.id.name));
-            let lowered = lower(&release(work, operation), command, true);
+            let lowered = lower(&release(work, operation), &Charts::default(), command, true);
             assert_eq!(lowered.others.iter().map(word).collect::<Vec<_>>().join(" "), expected);
         }
     }

@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,14 +15,28 @@ use super::dependencies::Outline;
 use super::mentions::Mentions;
 use super::revision::ReleaseName;
 use crate::error::Source;
-use crate::manifest::{Loader, Manifest, Text};
+use crate::manifest::{Input, Loader, Manifest, Text};
 
+#[derive(Default)]
 pub(crate) struct Charts {
     pub list: Vec<Chart>,
+    /// The patches and absent marks that no plain manifest has used up, and that may be for a chart's objects.
+    pub overlays: Vec<Arc<Manifest>>,
     pub loader: Loader,
     /// What stands in for the server's version and APIs where there is no cluster.
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
+}
+
+impl Charts {
+    /// The manifests of all other sources, without the overlays at these positions.
+    pub(crate) fn others_of(&self, input: &Input, used: &[usize]) -> Vec<Arc<Manifest>> {
+        let overlays = self.overlays.iter().enumerate().filter(|(index, _)| !used.contains(index)).map(|(_, own)| own);
+        let whole = input.plain_manifests().filter(|manifest| !manifest.role().is_overlay());
+        let mut all: Vec<_> = whole.chain(overlays).cloned().collect();
+        all.sort_by_key(|manifest| manifest.batch);
+        all
+    }
 }
 
 /// Leaves out the values, which may be secret.

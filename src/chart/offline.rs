@@ -33,15 +33,29 @@ async fn installs(
 ) -> Result<Vec<(Vec<Manifest>, Rendered)>, Error> {
     renderer.run.masker().add(renderer.input.secret_values());
     let charts = Vec::from_iter(&renderer.charts.list);
-    let crds = gather(join_all(Vec::from_iter(charts.iter().map(|chart| renderer.crds(chart, None)))).await)?;
-    defined.add(renderer.input.plain_manifests().map(AsRef::as_ref).chain(crds.iter().flat_map(|(own, _)| own)), None);
+    let crds = async |chart: &&Chart| Ok(renderer.crds(chart, &chart.release_name(namespace), None).await?.0);
+    let crds = gather(join_all(Vec::from_iter(charts.iter().map(crds))).await)?;
+    defined.add(
+        renderer.input.plain_manifests().map(AsRef::as_ref).chain(crds.iter().flat_map(|own| &own.manifests)),
+        None,
+    );
     let render = |index: usize, defined, _| {
         let chart = charts[index];
         async move { renderer.render(chart, &chart.release_name(namespace), Target::INSTALL, &defined).await }.boxed()
     };
     let renders = in_passes(&charts, defined, render).await;
     let renders = gather(renders.into_iter().map(|result| result.map_err(|failed| failed.error)))?;
-    Ok(crds.into_iter().map(|(own, _)| own).zip(renders).collect())
+    let with_crds = |(crds, mut rendered): (Rendered, Rendered)| {
+        rendered.overlaid.extend(crds.overlaid);
+        (crds.manifests, rendered)
+    };
+    Ok(crds.into_iter().zip(renders).map(with_crds).collect())
+}
+
+fn used_overlays(charts: &Charts, chart: &Chart, namespace: &str, rendered: &Rendered) -> Vec<usize> {
+    lower::used_overlays(charts, chart.stage, &chart.release_name(namespace).namespace, |id| {
+        rendered.overlaid.contains(id)
+    })
 }
 
 /// The input with the objects and hooks of an install of each chart.
@@ -52,9 +66,14 @@ pub(crate) async fn render_offline(input: Input, run: &Run) -> Result<Input, Err
     for (chart, (crds, rendered)) in
         charts.list.iter().zip(installs(&renderer, "default", &mut Default::default()).await?)
     {
+        let overlays = used_overlays(charts, chart, "default", &rendered);
         warnings
             .extend(rendered.warnings.into_iter().chain(lower::hidden_kinds_warning(chart, &rendered.hidden_kinds)));
-        objects.push(ChartObjects { crds, others: lower::with_hooks(&rendered.manifests, Some(HookEvent::Install)) });
+        objects.push(ChartObjects {
+            crds,
+            others: lower::with_hooks(&rendered.manifests, Some(HookEvent::Install)),
+            overlays,
+        });
     }
     let mut whole = lower::assemble(&input, objects, &mut warnings)?;
     whole.warnings.extend(warnings.into_iter().chain(charts.loader.final_warnings(false)));
@@ -97,6 +116,7 @@ async fn freeze(
     installed: Rendered,
 ) -> Result<FrozenChart, Error> {
     let (name, run) = (chart.release_name(UNKNOWN_NAMESPACE), renderer.run);
+    let mut overlays = used_overlays(renderer.charts, chart, UNKNOWN_NAMESPACE, &installed);
     let with_generated = async |target, rendered: Rendered| {
         let has_namespace = |manifest: &Manifest| {
             manifest.json().contains(UNKNOWN_NAMESPACE)
@@ -120,6 +140,7 @@ async fn freeze(
     let target = Target::FIRST_UPGRADE;
     let upgrade = match renderer.render(chart, &name, target, defined).await.map_err(|failed| failed.error) {
         Ok(upgraded) => {
+            overlays.extend(used_overlays(renderer.charts, chart, UNKNOWN_NAMESPACE, &upgraded));
             let previous = Previous { stored: &install.manifests, live: &HashMap::new(), manager: "" };
             let mut carried = generated::carry_over(&upgraded.manifests, &install.generated, previous);
             lower::keep_owner(renderer.input, &mut carried);
@@ -144,5 +165,5 @@ async fn freeze(
             Problem::new(cause).remedy("every cluster that it installs gets the same ones, so render a copy for each"),
         );
     }
-    Ok(FrozenChart { crds, install, upgrade })
+    Ok(FrozenChart { crds, install, upgrade, overlays })
 }

@@ -17,11 +17,12 @@ use super::model::{Chart, ChartContent, Charts, Generated, Templates};
 use super::revision::{Operation, ReleaseName};
 use super::template::{HelmError, Invocation, Target};
 use super::{documents, generated};
+use crate::checksum::sha256;
 use crate::client::{Failure, Resource};
 use crate::error::{Error, Problem};
-use crate::id::GroupKind;
+use crate::id::{GroupKind, ObjectId};
 use crate::kinds::CRD;
-use crate::manifest::{Batch, Definition, HookHandling, Input, Manifest, Text, strings_in};
+use crate::manifest::{Batch, Definition, HookHandling, Input, Manifest, Overlays, Text, strings_in};
 use crate::mask::Masker;
 use crate::run::{Run, Stop};
 use crate::source::file::ByteCount;
@@ -43,6 +44,8 @@ pub(super) struct Rendered {
     pub manifests: Vec<Manifest>,
     /// For `documents::put`.
     pub originals: HashMap<String, String>,
+    /// The objects that the stage's overlays have patched or left out.
+    pub overlaid: Vec<ObjectId>,
     pub lookups: Found,
     pub warnings: Vec<Problem>,
     /// The kinds that the chart would have used, and was not shown.
@@ -89,27 +92,39 @@ impl Renderer<'_> {
         Ok(apis)
     }
 
+    /// This is our post-renderer.
+    fn apply_overlays(&self, rendered: &mut Rendered, name: &ReleaseName) -> Result<(), Error> {
+        let mut problems = Vec::new();
+        let overlays = Overlays::among(&self.charts.overlays, |manifest| manifest.placed_in(Some(&name.namespace)));
+        let found = overlays.apply(&mut rendered.manifests, &mut problems);
+        rendered.overlaid = found.into_iter().map(|(_, id)| id).collect();
+        Error::unless_empty(problems)
+    }
+
     /// The objects of the chart's `crds/`, and the names of the files that they are from. `known` spares asking Helm.
     pub(super) async fn crds(
         &self,
         chart: &Chart,
+        name: &ReleaseName,
         known: Option<Vec<String>>,
-    ) -> Result<(Vec<Manifest>, Option<Vec<String>>), Error> {
-        let templates = match &chart.content {
-            ChartContent::Frozen { crds, .. } => return Ok((crds.clone(), None)),
-            ChartContent::Templates(templates) if templates.crds.is_empty() => return Ok((Vec::new(), None)),
-            ChartContent::Templates(templates) => templates,
+    ) -> Result<(Rendered, Option<Vec<String>>), Error> {
+        let (mut parsed, names) = match &chart.content {
+            ChartContent::Frozen { crds, .. } => (Rendered { manifests: crds.clone(), ..Rendered::default() }, None),
+            ChartContent::Templates(templates) if templates.crds.is_empty() => Default::default(),
+            ChartContent::Templates(templates) => {
+                let names = match known {
+                    Some(names) => names,
+                    None => templates.enabled_crds(self.run).await.map_err(|error| self.error(chart, error))?,
+                };
+                let texts = templates.crds.iter().filter(|text| names.iter().any(|name| **name == *text.name.file));
+                (self.parse(chart, templates, texts.cloned().collect()).await?, Some(names))
+            }
         };
-        let names = match known {
-            Some(names) => names,
-            None => templates.enabled_crds(self.run).await.map_err(|error| self.error(chart, error))?,
-        };
-        let texts = templates.crds.iter().filter(|text| names.iter().any(|name| **name == *text.name.file));
-        let mut parsed = self.parse(chart, templates, texts.cloned().collect()).await?;
+        self.apply_overlays(&mut parsed, name)?;
         // Helm takes no object of `crds/` for a hook.
         parsed.manifests.iter_mut().for_each(|manifest| manifest.hook = None);
-        parsed.warnings.into_iter().for_each(|warning| self.run.warn(warning));
-        Ok((parsed.manifests, Some(names)))
+        parsed.warnings.drain(..).for_each(|warning| self.run.warn(warning));
+        Ok((parsed, names))
     }
 
     /// A chart cannot use a kind whose CRD comes only in stages that wait for its own, so it is not shown one.
@@ -185,6 +200,7 @@ impl Renderer<'_> {
                 Rendered { release, manifests, ..Rendered::default() }
             }
         };
+        self.apply_overlays(&mut rendered, name)?;
         if self.served.is_some() {
             documents::place(&mut rendered.manifests, &name.namespace);
         }
@@ -278,6 +294,17 @@ impl Renderer<'_> {
 impl Chart {
     pub(super) fn checks_apis(&self) -> bool {
         self.templates().is_some_and(|templates| templates.mentions.api_versions)
+    }
+
+    /// For [`Provenance::overlays`](super::revision::Provenance). A frozen copy holds the result of overrides and
+    /// patches, which the digest of its chart and values does not show.
+    pub(super) fn overlays_digest(&self, charts: &Charts) -> String {
+        let mut all: Vec<_> =
+            charts.overlays.iter().filter(|own| own.stage == self.stage).map(|own| own.json()).collect();
+        for operation in [Operation::Install, Operation::Upgrade] {
+            all.extend(self.frozen(operation).iter().flat_map(|frozen| &frozen.manifests).map(Manifest::json));
+        }
+        if all.is_empty() { String::new() } else { sha256(all.concat().as_bytes()) }
     }
 
     fn frozen(&self, operation: Operation) -> Option<&super::Rendering> {

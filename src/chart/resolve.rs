@@ -50,6 +50,7 @@ struct Start<'a> {
     record: Option<Record>,
     crds: Vec<Manifest>,
     crd_files: Option<Vec<String>>,
+    overlaid_crds: Vec<ObjectId>,
     /// How the chart was resolved earlier in this run.
     earlier: Option<&'a Release>,
 }
@@ -123,9 +124,10 @@ impl Resolver<'_> {
         }
         let known =
             earlier.map(|earlier| &earlier.provenance).or(provenance).filter(|own| own.input == chart.release.digest);
-        let (mut crds, crd_files) = self.renderer.crds(chart, known.and_then(|own| own.crds.clone())).await?;
+        let (Rendered { manifests: mut crds, overlaid: overlaid_crds, .. }, crd_files) =
+            self.renderer.crds(chart, name, known.and_then(|own| own.crds.clone())).await?;
         documents::place(&mut crds, &name.namespace);
-        Ok(Start { chart, name, history: history.into(), record, crds, crd_files, earlier })
+        Ok(Start { chart, name, history: history.into(), record, crds, crd_files, overlaid_crds, earlier })
     }
 
     /// A release with the objects of its last revision.
@@ -173,6 +175,10 @@ impl Resolver<'_> {
         if since.input != chart.release.digest {
             return Ok((Change::Input, false));
         }
+        // A patch may now set a field that was generated.
+        if since.overlays != chart.overlays_digest(self.renderer.charts) {
+            return Ok((Change::Surroundings, false));
+        }
         // A frozen copy does no lookups. If one fails, the render that follows says so.
         let found = lookups::refresh(self.served()?, &since.lookups, chart.templates().is_none().then_some(&[]));
         let (surroundings, found) = tokio::join!(self.surroundings(chart, defined), found);
@@ -199,6 +205,7 @@ impl Resolver<'_> {
             _ => self.decide(start, defined, &mut lives).await?,
         };
         release.provenance.crds.clone_from(&start.crd_files);
+        release.provenance.overlaid.extend(start.overlaid_crds.iter().map(StoredId::of));
         release.provenance.is_released = false;
         if self.set_id.is_some() || !self.renderer.input.is_selection {
             release.provenance.set = self.set_id.map(str::to_owned);
@@ -372,7 +379,8 @@ impl Resolver<'_> {
                     continue;
                 };
                 for found in lookup.covered(self.cluster, stored).await? {
-                    if found.hook.is_none() && rendered.manifests.iter().all(|other| other.id != found.id) {
+                    let is_missing = rendered.manifests.iter().all(|other| other.id != found.id);
+                    if found.hook.is_none() && is_missing && !rendered.overlaid.contains(&found.id) {
                         rendered.manifests.push(found.clone());
                     }
                 }
@@ -470,6 +478,8 @@ impl Resolver<'_> {
             operation: target.operation,
             input: start.chart.release.digest.clone(),
             surroundings: self.surroundings(start.chart, defined).await?,
+            overlays: start.chart.overlays_digest(self.renderer.charts),
+            overlaid: rendered.overlaid.iter().map(StoredId::of).collect(),
             lookups: rendered.lookups.clone(),
             generated: generated.clone(),
             hidden_kinds: rendered.hidden_kinds.clone(),
@@ -489,6 +499,10 @@ impl Resolver<'_> {
                 Ok(rendered) => {
                     release.manifests.splice(..0, rendered.manifests);
                     release.provenance.lookups.extend(rendered.lookups);
+                    release
+                        .provenance
+                        .overlaid
+                        .extend(rendered.overlaid.iter().chain(&start.overlaid_crds).map(StoredId::of));
                 }
                 Err(failed) => failures.push(failed),
             }

@@ -3,6 +3,7 @@
 //! Every later version of bootapply must read the annotation. Helm drops it from any revision that it touches, even
 //! at a test. It keeps labels, and copies them to its own revisions, so the label that claims one holds its number.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{Read, Write};
 
@@ -119,6 +120,10 @@ pub(super) struct Provenance {
     pub input: String,
     /// A digest of the overrides, and of the server's version and APIs if the chart can see those.
     pub surroundings: String,
+    /// A digest of the stage's patches and absent marks, and of a frozen copy's objects. Empty if there are none.
+    pub overlays: String,
+    /// The objects that were patched or left out.
+    pub overlaid: BTreeSet<StoredId>,
     pub lookups: Found,
     pub generated: Vec<Generated>,
     /// The files of `crds/` that the values enable. None if none were looked for.
@@ -136,7 +141,7 @@ pub(super) struct Provenance {
 }
 
 /// An identity as `Job.batch/NAMESPACE/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub(super) struct StoredId(String);
 
 impl StoredId {

@@ -66,6 +66,7 @@ fn owned_by_another(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepRea
     match (candidate.other_owner.clone()?, &facts.purpose) {
         // Earlier releases left no trace on a Namespace that has only a name. What it holds is guarded on its own.
         (OtherOwner::Unknown, Purpose::Delete) if candidate.id.is(NAMESPACE) => None,
+        (_, Purpose::Absent) => None,
         (owner, _) => Some(KeepReason::Foreign(owner)),
     }
 }
@@ -89,16 +90,18 @@ fn outlasts_its_release(candidate: &Candidate, facts: &GuardFacts) -> Option<Kee
         || facts.outlasting.contains(&candidate.id);
     let is_asked_for = match facts.purpose {
         Purpose::Prune(_) => holds_data(&candidate.id.kind),
-        Purpose::Recreate => true,
+        Purpose::Recreate | Purpose::Absent => true,
         Purpose::Delete | Purpose::Owner => false,
     };
     (outlasts && !is_asked_for).then_some(KeepReason::Outlasts)
 }
 
-/// Whoever prunes or deletes such a StatefulSet has asked for that. Whoever changes a field of it has not.
+/// Whoever prunes or deletes such a StatefulSet has asked for that. Whoever changes a field of it, or removes
+/// someone else's, has not.
 fn takes_its_claims_along(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
     let policy = &candidate.live.body["spec"]["persistentVolumeClaimRetentionPolicy"];
-    (facts.purpose == Purpose::Recreate && policy["whenDeleted"] == "Delete").then_some(KeepReason::TakesItsClaims)
+    (matches!(facts.purpose, Purpose::Recreate | Purpose::Absent) && policy["whenDeleted"] == "Delete")
+        .then_some(KeepReason::TakesItsClaims)
 }
 
 fn needed_by_what_stays(candidate: &Candidate, facts: &GuardFacts) -> Option<KeepReason> {
@@ -177,6 +180,8 @@ pub(crate) enum Purpose {
     Prune(Vec<ProtectedKind>),
     Delete,
     Recreate,
+    /// A manifest says that the object must not exist, whoever made it.
+    Absent,
     /// The garbage collector would delete them with their owner, and it knows none of our rules.
     Owner,
 }

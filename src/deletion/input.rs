@@ -35,7 +35,8 @@ impl InputObjects {
     /// `chosen` says for each stage whether its objects are meant.
     pub(super) async fn find(cluster: &Cluster, plan: &Plan, chosen: &[bool], us: OurManager<'_>) -> Self {
         let finder = Finder { cluster, plan, us, defined: OnceCell::new() };
-        let steps: Vec<_> = plan.steps.iter().filter(|step| step.stages().any(|stage| chosen[stage.index()])).collect();
+        let is_chosen = |step: &&Step| step.role != Role::Absent && step.stages().any(|stage| chosen[stage.index()]);
+        let steps: Vec<_> = plan.steps.iter().filter(is_chosen).collect();
         let lookups: Vec<_> = steps.iter().map(|step| finder.find(step)).collect();
         let mut objects = Self::default();
         for (step, lookup) in steps.iter().zip(join_all(lookups).await) {
@@ -107,6 +108,19 @@ pub(super) async fn sets_of(cluster: &Cluster, objects: Vec<&Candidate>) -> Vec<
     sets
 }
 
+/// The live object of a step that has a name.
+pub(super) async fn find_one(
+    cluster: &Cluster,
+    plan: &Plan,
+    step: &Step,
+    us: OurManager<'_>,
+) -> Result<Option<Candidate>, Failure> {
+    match (Finder { cluster, plan, us, defined: OnceCell::new() }).find(step).await? {
+        Some(Left(candidate)) => Ok(Some(candidate)),
+        _ => Ok(None),
+    }
+}
+
 struct Finder<'a> {
     cluster: &'a Cluster,
     plan: &'a Plan,
@@ -170,7 +184,11 @@ impl Finder<'_> {
             let cause = format!("the server lists the group {}, but does not serve it now", kind.group);
             return Err(Failure::new(Reason::Rejected, cause).remedy("check its APIService, and run it again"));
         }
-        self.cluster.run().warn(Problem::new(format!("the server has no kind {kind}, so its objects count as absent")));
+        if step.role != Role::Absent {
+            self.cluster
+                .run()
+                .warn(Problem::new(format!("the server has no kind {kind}, so its objects count as absent")));
+        }
         Ok(())
     }
 }

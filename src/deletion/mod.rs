@@ -23,4 +23,4 @@ pub use self::options::{ApplySetOptions, DeleteOptions, ProtectedKind};
 pub(crate) use self::owner::Owner;
 pub(crate) use self::prune::Membership;
 pub(crate) use self::requests::release_one;
-pub(crate) use self::single::{delete_object, has_failed};
+pub(crate) use self::single::{delete_object, has_failed, remove_unwanted};

@@ -205,7 +205,8 @@ impl<'a> Membership<'a> {
         };
         if !leaving.is_empty() {
             facts.needed.add(&self.set.parent, &Value::Null);
-            plan.steps.iter().for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
+            let wanted = plan.steps.iter().filter(|step| step.role != Role::Absent);
+            wanted.for_each(|step| facts.needed.add(&step.id, &step.manifest.body()));
             releases.iter().for_each(|release| facts.needed.add(&release.name.id(), &Value::Null));
             staying.iter().for_each(|member| facts.needed.add(&member.id, &member.live.body));
         }

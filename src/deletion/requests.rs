@@ -71,12 +71,14 @@ impl Deleter<'_> {
 
     fn check_again(&self, before: &Candidate, now: Live) -> Result<(), Failure> {
         let manifest = before.manifest.as_ref().map(|manifest| manifest.body()).unwrap_or_default();
-        let now = Candidate::new(
+        let mut now = Candidate::new(
             before.resource.clone(),
             now,
             &manifest,
             &OurManager { adopt_from: &before.adopt_from, ..self.us },
         );
+        // The guards have passed the object with this owner.
+        now.other_owner.take_if(|owner| Some(&*owner) == before.other_owner.as_ref());
         let was_released = before.ownership == OurOwnership::Entry && now.ownership != OurOwnership::Entry;
         let cause = if was_released || now.live.label(PART_OF) != before.live.label(PART_OF) {
             "it was released, or changed sets, since it was read".to_owned()

@@ -25,7 +25,7 @@ use crate::json::Json;
 use crate::kinds::POD;
 use crate::manifest::Role;
 use crate::manifest::readiness::Until;
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, is_misspelt};
 use crate::report::{Health, Report};
 use crate::resolve::{self, split_reference};
 
@@ -34,6 +34,7 @@ pub(crate) async fn health_of(cluster: &Cluster, plan: &Plan, options: &WaitOpti
     let subject = async |step: &Step| match resolve::served(cluster, step).await {
         _ if step.role == Role::Generated => Err(Health::Unknown.because("it has only a generateName")),
         Ok(Some(resource)) => Ok(Subject::of(resource.scoped(&step.id), resource, Some(&step.manifest))),
+        Ok(None) if step.role == Role::Absent && !is_misspelt(&step.id.kind) => Err(Health::Ready.because("absent")),
         Ok(None) => Err(Health::Missing.because("the server does not have its kind")),
         Err(failure) => Err(Health::Unknown.because(format!("it cannot be read: {}", failure.message))),
     };

@@ -25,8 +25,8 @@ use crate::error::Problem;
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::{self, CRD, JOB, NAMESPACE, SERVICE};
-use crate::manifest::Manifest;
 use crate::manifest::readiness::{Condition, Until};
+use crate::manifest::{Manifest, Role};
 use crate::report::{Health, Outcome};
 use crate::sync::lock;
 
@@ -50,6 +50,7 @@ pub(crate) struct Subject {
 impl Subject {
     pub(crate) fn of(id: ObjectId, resource: Arc<Resource>, manifest: Option<&Arc<Manifest>>) -> Self {
         let until = match manifest.map(|manifest| &manifest.directives.readiness) {
+            _ if manifest.is_some_and(|manifest| manifest.role() == Role::Absent) => Until::Deleted,
             Some(readiness) if readiness.skip_wait => Until::Exists,
             Some(readiness) => readiness.ready_when.as_deref().cloned().unwrap_or(Until::Ready),
             None => Until::Ready,
@@ -142,7 +143,7 @@ impl Subject {
             Health::Progressing.because("the write is not seen yet")
         } else if self.until == Until::Deleted && (live.is_none() || !snapshot.departed.is_empty()) {
             // Another object may have taken the name since.
-            Health::Ready.because("deleted")
+            Health::Ready.because(if self.manifest.is_some() { "absent" } else { "deleted" })
         } else if let Some(live) = live {
             self.check_present(view, live)
         } else {

@@ -55,7 +55,11 @@ struct Version {
 impl Definition {
     /// None for other kinds, for a patch, and for a CRD so malformed that the server will refuse it.
     pub(crate) fn of(manifest: &Manifest) -> Option<Self> {
-        if manifest.id.is(CRD) && !manifest.role().is_patch() { Self::parse(manifest.json().as_bytes()) } else { None }
+        if manifest.id.is(CRD) && !manifest.role().is_overlay() {
+            Self::parse(manifest.json().as_bytes())
+        } else {
+            None
+        }
     }
 
     pub(crate) fn parse(json: &[u8]) -> Option<Self> {

@@ -8,6 +8,8 @@ use crate::error::{Problem, Source};
 use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 
+const ABSENT: &str = "bootapply/absent";
+pub(super) const PATCH: &str = "bootapply/patch";
 const ADDON_MODE: &str = "addonmanager.kubernetes.io/mode";
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 /// bootapply writes this on an object that may be recreated, to tell later whether its manifest has changed.
@@ -46,6 +48,8 @@ pub(crate) enum Role {
     Patch,
     /// It is a patch under `--create-only`, so its object must exist, and is left alone.
     SkippedPatch,
+    /// It names an object that must not exist.
+    Absent,
 }
 
 impl Role {
@@ -53,11 +57,16 @@ impl Role {
         matches!(self, Self::Patch | Self::SkippedPatch)
     }
 
-    pub(crate) fn creates_only(self) -> bool {
-        !matches!(self, Self::Whole | Self::Patch)
+    /// It is about an object that comes from elsewhere.
+    pub(crate) fn is_overlay(self) -> bool {
+        self.is_patch() || self == Self::Absent
     }
 
-    /// Neither a patch nor a namespace that is only needed joins a set.
+    pub(crate) fn creates_only(self) -> bool {
+        !matches!(self, Self::Whole | Self::Patch | Self::Absent)
+    }
+
+    /// Neither an overlay nor a namespace that is only needed joins a set.
     pub(crate) fn joins_a_set(self) -> bool {
         matches!(self, Self::Whole | Self::CreateOnly | Self::Generated)
     }
@@ -122,9 +131,11 @@ impl Directives {
                 self.role = self.role.creating_only();
             }
             ("bootapply/recreate", _) => self.recreate = flag()?,
-            ("bootapply/patch", _) => match (flag()?, self.role) {
+            (ABSENT | PATCH, _) => match (flag()?, self.role) {
                 (false, _) => {}
-                (_, Role::Generated) => return Err("a patch needs the name of its object, not a generateName".into()),
+                (_, Role::Generated) => return Err("it needs the name of its object, not a generateName".into()),
+                (_, role) if role.is_overlay() => return Err(format!("keep only one of {ABSENT} and {PATCH}")),
+                _ if key == ABSENT => self.role = Role::Absent,
                 (_, role) => self.role = if role.creates_only() { Role::SkippedPatch } else { Role::Patch },
             },
             ("bootapply/on-conflict", "fail") => self.on_conflict = Some(OnConflict::Fail),
@@ -141,7 +152,7 @@ impl Directives {
             }
             _ if key.starts_with("bootapply/") => {
                 return Err(format!(
-                    "the known ones are bootapply/on-conflict, bootapply/patch, bootapply/recreate, {}",
+                    "the known ones are {ABSENT}, bootapply/on-conflict, {PATCH}, bootapply/recreate, {}",
                     Readiness::ANNOTATIONS.join(", ")
                 ));
             }

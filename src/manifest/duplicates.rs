@@ -11,7 +11,7 @@ use crate::id::ObjectId;
 use crate::json::Json;
 
 /// Keeps the first of identical duplicates, and reports those that differ. As in Helm, one object may be a hook before
-/// the others, a plain object, and a hook after the others.
+/// the others, a plain object, and a hook after the others. Overlays all stay.
 pub(crate) fn merge_duplicates<T>(
     items: Vec<T>,
     view: impl Fn(&T) -> (&ObjectId, &Manifest),
@@ -21,7 +21,11 @@ pub(crate) fn merge_duplicates<T>(
     let mut keep = Vec::with_capacity(items.len());
     for (id, manifest) in items.iter().map(view) {
         let key = (id, manifest.timing());
-        let earlier = if manifest.role() == Role::Generated { None } else { first.get(&key).copied() };
+        if manifest.role() == Role::Generated || manifest.role().is_overlay() {
+            keep.push(true);
+            continue;
+        }
+        let earlier = first.get(&key).copied();
         keep.push(earlier.is_none());
         match earlier {
             Some(earlier) => problems.extend(disagreement(earlier, manifest).map(|problem| problem.about(id))),
@@ -32,13 +36,6 @@ pub(crate) fn merge_duplicates<T>(
 }
 
 fn disagreement(earlier: &Manifest, later: &Manifest) -> Option<Problem> {
-    if earlier.role().is_patch() != later.role().is_patch() {
-        let (patch, whole) = if later.role().is_patch() { (later, earlier) } else { (earlier, later) };
-        let problem = Problem::new(format!("this patches an object that the input itself holds, at {}", whole.source));
-        return Some(
-            problem.remedy("put the patch's fields into that manifest, and remove the patch").at(&patch.source),
-        );
-    }
     if earlier.json == later.json || without_namespace(earlier) == without_namespace(later) {
         return None;
     }

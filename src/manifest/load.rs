@@ -12,6 +12,7 @@ use super::input::{Input, Stage};
 use super::limits::{self, Budget};
 use super::model::Manifest;
 use super::object::{ObjectCollector, Objects};
+use super::overlays::Overlays;
 use super::overrides::{Overrides, Variables};
 use super::text::Text;
 use crate::error::{Problem, Source};
@@ -40,6 +41,8 @@ pub(crate) struct Batch {
 #[derive(Default)]
 pub(crate) struct Loader {
     pub stages: Vec<Stage>,
+    /// That of objects which name none, if it is known without a connection.
+    pub namespace: Option<String>,
     /// Some stage is disabled or left out. It may be what uses a variable or an override.
     pub has_unread_stages: bool,
     /// The texts are a stored revision's. Helm has applied them, so they must open even if they lost a value.
@@ -66,8 +69,12 @@ impl Loader {
             by_stage[manifest.stage].push(Arc::new(manifest));
         }
         // Only the plan knows each object's namespace, so the plan merges duplicates across stages.
-        for manifests in by_stage {
-            input.manifests.extend(merge_duplicates(manifests, |manifest| (&manifest.id, manifest), problems));
+        for (stage, manifests) in by_stage.into_iter().enumerate() {
+            let mut manifests = merge_duplicates(manifests, |manifest| (&manifest.id, manifest), problems);
+            let of_stage = self.stages.get(stage).and_then(|stage| stage.namespace.as_deref());
+            let namespace = of_stage.or(self.namespace.as_deref());
+            Overlays::among(&manifests, |manifest| manifest.placed_in(namespace)).apply(&mut manifests, problems);
+            input.manifests.extend(manifests);
         }
         input.path_without_objects = first_without_objects(batches, &has_objects);
         input

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::directives::{Directives, Role};
 use super::emit::to_yaml;
-use super::hooks::Hook;
+use super::hooks::{Hook, HookHandling};
 use super::readiness::Readiness;
 use crate::error::Source;
 use crate::id::ObjectId;
 use crate::json::Json;
+use crate::kinds::is_cluster_scoped;
 
 /// One object as it was read.
 #[derive(Clone)]
@@ -28,6 +29,7 @@ pub struct Manifest {
     /// Whether its source has `${...}` replaced.
     pub(crate) has_variables: bool,
     pub(crate) hook: Option<Hook>,
+    pub(super) hooks: HookHandling,
     /// Kept as text: a parsed tree takes about ten times the memory.
     pub(super) json: Arc<str>,
 }
@@ -57,6 +59,12 @@ impl Manifest {
         self.directives.role
     }
 
+    /// Its identity where objects that name no namespace get this one, as far as that is known without a server.
+    pub(crate) fn placed_in(&self, namespace: Option<&str>) -> ObjectId {
+        let ObjectId { kind, namespace: own, name } = &self.id;
+        kind.named(own.as_deref().or(namespace).filter(|_| !is_cluster_scoped(kind)), name)
+    }
+
     /// The field managers whose work on this object counts as ours, given those of the whole run.
     pub(crate) fn adopted_managers(&self, of_run: &[String]) -> Vec<String> {
         of_run.iter().cloned().chain(self.directives.adopt_from.map(str::to_owned)).collect()
@@ -82,6 +90,7 @@ impl Manifest {
             batch: 0,
             has_variables: true,
             hook: None,
+            hooks: HookHandling::Unordered,
             json: crate::json::encode(body).into(),
         }
     }

@@ -142,8 +142,8 @@ impl ObjectCollector<'_> {
             body.take_metadata("ownerReferences");
         }
         self.overrides.rewrite_images(&id.kind, &mut body, self.budget).map_err(locate)?;
-        // A patch changes only the fields that it names, in an object that is someone else's.
-        if !directives.role.is_patch() {
+        // A patch changes only the fields that it names.
+        if !directives.role.is_overlay() {
             self.overrides.add_labels_and_pull_secrets(&id.kind, &mut body, self.budget).map_err(locate)?;
         }
         for (key, value) in self.of_list.iter().flat_map(Node::entries).filter(|(key, _)| key.starts_with(hooks::HOOK))
@@ -159,6 +159,7 @@ impl ObjectCollector<'_> {
             batch: self.batch.position,
             has_variables: self.batch.has_variables,
             hook: None,
+            hooks: self.batch.hooks,
             json: encode(&body).into(),
         };
         let may_recreate = self.batch.hooks == HookHandling::EveryRun

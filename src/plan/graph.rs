@@ -1,7 +1,7 @@
 //! The plan, and the passes that build it.
 //!
-//! [`Plan::with_scopes`] tells the whole story: place each manifest, merge duplicates, add namespaces, link each step
-//! to what it needs, divide the stages into phases, and sort.
+//! [`Plan::with_scopes`] tells the whole story: merge overlays, place each manifest, merge duplicates, add
+//! namespaces, link each step to what it needs, divide the stages into phases, and sort.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use index_vec::IndexVec;
 
 use super::phase::{self, Op, Phase, PhaseGate};
 use super::step::{PhaseId, Placer, StageId, Step, StepId, Steps};
-use super::{built_in, links, namespaces, sort};
+use super::{built_in, links, namespaces, overlays, sort};
 use crate::error::{Error, Problem};
 use crate::id::{GroupKind, ObjectId, is_valid_name};
 use crate::kinds::CRD;
-use crate::manifest::{Definition, Input, Manifest, Role, Stage, merge_duplicates};
+use crate::manifest::{Definition, Input, Manifest, Overlays, Role, Stage, merge_duplicates};
 
 /// How to order what follows Namespaces and CRDs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,13 +109,17 @@ impl Plan {
             return Err(Error::input(problem.remedy("check -n")));
         }
         let stages = &input.stages;
-        let (crd_names, definitions) = definitions_in(input);
+        let (mut problems, mut manifests) = (Vec::new(), input.manifests.clone());
+        let (mut crd_names, mut definitions) = definitions_in(&manifests);
         scopes.extend(definitions.iter().map(|(kind, definition)| (kind.clone(), definition.namespaced())));
 
-        let mut problems = Vec::new();
         let mut placer = Placer { default_namespace: namespace, stages, order: options.order, scopes };
-        let mut steps: Steps =
-            input.manifests.iter().map(|manifest| placer.step(manifest.clone(), manifest.stage)).collect();
+        let overlays = Overlays::among(&manifests, |manifest| placer.id_of(manifest));
+        if !overlays.apply(&mut manifests, &mut problems).is_empty() {
+            (crd_names, definitions) = definitions_in(&manifests);
+        }
+        let mut steps: Steps = manifests.iter().map(|manifest| placer.step(manifest.clone(), manifest.stage)).collect();
+        overlays::gather(&mut steps, &mut problems);
         note_other_stages(&mut steps, stages, &mut problems);
         let mut steps =
             Steps::from(merge_duplicates(steps.raw, |step: &Step| (&step.id, &step.manifest), &mut problems));
@@ -159,13 +163,16 @@ impl Plan {
         written: &[&ObjectId],
     ) -> Result<Self, Error> {
         let steps = self.steps.iter().filter(|step| step.stage == stage && !written.contains(&&step.id));
-        let with_stage = |step: &Step| {
-            let mut manifest = Manifest::clone(&step.manifest);
-            (manifest.stage, manifest.id) = (stage, step.id.clone());
-            Arc::new(manifest)
-        };
+        let mut manifests = Vec::new();
+        for step in steps {
+            for manifest in [&step.manifest].into_iter().chain(&step.later_patches) {
+                let mut manifest = Manifest::clone(manifest);
+                (manifest.stage, manifest.id) = (stage, step.id.clone());
+                manifests.push(Arc::new(manifest));
+            }
+        }
         let alone = |stage: &Stage| Stage { needs: Vec::new(), create_namespace: false, ..stage.clone() };
-        let (manifests, stages) = (steps.map(with_stage).collect(), self.stages.iter().map(alone).collect());
+        let stages = self.stages.iter().map(alone).collect();
         let input = Input { manifests, stages, is_selection: self.is_selection, ..Input::default() };
         let options =
             PlanOptions { create_namespace: false, also_needs: Vec::new(), bracketed: vec![stage], ..*options };
@@ -230,7 +237,8 @@ fn note_other_stages(steps: &mut Steps, stages: &[Stage], problems: &mut Vec<Pro
     }
     let mut firsts = HashMap::new();
     let mut repeats = Vec::new();
-    for (index, step) in steps.iter_enumerated().filter(|(_, step)| step.role != Role::Generated) {
+    for (index, step) in steps.iter_enumerated().filter(|(_, step)| matches!(step.role, Role::Whole | Role::CreateOnly))
+    {
         let first = *firsts.entry((&step.id, step.manifest.timing())).or_insert(index);
         if steps[first].stage != step.stage {
             repeats.push((first, index));
@@ -253,9 +261,9 @@ fn note_other_stages(steps: &mut Steps, stages: &[Stage], problems: &mut Vec<Pro
 }
 
 /// The name and the definition of the CRD of each kind that the input defines.
-fn definitions_in(input: &Input) -> (HashMap<GroupKind, String>, HashMap<GroupKind, Definition>) {
+fn definitions_in(manifests: &[Arc<Manifest>]) -> (HashMap<GroupKind, String>, HashMap<GroupKind, Definition>) {
     let (mut names, mut definitions) = (HashMap::new(), HashMap::new());
-    for manifest in input.manifests.iter().filter(|manifest| !manifest.role().is_patch()) {
+    for manifest in manifests {
         if let Some(definition) = Definition::of(manifest) {
             // Of two CRDs that claim one kind, the server refuses the later.
             names.entry(definition.kind()).or_insert_with(|| manifest.id.name.clone());

@@ -14,7 +14,7 @@ use super::step::{DependencyKind, PhaseId, Step, StepId, Steps};
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{self, ADMISSION, API_SERVICE, CRD, NAMESPACE, SERVICE};
-use crate::manifest::HookTiming;
+use crate::manifest::{HookTiming, Role};
 
 /// Fills in each step's needs, in whatever direction they point. `crd_names` has the input's CRD for each kind.
 pub(super) fn add(steps: &mut Steps, crd_names: &HashMap<GroupKind, String>) {
@@ -29,7 +29,8 @@ fn find(steps: &Steps, crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(StepI
     let mut positions = HashMap::<&ObjectId, StepId>::with_capacity(steps.len());
     for timing in [Some(HookTiming::Post), None, Some(HookTiming::Pre)] {
         let with_timing = steps.iter_enumerated().filter(|(_, step)| step.manifest.timing() == timing);
-        positions.extend(with_timing.map(|(index, step)| (&step.id, index)));
+        // Several stages may patch one object, and the first stands for it.
+        positions.extend(with_timing.rev().map(|(index, step)| (&step.id, index)));
     }
     let backends = LazyCell::new(|| Backends::of(steps));
     let mut all_needs = Vec::with_capacity(steps.len());
@@ -37,6 +38,10 @@ fn find(steps: &Steps, crd_names: &HashMap<GroupKind, String>) -> Vec<Vec<(StepI
         let mut needs = Vec::new();
         for &need in step.depends_on.iter().filter_map(|id| positions.get(id)) {
             needs.push((need, DependencyKind::Declared));
+        }
+        if step.role == Role::Absent {
+            all_needs.push(needs);
+            continue;
         }
         for &need in prerequisites(step, crd_names).iter().filter_map(|id| positions.get(id)) {
             if must_precede(&steps[need], step) {
@@ -74,7 +79,7 @@ fn prerequisites(step: &Step, crd_names: &HashMap<GroupKind, String>) -> Vec<Obj
 fn must_precede(need: &Step, step: &Step) -> bool {
     let is_system_namespace = need.id.is(NAMESPACE) && kinds::SYSTEM_NAMESPACES.contains(&&*need.id.name);
     let is_only_labelled_later = is_system_namespace && need.stage > step.stage;
-    !need.role.is_patch() && !is_only_labelled_later
+    !need.role.is_overlay() && !is_only_labelled_later
 }
 
 fn keep_strongest(needs: &mut Vec<(StepId, DependencyKind)>) {

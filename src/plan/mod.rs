@@ -7,6 +7,7 @@ mod built_in;
 mod graph;
 mod links;
 mod namespaces;
+mod overlays;
 mod phase;
 mod references;
 mod sort;

@@ -15,7 +15,7 @@ use crate::manifest::{Manifest, Role, Stage};
 pub(super) fn implied(steps: &Steps, stages: &[Stage], options: &PlanOptions) -> Vec<(Manifest, usize)> {
     let creates = |stage: &Stage| stage.create_namespace && !options.without_stage_namespaces;
     let mut needed: Vec<(&str, usize)> = Vec::new();
-    for step in steps {
+    for step in steps.iter().filter(|step| step.role != Role::Absent) {
         if options.create_namespace || stages.get(step.stage()).is_some_and(creates) {
             needed.extend(step.id.namespace.as_deref().map(|name| (name, step.stage())));
         }
@@ -56,7 +56,7 @@ pub(super) fn move_to_first_use(steps: &mut Steps, stages: &[Stage]) {
         depths.push(stage.needs.iter().map(|&need| depths[need] + 1).max().unwrap_or(0));
     }
     let mut first_use = HashMap::<String, StageId>::new();
-    for step in steps.iter() {
+    for step in steps.iter().filter(|step| step.role != Role::Absent) {
         let Some(name) = step.id.namespace.as_ref().filter(|name| !SYSTEM_NAMESPACES.contains(&name.as_str())) else {
             continue;
         };

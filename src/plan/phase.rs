@@ -1,4 +1,4 @@
-//! Divides the steps into phases. A stage is one phase, or several if it has Helm hooks or is bracketed.
+//! Divides the steps into phases. A stage is one phase, or several if it has hooks, deletes or is bracketed.
 //!
 //! Phases are ordered among themselves, so a boundary costs one edge however many objects are on each side. All that
 //! hooks ask for becomes phases and their operations here, so that nothing which executes a plan knows of hooks.
@@ -50,6 +50,8 @@ pub(crate) struct Phase {
 enum Part {
     /// The Namespaces of a bracketed stage.
     Namespaces,
+    /// The objects that must be gone before others are written.
+    Absent,
     /// The Namespaces and CRDs of a stage that has hooks before its other objects.
     NamespacesAndCrds,
     PreHook(usize),
@@ -133,6 +135,7 @@ fn parts_of(steps: &Steps, bracketed: &[usize]) -> IndexVec<StepId, Part> {
     let with_pre_hooks: BTreeSet<StageId> = with_pre_hooks.map(|(step, _)| step.stage).collect();
     for (step, part) in steps.iter().zip(&mut parts).filter(|(step, _)| step.tier <= Tier::Definitions) {
         *part = match step.tier {
+            Tier::Absent => Part::Absent,
             Tier::Namespaces if bracketed.contains(&step.stage()) => Part::Namespaces,
             _ if with_pre_hooks.contains(&step.stage) => Part::NamespacesAndCrds,
             _ => Part::Main,

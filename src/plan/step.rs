@@ -98,9 +98,9 @@ impl Step {
         problem.at(&self.manifest.source).about(&self.id)
     }
 
-    /// Whether this step supplies a whole object of the kind. A patch is part of an object that someone else makes.
+    /// Whether this step supplies a whole object of the kind.
     pub(crate) fn provides(&self, kind: (&str, &str)) -> bool {
-        self.id.is(kind) && !self.role.is_patch()
+        self.id.is(kind) && !self.role.is_overlay()
     }
 }
 
@@ -140,6 +140,13 @@ impl Placer<'_> {
             role,
             is_awaited: false,
         }
+    }
+
+    /// The identity that a manifest's step will have.
+    pub(super) fn id_of(&self, manifest: &Manifest) -> ObjectId {
+        let of_stage = self.stages.get(manifest.stage).and_then(|stage| stage.namespace.as_deref());
+        let id = manifest.placed_in(Some(of_stage.unwrap_or(self.default_namespace)));
+        if self.scopes.get(&id.kind) == Some(&false) { ObjectId { namespace: None, ..id } } else { id }
     }
 
     fn place(&mut self, id: &ObjectId, fallback: &str) -> ObjectId {

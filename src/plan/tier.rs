@@ -5,13 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::kinds::{self, ADMISSION, RBAC};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Role};
 
 /// A group of objects that are applied together, after those of earlier tiers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tier {
+    /// Objects that must not exist, which are deleted.
+    Absent,
     /// Namespaces.
     Namespaces,
     /// CustomResourceDefinitions, which must then be served.
@@ -30,6 +32,9 @@ pub enum Tier {
 
 impl Tier {
     pub(crate) fn of(manifest: &Manifest) -> Self {
+        if manifest.role() == Role::Absent {
+            return Self::Absent;
+        }
         // The token controller deletes a token Secret if its account does not exist yet.
         if manifest.id.is(kinds::SECRET) && is_account_token(manifest) {
             return Self::Bindings;
@@ -67,6 +72,7 @@ fn is_account_token(secret: &Manifest) -> bool {
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Absent => "objects that must not exist, then a wait until they are gone",
             Self::Namespaces => "namespaces",
             Self::Definitions => "custom resource definitions, then a wait until they are served",
             Self::Foundations => "classes, quotas, accounts, roles and configuration",

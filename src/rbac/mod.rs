@@ -51,6 +51,10 @@ pub async fn rbac(cluster: &Cluster, input: &Input, options: &ApplyOptions, acco
     let mut rights = Rights { cluster, plan: &plan, options, grants: Grants::default() };
     for step in &plan.steps {
         let added = async {
+            if step.role == Role::Absent {
+                resolve::served(cluster, step).await?.iter().for_each(|resource| rights.write(step, resource));
+                return Ok(());
+            }
             let resource = cluster.retrying_transient(&step.id, || resolve::resource(cluster, &plan, step)).await?;
             rights.write(step, &resource);
             rights.checks(step, &resource);

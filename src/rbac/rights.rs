@@ -49,6 +49,7 @@ impl Rights<'_> {
             Role::Whole if may_recreate => (&["create", "delete", "get", "patch"], true),
             Role::Whole => (APPLY, has_repeated_ports),
             Role::Patch => (&["get", "patch"], false),
+            Role::Absent => (&["delete", "get"], false),
             Role::CreateOnly => (&["get"], true),
             Role::Generated => (&[], true),
             // The output of `rbac` includes implied Namespaces, so the apply never has to POST them.
@@ -138,7 +139,7 @@ impl Rights<'_> {
 
     /// Comes last: roles and bindings need these verbs only for what the account does not hold itself.
     pub(super) fn delegation(&mut self) {
-        let steps = self.plan.steps.iter().filter(|step| step.id.kind.group == RBAC);
+        let steps = self.plan.steps.iter().filter(|step| step.id.kind.group == RBAC && step.role != Role::Absent);
         let bodies: HashMap<_, _> = steps.clone().map(|step| (&step.id, step.manifest.body())).collect();
         let mut needed = Vec::new();
         for step in steps {

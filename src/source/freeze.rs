@@ -35,6 +35,8 @@ pub(crate) struct FrozenChart {
     pub install: Rendering,
     /// None if an upgrade has the same objects.
     pub upgrade: Option<Rendering>,
+    /// The overlays whose result it has, by their position among those of the input's charts.
+    pub overlays: Vec<usize>,
 }
 
 /// `charts` has an entry for each chart of the input.
@@ -100,7 +102,9 @@ fn files(input: &Input, frozen_charts: &[FrozenChart]) -> Vec<File> {
     let only_stage = [Stage::new("main")];
     let stages = if input.stages.is_empty() { &only_stage[..] } else { &input.stages };
     let mut copy = FrozenCopy { stages, files: Vec::new(), sources: vec![Vec::new(); stages.len()] };
-    let plain: Vec<&Manifest> = input.plain_manifests().map(AsRef::as_ref).collect();
+    let used: Vec<usize> = frozen_charts.iter().flat_map(|chart| chart.overlays.iter().copied()).collect();
+    let plain = input.charts.as_ref().map_or_else(|| input.manifests.clone(), |charts| charts.others_of(input, &used));
+    let plain: Vec<&Manifest> = plain.iter().map(AsRef::as_ref).collect();
     let mut rest = &plain[..];
     for (chart, frozen) in input.charts().iter().zip(frozen_charts) {
         let earlier;
@@ -147,7 +151,7 @@ impl FrozenCopy<'_> {
         }
     }
 
-    fn add_chart(&mut self, chart: &Chart, FrozenChart { crds, install, upgrade }: &FrozenChart) {
+    fn add_chart(&mut self, chart: &Chart, FrozenChart { crds, install, upgrade, .. }: &FrozenChart) {
         let mut source = json!({ "frozen": self.add_objects(chart.stage, "", &Vec::from_iter(crds.iter().chain(&install.manifests))) });
         if let Some(upgrade) = upgrade {
             source["upgrade"] = self.add_objects(chart.stage, "-upgrade", &Vec::from_iter(&upgrade.manifests)).into();

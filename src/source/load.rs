@@ -42,6 +42,7 @@ pub(crate) async fn read(
     let variable_values = variables.values();
     let loader = Loader {
         stages: layout.stages,
+        namespace: options.namespace.clone(),
         has_unread_stages: layout.has_unread_stages,
         is_stored: false,
         variables,
@@ -128,7 +129,8 @@ fn parse(
         input.warnings.extend(loader.final_warnings(false));
     } else {
         let LoadOptions { kube_version, api_versions, .. } = options;
-        input.charts = Some(Arc::new(Charts { list, loader, kube_version, api_versions }));
+        let overlays = input.manifests.iter().filter(|manifest| manifest.role().is_overlay()).cloned().collect();
+        input.charts = Some(Arc::new(Charts { list, overlays, loader, kube_version, api_versions }));
     }
     (input, problems)
 }

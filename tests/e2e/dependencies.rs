@@ -221,12 +221,3 @@ fn a_dependent_of_a_fail_open_webhook_waits_for_its_backend_and_its_ca() {
     case.run("apply in.yaml --missing-timeout 0").exits(1).says("has no caBundle");
     assert!(!case.has("secrets/a"));
 }
-
-#[test]
-fn a_patch_to_an_object_that_the_input_holds_is_an_input_error() {
-    let case = Case::offline();
-    let patch = config_map("c", "a: b").annotated("bootapply/patch", "true");
-    for input in [[config_map("c", ""), patch.clone()], [patch.with("namespace: default"), config_map("c", "")]] {
-        case.input(&input).run("plan in.yaml").exits(2).says("patches an object that the input itself holds");
-    }
-}

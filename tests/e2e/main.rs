@@ -26,6 +26,7 @@ mod normalization;
 mod operators;
 mod ordering;
 mod output;
+mod overlays;
 mod overrides;
 mod prune;
 mod random_edits;

@@ -99,7 +99,7 @@ impl DiffArgs {
             .load_while_connecting(&self.manifests, self.manifests.options()?, options.applyset.is_none())
             .await?;
         let report = bootapply::diff(&cluster, &input, &options).await?;
-        let differs = [Outcome::Created, Outcome::Configured, Outcome::Pruned, Outcome::Released]
+        let differs = [Outcome::Created, Outcome::Configured, Outcome::Pruned, Outcome::Deleted, Outcome::Released]
             .into_iter()
             .any(|outcome| report.count(outcome) > 0);
         let exit = match Exit::of_report(&report) {

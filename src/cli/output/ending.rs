@@ -63,7 +63,14 @@ impl Ending {
             Tally::Applied | Tally::Compared => {
                 let applied = outcomes(
                     &[Outcome::Created, Outcome::Configured, Outcome::Unchanged],
-                    &[Outcome::Pruned, Outcome::Released, Outcome::Kept, Outcome::Skipped],
+                    &[
+                        Outcome::Pruned,
+                        Outcome::Deleted,
+                        Outcome::Absent,
+                        Outcome::Released,
+                        Outcome::Kept,
+                        Outcome::Skipped,
+                    ],
                 );
                 if report.health.is_empty() { applied } else { format!("{applied}; {readiness}") }
             }

@@ -237,7 +237,7 @@ impl Printer {
             self.json(&tagged("object", result));
         } else if self.style.tally != Tally::Compared {
             self.verbatim(line(self.out));
-        } else if result.outcome != Outcome::Unchanged {
+        } else if !matches!(result.outcome, Outcome::Unchanged | Outcome::Absent) {
             // A diff's stdout holds nothing but the diff.
             self.send(Message::Err(line(self.err)));
             result.diff.iter().for_each(|diff| self.verbatim(self.out.diff(diff)));

@@ -3,6 +3,7 @@
 mod against_helm;
 mod hooks;
 mod others;
+mod overlays;
 mod platform;
 mod reading;
 mod releases;
