@@ -197,6 +197,10 @@ pub struct ObjectHealth {
     /// It has failed, or a finding shows a failure that a longer wait is unlikely to mend. This is not in the JSON.
     #[serde(skip)]
     pub is_stuck: bool,
+    /// From a [`wait`](crate::wait) for a JSONPath: what that selected, as kubectl prints it. It is not masked, and not
+    /// in the JSON.
+    #[serde(skip)]
+    pub value: Option<String>,
 }
 
 /// One reason for an object not being ready.

@@ -126,6 +126,7 @@ async fn await_usable(context: &Context<'_>, stage: StageId) -> GateResult {
         detail: failure.message,
         findings: Vec::new(),
         is_stuck: false,
+        value: None,
     });
     GateResult::NotReady(health)
 }

@@ -73,8 +73,10 @@ async fn execute(cli: &'static Cli) -> io::Result<Exit> {
         return Ok(ending.exit);
     }
     // A pager may take its time over a listing, but a script's log must not outlast the deadline.
-    let is_unattended =
-        matches!(cli.command.style().tally, Tally::Applied | Tally::Deleted | Tally::Released | Tally::Awaited);
+    let is_unattended = matches!(
+        cli.command.style().tally,
+        Tally::Applied | Tally::Deleted | Tally::Released | Tally::Awaited | Tally::Values
+    );
     let flush = timeout(if is_unattended { session.run.time_left() + WIND_UP } else { Duration::MAX }, printer.flush());
     Ok(tokio::select! {
         // A command whose stdout could not be written does not exit 0.

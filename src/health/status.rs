@@ -18,6 +18,8 @@ pub(super) struct Status {
     pub findings: Vec<Finding>,
     /// The findings that tell of something wrong, each with the key by which it is reported only once.
     pub causes: Vec<(String, String)>,
+    /// What an awaited JSONPath has selected.
+    pub value: Option<String>,
 }
 
 impl Health {
@@ -29,6 +31,7 @@ impl Health {
             is_stuck: false,
             findings: Vec::new(),
             causes: Vec::new(),
+            value: None,
         }
     }
 }
@@ -60,6 +63,8 @@ impl ObjectStatus {
             detail: status.detail.clone(),
             findings: status.findings.clone(),
             is_stuck: status.is_stuck || status.is_final,
+            // The objects of an input are not asked for their values, which may be secret.
+            value: status.value.clone().filter(|_| source.is_none()),
         }
     }
 }

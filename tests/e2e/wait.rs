@@ -132,3 +132,18 @@ fn an_object_that_is_replaced_at_once_was_still_deleted() {
     testbed::signal(running.id(), "CONT");
     running.finish().exits(0);
 }
+
+#[test]
+fn wait_prints_the_value_and_nothing_else() {
+    let case = Case::shared();
+    case.create("configmaps", json!({ "metadata": { "name": "a", "labels": { "of": "two" } } }));
+    case.create("configmaps", json!({ "metadata": { "name": "b", "labels": { "of": "two" } }, "data": { "k": "b" } }));
+    let failed = case.run("wait cm -l of=two --for jsonpath={.data.k} -o value --timeout 1s").exits(1);
+    assert_eq!(failed.stdout, "");
+
+    let running = case.spawn("wait cm/a --for jsonpath={.data.k} -o value");
+    case.merge("configmaps/a", json!({ "data": { "k": "two\n\tlines" } }));
+    assert_eq!(running.finish().exits(0).stdout, "two\n\tlines\n");
+    assert_eq!(case.run("wait cm/b --for jsonpath={.data} -o value").exits(0).all(), "{\"k\":\"b\"}\n");
+    case.run("wait cm/a -o value").exits(2).says("jsonpath");
+}

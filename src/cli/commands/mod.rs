@@ -64,7 +64,8 @@ impl Command {
             Self::Release(command) => (Tally::Released, command.format.is_json, command.dry_run.is_on()),
             Self::Status(command) if command.lists_sets() => (Tally::Sets, command.format.is_json, false),
             Self::Status(command) => (Tally::Verdict, command.format.is_json, false),
-            Self::Wait(command) => (Tally::Awaited, command.format.is_json, false),
+            Self::Wait(command) if command.output == wait::Format::Value => (Tally::Values, false, false),
+            Self::Wait(command) => (Tally::Awaited, command.output == wait::Format::Json, false),
             Self::Plan(command) => (Tally::Nothing, command.is_json(), false),
             Self::Render(_) | Self::Rbac(_) | Self::Completions(_) | Self::Man(_) => (Tally::Nothing, false, false),
         };

@@ -1,8 +1,8 @@
 use bootapply::{Endpoint, Error, Report, Target, Until};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use futures_util::future::join_all;
 
-use crate::cli::args::{ReadinessArgs, TextOrJson, usage};
+use crate::cli::args::{ReadinessArgs, usage};
 use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
@@ -15,6 +15,7 @@ Examples:
   bootapply wait deploy/coredns -n kube-system
   bootapply wait pods -l app=db --for phase=Running
   bootapply wait certificate/web --for condition=Ready
+  bootapply wait svc/ingress --for 'jsonpath={.spec.clusterIP}' -o value
   bootapply wait --endpoint tcp://db:5432               Needs no cluster")]
 pub struct WaitArgs {
     /// KIND/NAME, or a KIND with -l or --all; a plural or short name will do
@@ -37,12 +38,23 @@ pub struct WaitArgs {
     endpoints: Vec<String>,
     #[command(flatten)]
     readiness: ReadinessArgs,
-    #[command(flatten)]
-    pub format: TextOrJson,
+    /// With json, one object a line; with value, only what --for jsonpath= found
+    #[arg(short, long, env = "BOOTAPPLY_OUTPUT", value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Value,
 }
 
 impl WaitArgs {
     pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
+        if self.output == Format::Value && !matches!(self.until, Until::JsonPath(_)) {
+            return Err(usage("-o value has no value to print", "name one with --for 'jsonpath={PATH}'"));
+        }
         let targets: Vec<_> = self.targets.iter().map(|text| self.target(text)).collect::<Result<_, _>>()?;
         // Endpoints are parsed here, since clap would print a malformed URL with its password.
         let endpoints: Vec<Endpoint> = self.endpoints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;

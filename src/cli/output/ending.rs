@@ -15,6 +15,8 @@ pub enum Tally {
     Verdict,
     Sets,
     Awaited,
+    /// Nothing but the values that a wait has found.
+    Values,
     Nothing,
 }
 
@@ -87,7 +89,7 @@ impl Ending {
                 if report.is_success() { "ready" } else { "not ready" }.to_owned()
             }
             Tally::Awaited => readiness,
-            Tally::Nothing => return None,
+            Tally::Values | Tally::Nothing => return None,
         })
     }
 

@@ -119,7 +119,7 @@ fn timeout_advice(tally: Tally) -> Option<&'static str> {
             "raise --timeout, exempt an object with the annotation bootapply/wait: \"false\", or name its rule in \
              bootapply/ready-when",
         ),
-        Tally::Awaited => Some("raise --timeout, or name another state to wait for with --for"),
+        Tally::Awaited | Tally::Values => Some("raise --timeout, or name another state to wait for with --for"),
         _ => None,
     }
 }

@@ -178,7 +178,10 @@ impl Printer {
         {
             self.send(Message::Progress(Some(self.err.paint(PLAIN, &text))));
         }
-        if self.is_quiet && !is_change_or_problem(event) {
+        if (self.is_quiet
+            || self.style.tally == Tally::Values && matches!(event, Event::Server { .. } | Event::Health(_)))
+            && !is_change_or_problem(event)
+        {
             return;
         }
         match event {
@@ -254,6 +257,9 @@ impl Printer {
         self.show_held_back(ending);
         if let Some(report) = &ending.report {
             self.show_health(report);
+            if self.style.tally == Tally::Values && ending.exit == Exit::Done {
+                report.health.iter().filter_map(|entry| entry.value.as_deref()).for_each(|value| self.value(value));
+            }
         }
         self.show_failures(ending, &failures);
         let total = self.show_total(ending);
@@ -297,6 +303,15 @@ impl Printer {
             self.verbatim(table::diff_stat(self.out, report, &results));
         } else {
             results.iter().for_each(|(result, cause)| self.show(result, *cause));
+        }
+    }
+
+    /// A script gets the value as it is, and a terminal gets it as text.
+    fn value(&self, value: &str) {
+        if io::stdout().is_terminal() {
+            value.lines().for_each(|line| self.line(line));
+        } else {
+            self.verbatim(format!("{value}\n"));
         }
     }
 

@@ -149,7 +149,10 @@ pub(in crate::health) fn by_json_path(object: &Value, test: &JsonPathTest) -> St
     match selected.iter().find(|found| !test.accepts(found)) {
         None if selected.is_empty() => Health::Progressing.because(format!("{test} selects nothing yet")),
         None if test.reads_status() && is_lagging(object) => unobserved(),
-        None => Health::Ready.because(test.to_string()),
+        None => {
+            let texts = selected.iter().map(|found| found.as_str().map_or_else(|| found.to_string(), str::to_owned));
+            Status { value: Some(texts.collect::<Vec<_>>().join(" ")), ..Health::Ready.because(test.to_string()) }
+        }
         Some(found) if test.reads_status() => Health::Progressing.because(format!("{test} is not so: it is {found}")),
         Some(_) => Health::Progressing.because(format!("{test} is not so")),
     }
