@@ -71,3 +71,13 @@ fn it_works_as_a_kubectl_plugin() {
     plugin("bootapply apply --help").says("Usage: kubectl bootapply apply");
     plugin("bootapply apply in.yaml").says("configmap/c created");
 }
+
+#[test]
+fn the_list_of_a_sources_keys_repeats_none() {
+    let case = Case::offline();
+    case.write(
+        "p/bootapply.yaml",
+        "{apiVersion: bootapply/v1, kind: Bootstrap, stages: [{name: a, sources: [{zzz: x}]}]}",
+    );
+    case.run("plan p").exits(2).says_once("variables").says_once("sha256");
+}

@@ -1,5 +1,7 @@
 //! One entry of a stage's `sources`.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::fields::Fields;
@@ -73,7 +75,9 @@ pub(crate) struct FrozenFiles {
 pub(super) fn read(fields: &mut Fields<'_>, node: &Node, stage: &str) -> Option<DeclaredSource> {
     let present: Vec<_> = SOURCE_KEYS.into_iter().filter(|keys| node.member(keys[0]).is_some()).collect();
     let [keys] = present[..] else {
-        fields.mapping(node, "a source", &SOURCE_KEYS.concat())?;
+        let (mut known, mut seen) = (SOURCE_KEYS.concat(), HashSet::new());
+        known.retain(|&key| seen.insert(key));
+        fields.mapping(node, "a source", &known)?;
         let cause = "a source needs exactly one of path, url, kustomize, chart and command";
         fields.refuse(node.line, cause, "start each source with a '- ' of its own");
         return None;
