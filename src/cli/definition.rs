@@ -25,6 +25,14 @@ Exit codes:
   4         diff could not compare an object
   130, 143  Interrupted or terminated";
 
+/// Options that exclude each other. The flag of one overrides the variable of the other.
+const EXCLUSIONS: [(&str, &str); 4] = [
+    ("--strict", "best_effort"),
+    ("--best-effort", "strict"),
+    ("--on-conflict", "force_conflicts"),
+    ("--force-conflicts", "on_conflict"),
+];
+
 /// Applies a directory of Kubernetes manifests to a cluster that may still be starting
 #[derive(Parser)]
 #[command(name = "bootapply", version, after_help = AFTER_HELP, args_override_self = true, max_term_width = 110)]
@@ -44,9 +52,13 @@ impl Cli {
         if program.file_name() == Some(OsStr::new("kubectl-bootapply")) {
             command = command.bin_name("kubectl bootapply");
         }
-        // --strict and --best-effort exclude each other, so either flag overrides the other's variable.
-        for (flag, opposite) in [("--strict", "best_effort"), ("--best-effort", "strict")] {
-            if env::args_os().any(|word| word == flag) {
+        // A variable's name doubles the lines of a short help.
+        if env::args_os().any(|word| word == "-h") {
+            let brief = |arg: Arg| if arg.get_env().is_some() { arg.hide_env(true) } else { arg };
+            command = command.mut_args(brief).mut_subcommands(|command| command.mut_args(brief));
+        }
+        for (flag, opposite) in EXCLUSIONS {
+            if env::args_os().any(|word| word.to_string_lossy().split('=').next() == Some(flag)) {
                 let unset = |arg: Arg| if arg.get_id() == opposite { arg.env(None) } else { arg };
                 command = command.mut_subcommands(|command| command.mut_args(unset));
             }
@@ -55,8 +67,24 @@ impl Cli {
     }
 
     pub fn definition() -> clap::Command {
-        Self::command().mut_args(tidy_variable).mut_subcommands(|command| command.mut_args(tidy_variable))
+        let tidy = |command: clap::Command| examples_first(command.mut_args(tidy_variable).mut_args(hide_if_rare));
+        tidy(Self::command()).mut_subcommands(tidy)
     }
+}
+
+/// The options that only `--help` lists, so that `-h` fits on a screen.
+const RARE: &str = "adopt-from allow-commands allow-empty as as-group best-effort certificate-authority concurrency \
+    create-only exclude field-manager force-conflicts image-pull-secret insecure-skip-tls-verify label logs \
+    missing-timeout order owner prune-kinds ready-for required-pods server strict-vars tls-server-name token validate \
+    var-from-file wait-for-kubeconfig";
+
+fn hide_if_rare(arg: Arg) -> Arg {
+    let is_rare = arg.get_long().is_some_and(|name| RARE.split(' ').any(|rare| rare == name));
+    if is_rare { arg.hide_short_help(true) } else { arg }
+}
+
+fn examples_first(command: clap::Command) -> clap::Command {
+    command.help_template("{about-with-newline}\n{usage-heading} {usage}{after-help}\n\n{all-args}")
 }
 
 /// Treats an empty variable as unset, lets a switch take 1 or yes, and hides values from the help, since a value may

@@ -42,6 +42,8 @@ fn variables_tune_a_run_and_flags_win() {
     run(case.command("apply -R -f in.yaml").env("BOOTAPPLY_BEST_EFFORT", "1").env("BOOTAPPLY_STRICT", "")).exits(0);
     run(case.command("apply in.yaml").env("BOOTAPPLY_BEST_EFFORT", "false")).exits(1);
     run(case.command("apply in.yaml --strict").env("BOOTAPPLY_BEST_EFFORT", "true")).exits(1);
+    run(case.command("apply in.yaml --on-conflict=fail").env("BOOTAPPLY_FORCE_CONFLICTS", "1")).exits(1);
+    run(case.command("apply in.yaml --force-conflicts").env("BOOTAPPLY_ON_CONFLICT", "fail")).exits(1);
     run(case.command("plan in.yaml -n flag").env("BOOTAPPLY_NAMESPACE", "variable")).exits(0).says("(flag)");
 }
 
@@ -80,4 +82,14 @@ fn the_list_of_a_sources_keys_repeats_none() {
         "{apiVersion: bootapply/v1, kind: Bootstrap, stages: [{name: a, sources: [{zzz: x}]}]}",
     );
     case.run("plan p").exits(2).says_once("variables").says_once("sha256");
+}
+
+#[test]
+fn the_short_help_fits_a_screen_and_a_man_page_is_readable_on_a_terminal() {
+    let case = Case::offline();
+    let help = case.run("apply -h").exits(0).says("--prune").says("--help").never_says("--adopt-from").stdout;
+    assert!(help.lines().count() <= 50 && help.find("Examples:") < help.find("Options:"), "{help}");
+    case.run("apply --help").exits(0).says("--adopt-from").says("BOOTAPPLY_WAIT").says("kind: Bootstrap");
+    let mut terminal = case.program("script", "--quiet --return /dev/null --command");
+    run(terminal.arg(format!("'{BINARY}' man apply"))).exits(0).says("--adopt-from").never_says(".TH");
 }

@@ -13,6 +13,12 @@ Examples:
   bootapply apply manifests/ --wait --timeout 10m
   bootapply apply install.yaml -n argocd --create-namespace
   bootapply apply manifests/ --applyset platform --prune
+  bootapply apply manifests/ --best-effort --create-only --order files    (as bootkube)")]
+#[command(after_long_help = "\
+Examples:
+  bootapply apply manifests/ --wait --timeout 10m
+  bootapply apply install.yaml -n argocd --create-namespace
+  bootapply apply manifests/ --applyset platform --prune
   bootapply apply manifests/ --best-effort --create-only --order files    (as bootkube)
 
 For charts, kustomizations and URLs, put a bootapply.yaml at the top of the directory:

@@ -1,5 +1,7 @@
 //! Completions and the man page, both made from the definition of the arguments.
 
+use std::io::{IsTerminal, stdout};
+
 use bootapply::{Error, Problem};
 use clap::Args;
 use clap_complete::Shell;
@@ -39,6 +41,11 @@ impl Man {
             Some(name) => root.find_subcommand(name).ok_or_else(|| refuse(format!("there is no command {name:?}")))?,
             None => &root,
         };
+        // The source of a man page is for `man` to read.
+        if stdout().is_terminal() {
+            session.printer.verbatim(command.clone().render_long_help().to_string());
+            return Ok(Ending::done());
+        }
         let mut page = Vec::new();
         clap_mangen::Man::new(command.clone()).render(&mut page).map_err(|error| refuse(error.to_string()))?;
         session.printer.verbatim(String::from_utf8_lossy(&page).into_owned());
