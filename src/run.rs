@@ -147,6 +147,10 @@ impl Run {
         }
     }
 
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.0.cancellation.is_cancelled()
+    }
+
     /// Runs `work` until the run stops.
     pub(crate) async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
         self.bounded(work, Duration::ZERO).await

@@ -254,6 +254,11 @@ impl Parent {
 }
 
 impl Store for Parent {
+    fn winding_up(&self) -> Option<Self> {
+        let (set, manager, more) = (self.set.clone(), self.manager.clone(), lock(&self.more).clone().into());
+        Some(Self { cluster: self.cluster.winding_up()?, set, manager, more })
+    }
+
     fn run(&self) -> &Run {
         self.cluster.run()
     }

@@ -8,7 +8,6 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -31,12 +30,7 @@ use crate::manifest::Input;
 use crate::ownership::OurManager;
 use crate::plan::{Plan, PlanOptions};
 use crate::prepare::Command;
-use crate::run::{Deadlines, Run, Stop};
 use crate::sync::lock;
-
-/// How long a run that has stopped may still take to say that its revisions have failed.
-const AFTER_DEADLINE: Duration = Duration::from_millis(1500);
-const AFTER_CANCELLATION: Duration = Duration::from_millis(400);
 
 pub(crate) struct Releases<'a> {
     cluster: &'a Cluster,
@@ -310,10 +304,7 @@ impl<'a> Releases<'a> {
 
     /// Stores the revisions that were not finished as failed. If that fails too, the next run finds them pending.
     pub(crate) async fn abandon(&self) {
-        let late = self.cluster.run().stop().map(|stop| {
-            let timeout = if stop == Stop::Cancelled { AFTER_CANCELLATION } else { AFTER_DEADLINE };
-            Cluster::on(self.cluster.connection(), &Run::new(Deadlines { timeout, ..Deadlines::default() }, drop))
-        });
+        let late = self.cluster.winding_up();
         let cluster = late.as_ref().unwrap_or(self.cluster);
         let abandon = async |release: Arc<Release>| {
             if lock(&self.begun).contains_key(&release.batch) {

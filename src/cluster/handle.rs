@@ -21,13 +21,16 @@ use crate::error::{Error, Problem};
 use crate::event::Event;
 use crate::id::{GroupKind, ObjectId};
 use crate::mapper::{Discovery, Mapper};
-use crate::run::{Run, Stop};
+use crate::run::{Deadlines, Run, Stop};
 use crate::ssa::Live;
 
 /// The items asked for in one page of a list, as kubectl asks.
 const PAGE_ITEMS: usize = 500;
 /// A longer page is dropped and asked for again with fewer items, so that memory does not follow others' objects.
 const PAGE_BYTES: usize = 6 << 20;
+/// How long each step of winding up may take.
+const AFTER_DEADLINE: Duration = Duration::from_millis(1200);
+const AFTER_CANCELLATION: Duration = Duration::from_millis(400);
 
 /// What a read has learnt. An object that RBAC keeps from us is not absent.
 #[derive(Clone)]
@@ -116,6 +119,12 @@ impl Cluster {
             readiness: Arc::default(),
             early_reads: Arc::default(),
         }
+    }
+
+    /// Once the run has stopped, a cluster with a moment more, in which locks are given back.
+    pub(crate) fn winding_up(&self) -> Option<Self> {
+        let timeout = if self.run.stop()? == Stop::Cancelled { AFTER_CANCELLATION } else { AFTER_DEADLINE };
+        Some(Self::on(&self.connection, &Run::new(Deadlines { timeout, ..Deadlines::default() }, drop)))
     }
 
     /// The connection, which outlives the run.

@@ -133,6 +133,7 @@ impl<'a> Membership<'a> {
         let mut shrunk = None;
         match self.options.applyset.as_ref().is_some_and(|set| set.prune) {
             false => {}
+            true if self.cluster.run().is_cancelled() && !report.is_success() => {}
             true if !report.is_success() => self
                 .cluster
                 .run()
@@ -146,7 +147,11 @@ impl<'a> Membership<'a> {
         }
         // A failure here is harmless: the lease expires, and a scope that is too wide still covers every member.
         let Some(lease) = self.lease else { return Vec::new() };
-        lease.record(&last_apply(&self.before.last_apply, input, plan, applied, report));
+        let mut last = last_apply(&self.before.last_apply, input, plan, applied, report);
+        if !report.is_success() && self.cluster.run().stop().is_some() {
+            last.outcome = SetOutcome::Unfinished;
+        }
+        lease.record(&last);
         match lease.release(shrunk.as_ref()).await {
             Err(failure) if failure.reason == Reason::Conflict => {
                 report.problems.push(Problem::from(failure).about(&self.set.parent))
@@ -276,7 +281,7 @@ fn last_apply(before: &LastApply, input: &Input, plan: &Plan, applied: &Applied,
         }
     }
     last.unfinished_stages.retain(|name| input.is_selection && report.stages.iter().all(|stage| stage.name != *name));
-    let failed = report.stages.iter().filter(|own| matches!(own.outcome, StageOutcome::Failed | StageOutcome::Skipped));
+    let failed = report.stages.iter().filter(|own| !matches!(own.outcome, StageOutcome::Ready | StageOutcome::Applied));
     last.unfinished_stages.extend(failed.map(|stage| stage.name.clone()));
     let has_succeeded = report.is_success() && last.unfinished_stages.is_empty();
     last.outcome = if has_succeeded { SetOutcome::Applied } else { SetOutcome::Failed };

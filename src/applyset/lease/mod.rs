@@ -32,11 +32,15 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const MOST_SLOW_RENEWALS: usize = 4;
 
 /// Where the lease is kept.
-pub(crate) trait Store: Send + Sync + 'static {
+pub(crate) trait Store: Sized + Send + Sync + 'static {
     /// What the lease keeps other runs from using.
     const GUARDS: &str = "the set";
 
     fn run(&self) -> &Run;
+    /// The same store for a last write, if the run has stopped.
+    fn winding_up(&self) -> Option<Self> {
+        None
+    }
     fn id(&self) -> &ObjectId;
     /// Turns a failed request into the error that ends the command.
     fn blame(&self, failure: Failure) -> Error;
@@ -67,6 +71,7 @@ struct Holder<S> {
     state: Mutex<LeaseState>,
 }
 
+#[derive(Clone)]
 struct LeaseState {
     /// The parent as last seen.
     record: ParentRecord,
@@ -147,8 +152,12 @@ impl<S: Store> Lease<S> {
     /// Gives the set up. With a scope, it also records that no member is outside it.
     pub(crate) async fn release(mut self, scope: Option<&SetScope>) -> Result<(), Failure> {
         self.renewal.shutdown().await;
-        let was_never_held = self.holder.state.lock().await.renewed.is_none();
-        if was_never_held { Ok(()) } else { self.holder.write(scope, Intent::Release).await }
+        let state = self.holder.state.lock().await.clone();
+        if state.renewed.is_none() {
+            return Ok(());
+        }
+        let store = self.holder.store.winding_up().map_or(self.holder.store.clone(), Arc::new);
+        Holder { store, name: self.holder.name.clone(), state: Mutex::new(state) }.write(scope, Intent::Release).await
     }
 }
 
