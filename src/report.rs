@@ -236,6 +236,8 @@ pub enum StageOutcome {
     Applied,
     /// One of its objects failed, was skipped or did not become ready.
     Failed,
+    /// The run was cancelled before the stage ended.
+    Interrupted,
     /// It never started.
     Skipped,
 }

@@ -25,6 +25,7 @@ use crate::kinds::{CRD, NAMESPACE};
 use crate::manifest::Role;
 use crate::plan::{PhaseId, StepId};
 use crate::report::{ObjectHealth, ObjectResult, Outcome, Report};
+use crate::run::Stop;
 use crate::sync::lock;
 
 /// How a piece of work ended.
@@ -252,6 +253,7 @@ impl<'a> Driver<'a> {
         let plan = self.context.plan;
         let step = &plan.steps[index];
         let reason = match blocker {
+            _ if self.context.cluster.run().is_cancelled() => Stop::Cancelled.to_string(),
             Blocker::Step(need) => {
                 let fate = if self.outcomes[need] == Some(Outcome::Failed) { "failed" } else { "was skipped" };
                 format!("it needs {}, which {fate}", plan.steps[need].id)

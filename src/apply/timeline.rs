@@ -65,7 +65,7 @@ impl<'a> Timeline<'a> {
             (_, PhaseEnd::Passed) if self.plan.last_phase_of_stage(phase) != phase => return,
             (Some(StageState::Waiting), _) => (StageOutcome::Skipped, Default::default()),
             (Some(StageState::Running { since, outcome }), PhaseEnd::Passed) => (*outcome, since.elapsed()),
-            (Some(StageState::Running { since, .. }), _) => (StageOutcome::Failed, since.elapsed()),
+            (Some(StageState::Running { since, .. }), _) => (shortfall(self.run), since.elapsed()),
         };
         let result = StageResult { name: self.plan.stages[stage].name.clone(), outcome, duration };
         self.run.emit(Event::Stage(result.clone()));
@@ -78,18 +78,22 @@ impl<'a> Timeline<'a> {
     }
 }
 
+fn shortfall(run: &Run) -> StageOutcome {
+    if run.is_cancelled() { StageOutcome::Interrupted } else { StageOutcome::Failed }
+}
+
 /// Brings the stages' outcomes up to date with what was found after their gates. `was_awaited` says that the run
 /// ended with a wait for all objects.
 pub(super) fn revise(context: &Context<'_>, report: &mut Report, was_awaited: bool) {
     let mut failed: HashSet<ObjectId> = report.unready().map(|entry| entry.object.clone()).collect();
     failed.extend(report.problems.iter().filter_map(|problem| problem.object.as_deref().cloned()));
     for (index, stage) in report.stages.iter_mut().enumerate() {
-        if matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Skipped) {
+        if !matches!(stage.outcome, StageOutcome::Ready | StageOutcome::Applied) {
             continue;
         }
         if !failed.is_empty() && context.all_done(Some(index.into())).iter().any(|(_, done)| failed.contains(&done.id))
         {
-            stage.outcome = StageOutcome::Failed;
+            stage.outcome = shortfall(context.cluster.run());
         } else if was_awaited {
             stage.outcome = StageOutcome::Ready;
         }

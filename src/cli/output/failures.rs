@@ -47,7 +47,7 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<ListedFailure<'_>> {
             if timed_out && entries.iter().any(is_slow) {
                 advice = timeout_advice(tally);
             }
-            failures.extend(entries.into_iter().map(|entry| unready(entry, timed_out)));
+            failures.extend(entries.into_iter().map(|entry| unready(entry, ending.exit, timed_out)));
         }
     }
     let mut failures = fold_alike(failures);
@@ -61,8 +61,8 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<ListedFailure<'_>> {
 
 /// Skipped objects are listed only when no failure and no unready stage explains them.
 fn lists_skipped(report: &Report) -> bool {
-    let has_unready_stage =
-        report.unready().next().is_some() && report.stages.iter().any(|stage| stage.outcome == StageOutcome::Failed);
+    let is_unfinished = |stage: &StageResult| matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Interrupted);
+    let has_unready_stage = report.unready().next().is_some() && report.stages.iter().any(is_unfinished);
     report.count(Outcome::Failed) == 0 && !has_unready_stage
 }
 
@@ -124,9 +124,10 @@ fn timeout_advice(tally: Tally) -> Option<&'static str> {
     }
 }
 
-fn unready(entry: &ObjectHealth, timed_out: bool) -> ListedFailure<'_> {
+fn unready(entry: &ObjectHealth, exit: Exit, timed_out: bool) -> ListedFailure<'_> {
     let state = match entry.health {
         Health::Failed => "failed",
+        _ if matches!(exit, Exit::Interrupted | Exit::Terminated) => "interrupted",
         _ if timed_out => "timed out",
         _ => "not ready",
     };

@@ -91,6 +91,7 @@ pub(super) fn stages(palette: Palette, stages: &[StageResult], skipped: &Skipped
             StageOutcome::Skipped if skipped.are_listed => (NOTABLE, String::new()),
             StageOutcome::Skipped => (NOTABLE, palette.paint(PLAIN, &skipped.detail(&stage.name).unwrap_or_default())),
             StageOutcome::Failed => (BAD, format!(" after {seconds:.1}s")),
+            StageOutcome::Interrupted => (NOTABLE, format!(" after {seconds:.1}s")),
             _ => (GOOD, format!(" in {seconds:.1}s")),
         };
         text += &format!("stage {:width$}  {}{time}\n", name(stage), palette.paint(style, &stage.outcome.to_string()));

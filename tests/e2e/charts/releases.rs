@@ -388,3 +388,19 @@ fn the_library_renders_a_loaded_chart_for_each_cluster_and_run() {
         assert_eq!((&*charts[0].version, charts[0].outcome), ("1.2.3", bootapply::ChartOutcome::Installed));
     });
 }
+
+#[test]
+fn an_interrupted_run_says_so_and_gives_its_locks_back() {
+    let site = Site::new(&[hook(job("migrate", ""), "pre-install", ""), tagged("c")]);
+    site.write("p/later.yaml", &config_map("later", ""));
+    site.stages(
+        "{name: demo, sources: [{chart: chart, values: [values.yaml]}]}, {name: later, sources: [{path: later.yaml}]}",
+    );
+    let mut running = Running::start(&mut site.command(&format!("apply p {PRUNE}")));
+    running.awaits("waiting for job.batch/migrate");
+    run(&mut site.program("kill", &format!("-INT {}", running.id()))).exits(0);
+    running.finish().exits(130).says("demo   interrupted").says("(1 object): interrupted").never_says("failed after");
+    assert!(!site.has("secrets/bootapply.lock.demo"));
+    assert!(!site.get("configmaps/set")["metadata"]["annotations"].to_string().contains("bootapply/holder"));
+    site.run("status").exits(0).says("unfinished");
+}
