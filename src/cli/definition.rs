@@ -75,7 +75,7 @@ impl Cli {
 /// The options that only `--help` lists, so that `-h` fits on a screen.
 const RARE: &str = "adopt-from allow-commands allow-empty as as-group best-effort certificate-authority concurrency \
     create-only exclude field-manager force-conflicts image-pull-secret insecure-skip-tls-verify label logs \
-    missing-timeout order owner prune-kinds ready-for required-pods server strict-vars tls-server-name token validate \
+    missing-timeout order owner prune-kinds ready-for recursive required-pods server strict-vars tls-server-name token validate \
     var-from-file wait-for-kubeconfig";
 
 fn hide_if_rare(arg: Arg) -> Arg {
