@@ -60,7 +60,7 @@ fn an_overlay_that_cannot_work_is_an_input_error() {
     case.write("p/10-a.yaml", &config_map("c", ""));
     for overlay in [patch(config_map("c", "a: b")), absent("v1", "ConfigMap", "c")] {
         case.write("p/20-b.yaml", &overlay);
-        case.run("plan p --stages").exits(2).says("20-b.yaml:").says("another stage holds").says("move the");
+        case.run("plan --stages p").exits(2).says("20-b.yaml:").says("another stage holds").says("move the");
     }
     let keyless = patch(object("v1", "Pod", "p", "spec: {containers: [{image: a}]}"));
     for (input, cause) in [

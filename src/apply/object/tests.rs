@@ -110,7 +110,8 @@ impl ObjectApi for Server {
             Verb::Apply { .. } => "apply",
             Verb::MergePatch => "patch",
         });
-        let existing = if request.body.name() == "a" { self.object.as_ref() } else { None };
+        let patches_selector = request.verb == Verb::MergePatch && !request.body["spec"]["selector"].is_null();
+        let existing = if request.body.name() == "a" || patches_selector { self.object.as_ref() } else { None };
         match existing {
             _ if request.verb == Verb::Create && request.body["spec"]["invalid"] == true => {
                 return Err(refusal(Reason::Invalid, "spec.invalid", Refusal::Other));
@@ -311,7 +312,11 @@ fn each_role_meets_each_state_of_the_object() {
         Observed::Present(Live::for_test(terminating, &[]).into()),
     ];
     let actions = |role| {
-        let desired = Desired { role, ..Desired::for_test(CONFIG_MAP, json!({ "data": { "a": "new" } })) };
+        let mut desired = Desired { role, ..Desired::for_test(CONFIG_MAP, json!({ "data": { "a": "new" } })) };
+        if role == Role::Patch {
+            // A patch's body is the whole object as it is to be.
+            desired.body.clone_from(&states[2].live().unwrap().body);
+        }
         states.each_ref().map(|observed| name(&decide(&desired, observed, &Settings::default()))).join(" ")
     };
     assert_eq!(actions(Role::Whole), "Apply Apply Nothing Apply MergePatch Apply Fail(Terminating)");
