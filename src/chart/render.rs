@@ -299,12 +299,19 @@ impl Chart {
     /// For [`Provenance::overlays`](super::revision::Provenance). A frozen copy holds the result of overrides and
     /// patches, which the digest of its chart and values does not show.
     pub(super) fn overlays_digest(&self, charts: &Charts) -> String {
-        let mut all: Vec<_> =
-            charts.overlays.iter().filter(|own| own.stage == self.stage).map(|own| own.json()).collect();
-        for operation in [Operation::Install, Operation::Upgrade] {
-            all.extend(self.frozen(operation).iter().flat_map(|frozen| &frozen.manifests).map(Manifest::json));
+        let own = charts.overlays.iter().filter(|own| own.stage == self.stage);
+        let mut all: Vec<_> = own.map(|overlay| overlay.body()).collect();
+        for frozen in
+            [Operation::Install, Operation::Upgrade].into_iter().filter_map(|operation| self.frozen(operation))
+        {
+            let mut bodies: Vec<_> = frozen.manifests.iter().map(Manifest::body).collect();
+            // Each copy of one input has other generated values.
+            for (index, generated) in generated::locate(&frozen.manifests, &frozen.generated) {
+                generated.fields.iter().for_each(|field| drop(bodies[index].pointer_mut(field).map(Value::take)));
+            }
+            all.extend(bodies);
         }
-        if all.is_empty() { String::new() } else { sha256(all.concat().as_bytes()) }
+        if all.is_empty() { String::new() } else { sha256(json!(all).to_string().as_bytes()) }
     }
 
     fn frozen(&self, operation: Operation) -> Option<&super::Rendering> {
