@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{ApplySet, ParentRecord};
-use crate::client::{self, Failure, Resource, Selection};
+use crate::client::{self, Detail, Failure, Resource, Selection};
 use crate::cluster::Cluster;
 use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
@@ -30,9 +30,10 @@ pub(crate) async fn find<T>(
     set: &ApplySet,
     record: &ParentRecord,
     manager: &str,
+    detail: Detail,
     keep: impl Fn(&Arc<Resource>, Live, &str) -> T,
 ) -> Result<Members<T>, Failure> {
-    let lister = Lister { cluster, set, record, manager, keep };
+    let lister = Lister { cluster, set, record, manager, detail, keep };
     let lists: Vec<_> = record.scope.kinds.iter().map(|kind| lister.of_kind(kind)).collect();
     let mut members = Members { found: Vec::new(), unseen: BTreeSet::new() };
     let mut unserved = BTreeSet::new();
@@ -60,7 +61,9 @@ pub(crate) async fn member_ids(
     record: &ParentRecord,
     manager: &str,
 ) -> Result<Vec<ObjectId>, Failure> {
-    Ok(find(cluster, set, record, manager, |resource, live, _| resource.id_of(&live.body)).await?.found)
+    Ok(find(cluster, set, record, manager, Detail::Metadata, |resource, live, _| resource.id_of(&live.body))
+        .await?
+        .found)
 }
 
 /// Whether the server lists the kind's group, but does not say what the group holds.
@@ -73,6 +76,7 @@ struct Lister<'a, F> {
     set: &'a ApplySet,
     record: &'a ParentRecord,
     manager: &'a str,
+    detail: Detail,
     keep: F,
 }
 
@@ -105,7 +109,7 @@ impl<T, F: Fn(&Arc<Resource>, Live, &str) -> T> Lister<'_, F> {
         let selection = Selection { labels: format!("{PART_OF}={}", self.set.id), ..Selection::of(namespace) };
         let mut members = Vec::new();
         let each = |live| members.extend(client::live(live).map(|live| self.member(resource, live)).transpose());
-        self.cluster.list(resource, &selection, each).await?;
+        self.cluster.list_as(self.detail, resource, &selection, each).await?;
         members.into_iter().collect()
     }
 

@@ -77,6 +77,10 @@ impl Release {
         hooks.chain(earlier).chain(self.others_crds.iter().cloned())
     }
 
+    pub(crate) fn has_dropped_objects(&self) -> bool {
+        !self.provenance.dropped.is_empty()
+    }
+
     /// What a set's parent may list for this chart.
     pub(crate) fn listed_ids(&self) -> impl Iterator<Item = ObjectId> {
         std::iter::once(self.name.id()).chain(self.record.as_ref().map(|record| record.id.clone()))

@@ -7,12 +7,13 @@ use serde_json::Value;
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
 use super::input::{InputObjects, sets_of};
 use super::options::DeleteOptions;
+use super::prune::find_members;
 use super::removal::{Removal, Scope, publish};
 use crate::apply::ApplyOptions;
-use crate::applyset::members::{self, Members};
+use crate::applyset::members::Members;
 use crate::applyset::{ApplySet, SetLease, SetScope};
 use crate::chart::Uninstall;
-use crate::client::Failure;
+use crate::client::{Detail, Failure};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::event::Event;
@@ -269,11 +270,11 @@ async fn scope_of(cluster: &Cluster, set: Option<&ApplySet>, manager: &str) -> R
 
 /// None if the scope has no set.
 async fn members_of(scope: &Scope) -> Result<Option<Members<Candidate>>, Error> {
-    let (Some((set, record)), us) = (scope.sets.first(), scope.us()) else { return Ok(None) };
-    let found = members::find(&scope.cluster, set, record, us.name, |resource, live, manager| {
-        Candidate::member(resource, live, manager, &us)
-    });
-    found.await.map(Some).map_err(Failure::into_error)
+    let Some((set, record)) = scope.sets.first() else { return Ok(None) };
+    find_members(&scope.cluster, set, record, &scope.manager, Detail::Whole)
+        .await
+        .map(Some)
+        .map_err(Failure::into_error)
 }
 
 async fn give_up(leases: Vec<SetLease>, report: &Report) {

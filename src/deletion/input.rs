@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::guard::{Candidate, OurOwnership};
 use crate::applyset::{ApplySet, ParentRecord, Parents, members};
-use crate::client::{Failure, Reason, Resource};
+use crate::client::{Detail, Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::Problem;
 use crate::id::{GroupKind, LONGEST_NAME_PREFIX, ObjectId};
@@ -64,7 +64,7 @@ impl InputObjects {
             let is_held = |resource: &Arc<Resource>, live: Live, _: &str| {
                 live.is_terminating() || held.contains(&resource.id_of(&live.body))
             };
-            let members = members::find(cluster, &set, &record, manager, is_held).await;
+            let members = members::find(cluster, &set, &record, manager, Detail::Metadata, is_held).await;
             if members.is_ok_and(|members| members.unseen.is_empty() && !members.found.contains(&false)) {
                 sets.push((set, record));
             }

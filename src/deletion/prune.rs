@@ -6,13 +6,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose};
 use super::removal::{Removal, Scope, publish, unseen};
 use crate::apply::{ApplyOptions, RunMode};
+use crate::applyset::members::Members;
 use crate::applyset::{ApplySet, LastApply, ParentRecord, SetLease, SetScope, members};
 use crate::chart::{Release, Uninstall};
-use crate::client::{Failure, Reason};
+use crate::client::{Detail, Failure, Reason, Resource};
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
 use crate::id::ObjectId;
@@ -33,6 +35,8 @@ pub(crate) struct Membership<'a> {
     before: ParentRecord,
     /// None in a dry run.
     lease: Option<SetLease>,
+    /// The members' metadata, which is listed beside the run's other reads. Most runs then find nothing to prune.
+    listing: JoinSet<Result<Members<Candidate>, Failure>>,
     /// The workloads whose autoscalers are pruned.
     unscaled: Vec<ObjectId>,
 }
@@ -56,6 +60,7 @@ impl<'a> Membership<'a> {
             mode,
             before: ParentRecord::default(),
             lease: None,
+            listing: JoinSet::new(),
             unscaled: Vec::new(),
         }
     }
@@ -67,7 +72,8 @@ impl<'a> Membership<'a> {
         releases: &[Arc<Release>],
     ) -> Result<(), Error> {
         self.before = record.clone().unwrap_or_default();
-        if self.options.applyset.as_ref().is_some_and(|set| set.prune) {
+        let prunes = self.options.applyset.as_ref().is_some_and(|set| set.prune);
+        if prunes {
             self.check_overlap(plan, releases).await?;
         }
         if self.mode == RunMode::Apply {
@@ -77,6 +83,11 @@ impl<'a> Membership<'a> {
             let (scope, manager) = (scope_of(plan, releases), &self.options.field_manager);
             let taken = self.set.lease(self.cluster, record, &scope, Some(&begun), manager).await?;
             (self.before, self.lease) = (taken.before.clone(), Some(taken));
+        }
+        if prunes {
+            let (cluster, set, record) = (self.cluster.clone(), self.set.clone(), self.before.clone());
+            let manager = self.options.field_manager.clone();
+            self.listing.spawn(async move { find_members(&cluster, &set, &record, &manager, Detail::Metadata).await });
         }
         Ok(())
     }
@@ -90,13 +101,9 @@ impl<'a> Membership<'a> {
         if planned.iter().filter(|(id, _)| recorded.has(id)).count() * 2 > recorded.count() {
             return Ok(());
         }
-        let (us, is_in_input) =
-            (self.before.our_manager(&self.options.field_manager), is_in_input(plan, releases, &planned));
-        let found = members::find(self.cluster, &self.set, &self.before, us.name, |resource, live, manager| {
-            is_in_input(&Candidate::member(resource, live, manager, &us))
-        });
+        let found = find_members(self.cluster, &self.set, &self.before, &self.options.field_manager, Detail::Metadata);
         let count = match found.await {
-            Ok(members) if members.found.contains(&true) => return Ok(()),
+            Ok(members) if members.found.iter().any(is_in_input(plan, releases, &planned)) => return Ok(()),
             Ok(members) => members.found.len(),
             // The input may be what mends the API that fails, and pruning needs the same lists.
             Err(_) if planned.iter().any(|(id, _)| recorded.has(id)) => return Ok(()),
@@ -183,12 +190,20 @@ impl<'a> Membership<'a> {
             sets: vec![(self.set.clone(), self.before.clone())],
         };
         let us = scope.us();
-        let members = members::find(self.cluster, &self.set, &self.before, us.name, |resource, live, manager| {
-            Candidate::member(resource, live, manager, &us)
-        })
-        .await?;
-        let member_ids = members.found.iter().map(|member| member.id.clone()).collect();
         let is_in_input = is_in_input(plan, releases, applied);
+        let has_nothing_to_prune = |members: &Members<Candidate>| {
+            let has_left = |id: &ObjectId| releases.iter().all(|release| release.name.id() != *id);
+            members.unseen.is_empty()
+                && members.found.iter().all(&is_in_input)
+                && !self.before.scope.charts.iter().any(has_left)
+                && !releases.iter().any(|release| release.has_dropped_objects())
+        };
+        let members = match self.listing.join_next().await {
+            Some(Ok(Ok(members))) if has_nothing_to_prune(&members) => members,
+            // The guards need whole objects, as they are now.
+            _ => find_members(self.cluster, &self.set, &self.before, us.name, Detail::Whole).await?,
+        };
+        let member_ids = members.found.iter().map(|member| member.id.clone()).collect();
         let (staying, mut leaving): (Vec<_>, Vec<_>) = members.found.into_iter().partition(&is_in_input);
         let mut left = self.before.scope.charts.clone();
         releases.iter().flat_map(|release| release.listed_ids()).for_each(|id| _ = left.remove(&id));
@@ -255,6 +270,18 @@ impl<'a> Membership<'a> {
         report.problems.extend(members.unseen.iter().map(unseen));
         Ok(report.is_success().then_some(scope))
     }
+}
+
+pub(super) async fn find_members(
+    cluster: &Cluster,
+    set: &ApplySet,
+    record: &ParentRecord,
+    manager: &str,
+    detail: Detail,
+) -> Result<Members<Candidate>, Failure> {
+    let us = record.our_manager(manager);
+    let keep = |resource: &Arc<Resource>, live, manager: &str| Candidate::member(resource, live, manager, &us);
+    members::find(cluster, set, record, manager, detail, keep).await
 }
 
 /// What the parent is to record of a run that has ended.
