@@ -12,6 +12,7 @@ use crate::client::{Resource, Secrets};
 use crate::id::ObjectId;
 use crate::json::{Json, is_unsafe_in_yaml};
 use crate::kinds::{LAST_APPLIED, SECRET, is_built_in};
+use crate::manifest::directives::DIGEST;
 use crate::manifest::to_yaml;
 use crate::mask::{MASK, Masker};
 use crate::report::DiffStat;
@@ -27,6 +28,8 @@ pub(crate) fn without_server_fields(resource: &Resource, object: &Value) -> Valu
     for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"] {
         content.take_metadata(key);
     }
+    // It only tells a later run what was sent.
+    content.remove_annotation(DIGEST);
     content
 }
 

@@ -10,7 +10,7 @@ use std::{io, thread};
 use crate::chart;
 use crate::cluster::Cluster;
 use crate::error::{Error, Problem};
-use crate::manifest::{Batch, Input, LoadOptions, large_crd_names};
+use crate::manifest::{Batch, Input, LoadOptions};
 use crate::run::{Deadlines, Run};
 use crate::source::{self, Sources};
 
@@ -43,17 +43,18 @@ pub async fn load_sources(sources: Sources, options: &LoadOptions, run: &Run) ->
     if options.defer_charts { Ok(input) } else { chart::render_offline(input, run).await }
 }
 
-/// Like [`load_sources`], for an [`apply`](crate::apply) or a [`diff`](crate::diff) on `cluster` that follows at once and
-/// names no set. While the input is parsed, the large CRDs of its first stage are already read from the server.
+/// Like [`load_sources`], for an [`apply`](crate::apply) or a [`diff`](crate::diff) on `cluster` that follows at once.
+/// While the input is parsed, connections to a distant server are already opened.
 ///
 /// # Errors
 /// As for [`load_sources`].
 pub async fn load_sources_for(cluster: &Cluster, sources: Sources, options: &LoadOptions) -> Result<Input, Error> {
-    let read_crds = |batches: &[Batch]| {
-        let texts = batches.iter().filter(|batch| batch.stage == 0).flat_map(|batch| &batch.texts);
-        cluster.start_early_reads(&texts.flat_map(|text| large_crd_names(&text.content)).collect::<Vec<_>>());
+    let connect = |batches: &[Batch]| {
+        let texts = batches.iter().flat_map(|batch| &batch.texts);
+        let documents = texts.flat_map(|text| text.content.split("\n---")).take(cluster.concurrency());
+        cluster.prepare_for(documents.count());
     };
-    let input = source::read(sources, options, cluster.run(), read_crds).await?;
+    let input = source::read(sources, options, cluster.run(), connect).await?;
     if options.defer_charts { Ok(input) } else { chart::render_offline(input, cluster.run()).await }
 }
 

@@ -189,6 +189,10 @@ impl<'a> Prepared<'a> {
 }
 
 impl Brackets for Prepared<'_> {
+    fn may_write_or_wait(&self) -> bool {
+        self.command == Command::Apply(RunMode::Apply) && self.releases.has_had_work.load(Ordering::Relaxed)
+    }
+
     fn open<'s>(&'s self, stage: usize, written: Vec<&'s ObjectId>, has_written: bool) -> Opening<'s> {
         async move { self.open_stage(stage, &written, has_written).await.map_err(Error::into_problems) }.boxed()
     }

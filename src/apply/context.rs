@@ -121,7 +121,7 @@ impl<'a> Context<'a> {
             schemas: Default::default(),
             cache: Cache::new(cluster, Some(plan), observed.into_iter())
                 .with_later_waits(options.wait || plan.stages.len() > 1),
-            prefetched: Prefetched::new(cluster.take_early_reads(), set.is_some()),
+            prefetched: Prefetched::default(),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),
             crds: CrdWaits::new(plan),
@@ -248,6 +248,11 @@ impl<'a> Context<'a> {
 
     pub(super) fn has_written(&self) -> bool {
         lock(&self.last_write).is_some()
+    }
+
+    /// Whether something may have changed since the run began, other than by chance.
+    pub(super) fn has_written_or_waited(&self) -> bool {
+        self.has_written() || self.cache.has_waited() || self.brackets.is_some_and(Brackets::may_write_or_wait)
     }
 
     /// Whether this run created the step's namespace or CRD, so that the step's object cannot exist yet.

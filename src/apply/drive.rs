@@ -98,6 +98,7 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) async fn run(mut self) -> Report {
+        self.background.push(prefetch::read_all(self.context));
         self.background.push(crd::follow(self.context).boxed());
         self.work.push(policy_probe::remove_leftovers(self.context).map(|_| Answer::Other).boxed());
         loop {
@@ -153,7 +154,8 @@ impl<'a> Driver<'a> {
                 }
                 ScheduleAction::Skip { step, blocker } => self.skip(step, blocker),
                 ScheduleAction::Prefetch { phase, steps } => {
-                    self.work.push(prefetch::read(context, steps).map(move |()| Answer::Prefetched(phase)).boxed());
+                    self.work
+                        .push(prefetch::read_again(context, steps).map(move |()| Answer::Prefetched(phase)).boxed());
                 }
                 ScheduleAction::Write { step } => {
                     let write = step::run(context, step, self.signals.clone());

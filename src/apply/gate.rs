@@ -23,6 +23,8 @@ pub(crate) trait Brackets: Sync {
     /// opens it again. `has_written` tells whether this run has changed anything yet.
     fn open<'a>(&'a self, stage: usize, written: Vec<&'a ObjectId>, has_written: bool) -> Opening<'a>;
     fn close(&self, stage: usize, has_written: bool) -> BoxFuture<'_, Result<(), Vec<Problem>>>;
+    /// Whether opening a stage may do, or has done, more than read.
+    fn may_write_or_wait(&self) -> bool;
 }
 
 pub(crate) type Opening<'a> = BoxFuture<'a, Result<Option<Plan>, Vec<Problem>>>;

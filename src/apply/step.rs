@@ -11,12 +11,12 @@ use k8s_openapi::api::batch::v1::Job;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::admission;
 use super::context::{Context, Done};
 use super::crd::CrdWrite;
 use super::object::{Applied, Failed};
 use super::schedule::Hold;
 use super::writer::Writer;
+use super::{admission, prefetch};
 use crate::client::{Failure, Reason, Resource, RetryPolicy};
 use crate::deletion::{delete_object, remove_unwanted};
 use crate::error::Problem;
@@ -77,7 +77,7 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
             Box::pin(make_way(context, step)).await.map_err(failed)?;
         }
         let crd = CrdWrite::begin(context, index).map_err(failed)?;
-        let listed = Box::pin(context.prefetched.take(index, step)).await;
+        let listed = prefetch::take(context, index).await;
         let applied = Writer::new(context, step, &mut before_retry).write(listed).await?;
         if let Some(crd) = crd {
             hold(Hold::LaterTiers);

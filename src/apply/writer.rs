@@ -17,6 +17,7 @@ use super::object::{Answer, Applied, Autoscaler, Desired, Failed, ObjectApi, Obs
 use super::object::{Verb, WriteRequest, apply_object, retry_policy};
 use super::options::{Mode, RunMode};
 use super::prefetch::Listed;
+use crate::checksum::sha256;
 use crate::client::failure::NamedObject;
 use crate::client::{self, Detail, Failure, Reason, Request, Resource, RetryPolicy, Secrets, Selection};
 use crate::cluster::{Read, Retry};
@@ -27,7 +28,7 @@ use crate::id::{ObjectId, is_valid_name};
 use crate::json::Json;
 use crate::kinds::{NAMESPACE, SERVICE_ACCOUNT};
 use crate::manifest::{Manifest, Role};
-use crate::ownership::marks::{MADE_BY, PART_OF};
+use crate::ownership::marks::{DIGEST, MADE_BY, PART_OF};
 use crate::ownership::{OurManager, patch_manager};
 use crate::plan::{Step, Tier};
 use crate::report::Outcome;
@@ -35,8 +36,6 @@ use crate::resolve;
 use crate::ssa::normalize::build_body;
 use crate::ssa::{Live, Schema};
 
-/// A manifest above this size counts as large.
-const LARGE_MANIFEST: usize = 128 << 10;
 /// For this long after its CRD changed, a refusal of a custom resource may come from the old schema.
 const OLD_SCHEMA: Duration = Duration::from_secs(5);
 /// For this long after an object was written, admission may still go by the old state in its cache.
@@ -82,7 +81,7 @@ impl<'a> Writer<'a> {
     pub(super) async fn write(mut self, listed: Option<Listed>) -> Result<Applied, (Outcome, Failed)> {
         let result = async {
             let resource = self.resolve().await?;
-            let mut observed = self.observed(listed, &resource)?;
+            let mut observed = self.observed(listed, &resource);
             let (desired, settings) = (self.desired(resource.clone())?, self.settings());
             self.note_secrets(&desired, observed.live().map(AsRef::as_ref));
             let result = apply_object(&mut self, desired, &mut observed, settings).await;
@@ -122,14 +121,19 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn observed(&self, listed: Option<Listed>, resource: &Resource) -> Result<Observed, Failure> {
-        Ok(match listed {
+    fn observed(&self, listed: Option<Listed>, resource: &Resource) -> Observed {
+        let parse = |json: &[u8]| {
+            let live = resource.item(json).and_then(client::live).ok()?;
+            (live.name() == self.step.id.name).then(|| Arc::new(live))
+        };
+        match listed {
             _ if self.context.cannot_exist(self.step) && !self.is_attempted => Observed::Absent,
-            Some(Listed::Present(json)) => Observed::Present(client::live(resource.item(json.as_bytes())?)?.into()),
-            Some(Listed::Parsed(live)) => Observed::Present(live.into()),
+            // The step's own read reports what is wrong with a reply.
+            Some(Listed::Present(json)) => parse(&json).map_or(Observed::Unread, Observed::Present),
+            Some(Listed::Metadata(json)) => parse(&json).map_or(Observed::Unread, Observed::Metadata),
             Some(Listed::Absent) if !self.is_attempted => Observed::Absent,
             _ => Observed::Unread,
-        })
+        }
     }
 
     fn desired(&mut self, resource: Arc<Resource>) -> Result<Desired, Failure> {
@@ -151,7 +155,10 @@ impl<'a> Writer<'a> {
         } else {
             body.set_annotation(MADE_BY, &manager);
         }
+        let digest = step.gets_a_digest().then(|| sha256(step.manifest.json().as_bytes()));
+        digest.iter().for_each(|digest| body.set_annotation(DIGEST, digest));
         Ok(Desired {
+            digest,
             id,
             resource,
             body,
@@ -177,7 +184,7 @@ impl<'a> Writer<'a> {
             default_namespace: context.cluster.namespace(),
             is_in_set: context.set_of(step).is_some(),
             keeps_set_label: context.plan.is_selection && context.set.is_none() && !step.role.is_patch(),
-            is_large: step.manifest.json().len() > LARGE_MANIFEST,
+            is_large: step.is_large() && !step.gets_a_digest(),
             is_in_new_namespace_or_crd: context.is_in_new_namespace_or_crd(step),
             crd: context.definition_of(step).map(|crd| crd.outcome),
         }

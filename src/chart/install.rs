@@ -7,6 +7,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -46,6 +47,8 @@ pub(crate) struct Releases<'a> {
     /// By batch: the locks that this run holds, and the revisions that it has stored and not finished.
     locks: Mutex<HashMap<usize, Lock>>,
     begun: Mutex<HashMap<usize, Entry>>,
+    /// Some release was found to need more than its objects applied.
+    pub has_had_work: AtomicBool,
 }
 
 impl<'a> Releases<'a> {
@@ -68,8 +71,9 @@ impl<'a> Releases<'a> {
             }
             names.push(name);
         }
-        let (all, checked, locks, begun) = Default::default();
-        let releases = Self { cluster, input, command, options, set_id, names, all, checked, locks, begun };
+        let (all, checked, locks, begun, has_had_work) = Default::default();
+        let releases =
+            Self { cluster, input, command, options, set_id, names, all, checked, locks, begun, has_had_work };
         let Some(charts) = &input.charts else { return Ok(releases) };
         // What is wrong with the other sources is told at once, whatever the state of the server.
         let plain =
@@ -99,6 +103,7 @@ impl<'a> Releases<'a> {
             let hidden = charts.list.iter().find(|chart| chart.batch == release.batch);
             let hidden = hidden.and_then(|chart| lower::hidden_kinds_warning(chart, &release.provenance.hidden_kinds));
             release.warnings.iter().cloned().chain(hidden).for_each(|warning| cluster.run().warn(warning));
+            self.has_had_work.fetch_or(!matches!(release.work, Work::Keep | Work::Leave), Ordering::Relaxed);
             let mut all = lock(&self.all);
             match all.iter_mut().find(|earlier| earlier.batch == release.batch) {
                 Some(earlier) => {

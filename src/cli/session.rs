@@ -27,7 +27,7 @@ impl Session {
         Cluster::connect(&self.connection.options(), &self.run).await
     }
 
-    /// With a `cluster`, the first reads of an apply start during parsing.
+    /// With a `cluster`, connections to it are opened during parsing.
     pub async fn load(
         &self,
         cluster: Option<&Cluster>,
@@ -49,7 +49,7 @@ impl Session {
 
     /// Loads while it connects. Charts are left for the command to render, once the server is up.
     pub async fn load_and_connect(&self, manifests: &ManifestArgs) -> Result<(Input, Cluster), Error> {
-        self.load_while_connecting(manifests, manifests.options()?, false).await
+        self.load_while_connecting(manifests, manifests.options()?).await
     }
 
     /// A set without a PATH stands for all its members.
@@ -62,15 +62,13 @@ impl Session {
         if names_a_set && manifests.are_absent() {
             return Ok((None, self.connect().await?));
         }
-        self.load_while_connecting(manifests, options, false).await.map(|(input, cluster)| (Some(input), cluster))
+        self.load_while_connecting(manifests, options).await.map(|(input, cluster)| (Some(input), cluster))
     }
 
-    /// `reads_early` is for an apply or a diff that names no set, since a set's members are read under its lease.
     pub async fn load_while_connecting(
         &self,
         manifests: &ManifestArgs,
         mut options: LoadOptions,
-        reads_early: bool,
     ) -> Result<(Input, Cluster), Error> {
         options.defer_charts = true;
         if self.connection.wait_for_kubeconfig {
@@ -92,6 +90,6 @@ impl Session {
             let early = cluster.clone();
             tokio::spawn(async move { early.ready().await });
         }
-        Ok((self.load(reads_early.then_some(&cluster), manifests, options).await?, cluster))
+        Ok((self.load(Some(&cluster), manifests, options).await?, cluster))
     }
 }

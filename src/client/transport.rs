@@ -29,6 +29,8 @@ const SILENCE: Duration = Duration::from_secs(12);
 /// Twice the server's own default limit for a request, which an administrator may have raised.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 const LONGEST_MESSAGE: usize = 1500;
+/// The wait for the server opens this many connections anyway.
+const PROBES: usize = 2;
 
 pub(crate) struct Transport {
     sender: Sender,
@@ -98,6 +100,13 @@ impl Transport {
             }
             #[cfg(feature = "kube5")]
             Sender::Supplied(client) => Ok(client.clone()),
+        }
+    }
+
+    pub(crate) async fn open_connections(&self, count: usize) {
+        match &self.sender {
+            Sender::Own { service, .. } if count > PROBES => service.open_connections(count - PROBES).await,
+            _ => {}
         }
     }
 

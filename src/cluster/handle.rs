@@ -13,7 +13,6 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::connection::{Connection, ConnectionInner};
-use super::early_reads::EarlyReads;
 use super::ready::ServerReadiness;
 use crate::client::transport::broken;
 use crate::client::{self, ConnectOptions, Detail, Failure, Pager, Reason, Reply, Request, Resource, Selection};
@@ -69,7 +68,6 @@ pub struct Cluster {
     connection: Connection,
     run: Run,
     pub(super) readiness: Arc<ServerReadiness>,
-    pub(super) early_reads: Arc<EarlyReads>,
 }
 
 impl Cluster {
@@ -113,12 +111,7 @@ impl Cluster {
             let problem = Problem::new("the server's certificate is not checked, as insecure-skip-tls-verify asks");
             run.warn(problem.remedy("give the cluster's certificate-authority instead"));
         }
-        Self {
-            connection: connection.clone(),
-            run: run.clone(),
-            readiness: Arc::default(),
-            early_reads: Arc::default(),
-        }
+        Self { connection: connection.clone(), run: run.clone(), readiness: Arc::default() }
     }
 
     /// Once the run has stopped, a cluster with a moment more, in which locks are given back.
@@ -151,6 +144,13 @@ impl Cluster {
 
     pub(crate) fn concurrency(&self) -> usize {
         self.shared().concurrency
+    }
+
+    /// Opens connections for so many reads, without waiting for that.
+    pub(crate) fn prepare_for(&self, reads: usize) {
+        let (connection, count) = (self.connection.clone(), reads.min(self.concurrency()));
+        let run = self.run.clone();
+        tokio::spawn(async move { run.until_stopped(connection.0.transport.open_connections(count)).await });
     }
 
     pub(crate) fn server_time(&self) -> Timestamp {

@@ -5,14 +5,12 @@
 //! caller that wants more goes through `retry`, where the failure's own policy says for how long.
 
 mod connection;
-mod early_reads;
 mod handle;
 mod probe;
 mod ready;
 mod retry;
 
 pub use self::connection::Connection;
-pub(crate) use self::early_reads::EarlyReads;
 pub use self::handle::Cluster;
 pub(crate) use self::handle::{Read, WatchEvent};
 pub use self::probe::Endpoint;

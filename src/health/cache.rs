@@ -143,6 +143,18 @@ impl Cache {
         self.refresh != Refresh::Never
     }
 
+    pub(crate) fn has_waited(&self) -> bool {
+        lock(&self.last_waited).is_some()
+    }
+
+    /// Starts to follow an object, and goes on until the run ends.
+    pub(crate) fn follow(&self, resource: &Arc<Resource>, id: &ObjectId, projection: Projection) {
+        let options = WaitOptions::default();
+        let view = View::new(self, &options);
+        view.object(resource, id, projection);
+        lock(&self.retained).extend(view.subscriptions.into_inner());
+    }
+
     /// If the object is to be awaited, follows it from before its write until the run ends.
     pub(crate) async fn follow_early(&self, resource: &Arc<Resource>, id: &ObjectId) {
         if !self.kinds.get(&id.kind).is_some_and(|interest| interest.names.contains(&id.name)) {

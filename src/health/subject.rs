@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::cache::View;
+use super::cache::{Cache, View};
 use super::digest::{self, Projection};
 use super::explain::{explain, pods_of};
 use super::facts::ClusterFacts;
@@ -102,6 +102,13 @@ impl Subject {
             }
             (Until::Ready, _) => rules::has_rule(&self.id.kind),
             _ => true,
+        }
+    }
+
+    /// Has the cache read the object ahead of the wait for it.
+    pub(crate) fn follow(&self, cache: &Cache) {
+        if self.needs_watching() {
+            cache.follow(&self.resource, &self.id, self.projection());
         }
     }
 

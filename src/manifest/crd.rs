@@ -5,23 +5,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Manifest;
-use crate::id::{GroupKind, is_valid_name};
+use crate::id::GroupKind;
 use crate::kinds::CRD;
-
-/// A CRD of this size takes the server tens of milliseconds to serve.
-const LARGE_CRD: usize = 128 << 10;
-
-/// The names of the large CRDs in an unparsed text, where they are laid out as generators write them.
-pub(crate) fn large_crd_names(text: &str) -> impl Iterator<Item = &str> {
-    text.split("\n---").filter(|document| document.len() >= LARGE_CRD).filter_map(|document| {
-        let (head, _) = document.split_once("\nspec:\n")?;
-        let (_, metadata) = head.split_once("\nkind: CustomResourceDefinition\nmetadata:\n")?;
-        let name = metadata.lines().find_map(|line| line.strip_prefix("  name: "))?;
-        let is_literal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-        let is_v1 = head.lines().any(|line| line == "apiVersion: apiextensions.k8s.io/v1");
-        (is_v1 && is_literal && is_valid_name(name)).then_some(name)
-    })
-}
 
 /// Schemas are most of a CRD and are seldom needed, so they stay unparsed.
 #[derive(Debug, Deserialize)]

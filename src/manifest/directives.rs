@@ -12,7 +12,7 @@ const ABSENT: &str = "bootapply/absent";
 pub(super) const PATCH: &str = "bootapply/patch";
 const ADDON_MODE: &str = "addonmanager.kubernetes.io/mode";
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
-/// bootapply writes this on an object that may be recreated, to tell later whether its manifest has changed.
+/// bootapply writes this on an object that is large or may be recreated, to tell later whether its manifest has changed.
 pub(crate) const DIGEST: &str = "bootapply/digest";
 /// bootapply writes this on an object that another tool made.
 pub(crate) const MADE_BY: &str = "bootapply/made-by";

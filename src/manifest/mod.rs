@@ -30,7 +30,7 @@ mod values;
 mod variable_values;
 mod yaml;
 
-pub(crate) use self::crd::{Definition, large_crd_names};
+pub(crate) use self::crd::Definition;
 pub(crate) use self::directives::{Replace, Role, dependencies_of};
 pub(crate) use self::duplicates::merge_duplicates;
 pub(crate) use self::emit::to_yaml;

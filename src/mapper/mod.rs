@@ -67,6 +67,15 @@ impl<'a, D: Discovery> Mapper<'a, D> {
         Ok(find(&self.resources(&kind.api_version(version), |resources| find(resources).is_some()).await?))
     }
 
+    /// Like `lookup`, but sends nothing and waits for nothing.
+    pub(crate) fn cached(&self, kind: &GroupKind, version: &str) -> Option<Arc<Resource>> {
+        let document = lock(&self.cache.resources).get(&kind.api_version(version))?.clone();
+        let slot = document.0.try_lock().ok()?;
+        let (at, served) = slot.as_ref()?;
+        let served = served.as_ref().ok().filter(|_| is_built_in(&kind.group) || *at >= self.run.started())?;
+        served.all.iter().find(|resource| resource.kind == *kind).cloned()
+    }
+
     /// Whether discovery shows exactly this resource.
     pub(crate) async fn serves(&self, wanted: &Resource) -> Result<bool, Failure> {
         let shows = |resources: &Resources| resources.all.iter().any(|resource| **resource == *wanted);

@@ -15,6 +15,8 @@ use crate::id::{GroupKind, ObjectId};
 use crate::kinds;
 use crate::manifest::{Manifest, Role, Stage};
 
+const LARGE_MANIFEST: usize = 128 << 10;
+
 define_index_type! { pub(crate) struct StepId = u32; }
 define_index_type! { pub(crate) struct PhaseId = u32; }
 define_index_type! { pub(crate) struct StageId = u32; }
@@ -82,6 +84,16 @@ impl Step {
 
     pub(crate) fn needs(&self) -> impl Iterator<Item = StepId> {
         self.needs.iter().map(|&(index, _)| index)
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.manifest.json().len() > LARGE_MANIFEST
+    }
+
+    /// Whether its object is written with a digest, so that a later run need read only metadata. A Secret's values
+    /// could be guessed from one, and an object that may be recreated has a digest of another kind.
+    pub(crate) fn gets_a_digest(&self) -> bool {
+        self.is_large() && self.role == Role::Whole && !self.id.is(kinds::SECRET) && !self.manifest.directives.recreate
     }
 
     /// In input order. There are none unless the step is a patch.

@@ -17,23 +17,28 @@ pub(crate) fn is_no_op(config: ApplyConfig<'_>, live: &Live, force: bool) -> boo
     if ours.is_some_and(|entry| config.body["apiVersion"] != *entry.api_version) {
         return false;
     }
-    let others = live.managers.iter().filter(|entry| !entry.is_applied_by(config.manager));
-    let owners =
-        Owners { ours: ours.map(|entry| &entry.fields), others: others.map(|entry| &entry.fields).collect(), force };
-    let root = FieldPosition::root(config);
+    let (owners, root) = (Owners::of(live, config.manager, force), FieldPosition::root(config));
     let Some((body, wanted_repeats)) = split_repeated_ports(&config.id.kind, config.body) else {
-        return object_holds(config.body, &live.body, &owners, root);
+        return object_holds(config.body, [&live.body; 2], &owners, root);
     };
     split_repeated_ports(&config.id.kind, &live.body)
-        .is_some_and(|(stored, repeats)| repeats == wanted_repeats && object_holds(&body, &stored, &owners, root))
+        .is_some_and(|(stored, repeats)| repeats == wanted_repeats && object_holds(&body, [&stored; 2], &owners, root))
+}
+
+/// Whether we own exactly the manifest's fields, and the metadata has its values. No other value is looked at.
+pub(crate) fn owns_all(config: ApplyConfig<'_>, live: &Live) -> bool {
+    let owners = Owners::of(live, config.manager, false);
+    live.applied_by(config.manager).is_some_and(|entry| config.body["apiVersion"] == *entry.api_version)
+        && split_repeated_ports(&config.id.kind, config.body).is_none()
+        && object_holds(config.body, [config.body, &live.body], &owners, FieldPosition::root(config))
 }
 
 /// The identity is never recorded as owned, and `metadata` only when something else is in it.
-fn object_holds(body: &Value, live: &Value, owners: &Owners<'_>, root: FieldPosition<'_>) -> bool {
+fn object_holds(body: &Value, [content, live]: [&Value; 2], owners: &Owners<'_>, root: FieldPosition<'_>) -> bool {
     let of_metadata = owners.below(|set| set.field("metadata"));
     let fields = owners.count() - usize::from(of_metadata.ours.is_some());
     let (metadata, place) = (&body["metadata"], root.member("metadata"));
-    members_hold(body, live, owners, root, fields, &["apiVersion", "kind", "metadata"])
+    members_hold(body, content, owners, root, fields, &["apiVersion", "kind", "metadata"])
         && members_hold(metadata, &live["metadata"], &of_metadata, place, of_metadata.count(), &["name", "namespace"])
 }
 
@@ -45,6 +50,11 @@ struct Owners<'a> {
 }
 
 impl<'a> Owners<'a> {
+    fn of(live: &'a Live, manager: &str, force: bool) -> Self {
+        let others = live.managers.iter().filter(|entry| !entry.is_applied_by(manager)).map(|entry| &entry.fields);
+        Self { ours: live.applied_by(manager).map(|entry| &entry.fields), others: others.collect(), force }
+    }
+
     fn below(&self, step: impl Fn(&'a FieldSet) -> Option<&'a FieldSet>) -> Self {
         Self {
             ours: self.ours.and_then(&step),

@@ -20,6 +20,8 @@ pub struct Seen {
     pub method: String,
     /// The path and the query.
     pub path: String,
+    /// It asks for metadata only.
+    pub is_for_metadata: bool,
     /// What the server answered, if it has.
     pub status: Option<u16>,
 }
@@ -66,8 +68,10 @@ impl Relay {
         let server = Server::streaming(0, None, move |request| {
             let (api, decide, log) = (api.clone(), decide.clone(), log.clone());
             async move {
-                let entry =
-                    Seen { method: request.method().to_string(), path: request.uri().to_string(), status: None };
+                let accept = request.headers().get("accept").and_then(|value| value.to_str().ok());
+                let is_for_metadata = accept.is_some_and(|types| types.contains("PartialObjectMetadata"));
+                let (method, path) = (request.method().to_string(), request.uri().to_string());
+                let entry = Seen { method, path, is_for_metadata, status: None };
                 let index = {
                     let mut log = log.lock().unwrap();
                     log.push(entry.clone());

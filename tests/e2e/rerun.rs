@@ -263,38 +263,133 @@ fn a_shared_value_in_another_spelling_is_no_conflict_and_is_taken_over_only_by_f
     assert_eq!(owners(), 1);
 }
 
-/// It is large enough, and so laid out, that it is read during parsing.
 fn large_crd(letter: &str) -> String {
-    crd(&format!("description: {}, {FREE_FORM}", letter.repeat(140_000))).replace("\nspec: ", "\nspec:\n  ")
+    crd(&format!("description: {}, {FREE_FORM}", letter.repeat(140_000)))
+}
+
+fn large_map(more: &str) -> String {
+    config_map("large", &format!("big: {}, {more}", "a".repeat(140_000)))
 }
 
 fn is_crd_read(seen: &Seen) -> bool {
     !seen.is_write() && seen.path.contains("customresourcedefinitions/widgets")
 }
 
-#[test]
-fn a_large_crd_is_read_once_and_before_the_plan_is_made() {
-    let case = Case::shared();
-    case.apply(&[large_crd("a")], "-o json").exits(0).counts("1 created");
-    // The plan needs this discovery document, which is held back until the CRD is asked for.
-    let was_read = AtomicBool::new(false);
-    let relay = case.relay(move |seen| {
-        was_read.fetch_or(is_crd_read(seen), Ordering::SeqCst);
-        if seen.path == "/apis/apiextensions.k8s.io/v1" {
-            eventually("the read of the CRD", || was_read.load(Ordering::SeqCst).then_some(()));
-        }
-        Action::Pass
-    });
-    case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
-    assert_eq!(relay.seen().into_iter().filter(is_crd_read).count(), 1);
-
-    case.apply(&[large_crd("b"), "---\nkind: [".to_owned()], "").exits(2);
-    assert_eq!(counter(&relay)().1, 0);
-    case.apply(&[large_crd("b")], "-o json").exits(0).counts("1 configured");
+/// Whether a re-run, which must change nothing, downloads the ConfigMap `large`.
+fn is_downloaded(case: &Case) -> bool {
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml -o json").exits(0).counts("0 created, 0 configured");
+    case.edit_kubeconfig(|_| ());
+    relay.seen().iter().any(|seen| seen.path.ends_with("/large") && !seen.is_for_metadata)
 }
 
 #[test]
-fn an_early_read_that_fails_is_sent_again() {
+fn all_stages_and_tiers_are_read_in_one_round() {
+    let case = Case::shared();
+    case.write("p/1.yaml", &[config_map("first", ""), service("web", "")].concat());
+    case.write("p/2.yaml", &[secret("last", "")].concat());
+    case.run("apply --stages p").exits(0);
+    // The first object's read is answered only once the last one's has arrived.
+    let has_last = AtomicBool::new(false);
+    let relay = case.relay(move |seen| {
+        has_last.fetch_or(seen.path.ends_with("/last"), Ordering::SeqCst);
+        if seen.path.ends_with("/first") {
+            eventually("the read of the last stage", || has_last.load(Ordering::SeqCst).then_some(()));
+        }
+        Action::Pass
+    });
+    case.run("apply --stages p -o json").exits(0).counts("3 unchanged");
+    assert_eq!(counter(&relay)(), (7, 0));
+}
+
+#[test]
+fn a_read_holds_no_longer_once_an_earlier_stage_has_written_or_waited() {
+    let case = Case::shared();
+    let first = |data| config_map("first", data).annotated("bootapply/ready-when", "jsonpath={.data.ready}");
+    case.write("p/1.yaml", &first("ready: a"));
+    case.write("p/2.yaml", &config_map("last", "a: b"));
+    case.run("apply --stages p").exits(0);
+
+    case.write("p/1.yaml", &first("ready: b"));
+    let (api, last) = (case.api().clone(), case.path("configmaps/last"));
+    let relay = case.relay(move |seen| {
+        if seen.is_write() && seen.path.contains("/first") {
+            api.delete(&last);
+        }
+        Action::Pass
+    });
+    case.run("apply --stages p -o json").exits(0).counts("1 configured, 1 created");
+    drop(relay);
+    case.edit_kubeconfig(|_| ());
+
+    case.write("p/1.yaml", &first("other: b"));
+    case.run("apply p/1.yaml").exits(0);
+    let mut running = case.spawn("apply --stages p -o json");
+    running.awaits("selects nothing yet");
+    case.delete("configmaps/last");
+    case.merge("configmaps/first", json!({ "data": { "ready": "c" } }));
+    running.finish().exits(0).counts("1 unchanged, 1 created");
+}
+
+#[test]
+fn a_rerun_with_nothing_to_prune_lists_only_metadata() {
+    let case = Case::shared();
+    case.apply(&[config_map("a", ""), secret("b", "")], "--applyset set --prune").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml --applyset set --prune -o json").exits(0).counts("2 unchanged");
+    let lists: Vec<_> = relay.seen().into_iter().filter(|seen| seen.path.contains("labelSelector")).collect();
+    assert!(lists.len() == 2 && lists.iter().all(|list| list.is_for_metadata), "{lists:?}");
+}
+
+#[test]
+fn a_large_object_is_not_downloaded_and_a_change_by_anyone_is_still_found() {
+    let case = Case::shared();
+    case.apply(&[large_map("small: ours"), large_crd("a")], "").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("apply in.yaml -o json").exits(0).counts("2 unchanged");
+    assert_eq!(Vec::from_iter(relay.seen().into_iter().filter(is_crd_read).map(|seen| seen.is_for_metadata)), [true]);
+    assert!(!is_downloaded(&case));
+
+    let small = || case.get("configmaps/large")["data"]["small"].clone();
+    case.merge("configmaps/large", json!({ "data": { "small": null } }));
+    case.run("apply in.yaml -o json").exits(0).counts("1 configured");
+    assert!(small() == "ours" && !is_downloaded(&case));
+    case.merge("configmaps/large", json!({ "data": { "small": "theirs" } }));
+    case.run("apply in.yaml").fails_at_once().says("conflict");
+    case.merge("configmaps/large", json!({ "metadata": { "managedFields": [{}] } }));
+    case.run("apply in.yaml --force-conflicts").exits(0);
+    assert_eq!(small(), "ours");
+    case.apply(&[large_map("small: new"), large_crd("b")], "-o json").exits(0).counts("2 configured");
+    assert_eq!(small(), "new");
+}
+
+#[test]
+fn a_large_object_without_a_digest_gets_one_only_with_another_change() {
+    let case = Case::shared();
+    case.apply(&[large_map("")], "").exits(0);
+    case.merge("configmaps/large", json!({ "metadata": { "annotations": { "bootapply/digest": null } } }));
+    case.run("diff in.yaml").exits(0);
+    assert!(is_downloaded(&case) && is_downloaded(&case));
+    case.apply(&[large_map("small: new")], "").exits(0);
+    assert!(!is_downloaded(&case));
+}
+
+#[test]
+fn a_large_object_that_was_not_stored_as_sent_is_never_taken_on_trust() {
+    let case = Case::shared();
+    let probe = json!({ "metadata": { "name": "probe" }, "data": { "small": "" } });
+    let rewrite = |_: &Value| json!([{ "op": "replace", "path": "/data/small", "value": "theirs" }]);
+    let _rewriter = Webhook::mutating(&case, "configmaps", &probe, rewrite);
+    let small = || case.get("configmaps/large")["data"]["small"].clone();
+    case.apply(&[large_map("small: ours")], "-o json").exits(0).counts("1 created");
+    assert_eq!(small(), "theirs");
+    // The webhook sees only creations.
+    case.run("apply in.yaml -o json").exits(0).counts("1 configured");
+    assert_eq!(small(), "ours");
+}
+
+#[test]
+fn a_read_ahead_that_fails_is_sent_again() {
     let case = Case::shared();
     case.apply(&[large_crd("a")], "").exits(0);
     let has_failed = AtomicBool::new(false);
@@ -325,4 +420,43 @@ fn an_atomic_map_under_a_crd_outside_the_input_needs_no_write() {
     let relay = case.relay(|_| Action::Pass);
     case.run("apply in.yaml -o json").exits(0).counts("1 unchanged");
     assert_eq!(counter(&relay)().1, 0);
+}
+
+#[test]
+fn whenever_only_metadata_is_read_an_apply_would_have_changed_nothing() {
+    for mut rng in seeds() {
+        let case = Case::shared();
+        let labelled = large_map("a: '1', b: '2'").with("labels: {a: b, c: d}");
+        let template = case.input(&[labelled]).run("render in.yaml -o json").items().remove(0);
+        let (path, mut manifest, mut proved) = (case.path("configmaps/large"), template.clone(), 0);
+        for _ in 0..40 {
+            let mut live = case.find(&path).unwrap_or_default();
+            match rng.u8(..8) {
+                0 => manifest["data"][["a", "c"][rng.usize(..2)]] = rng.u8(..2).to_string().into(),
+                1 | 2 if live.is_object() => {
+                    edit(&mut rng, &mut live, &template);
+                    let editor = ["editor", "bootapply"][rng.usize(..2)];
+                    case.api().send("PUT", &format!("{path}?fieldManager={editor}"), "application/json", &live);
+                }
+                3 => {
+                    let mut theirs = manifest.clone();
+                    edit(&mut rng, &mut theirs, &template);
+                    case.api().apply(&path, "fieldManager=competitor&force=true", &theirs);
+                }
+                4 if live.is_object() => case.delete(&path),
+                _ => {}
+            }
+            case.write("in.json", &manifest.to_string());
+            let relay = case.relay(|_| Action::Pass);
+            case.run("apply in.json --force-conflicts").exits(0);
+            let live = case.get("configmaps/large");
+            for map in ["/data", "/metadata/labels"] {
+                let mut wanted = manifest.pointer(map).unwrap().as_object().unwrap().iter();
+                assert!(wanted.all(|(key, value)| live.pointer(map).unwrap()[key] == *value), "{map}");
+            }
+            proved +=
+                usize::from(relay.seen().iter().all(|seen| !seen.path.contains("/large") || seen.is_for_metadata));
+        }
+        assert!(proved >= 5, "{proved} runs that read only metadata prove little");
+    }
 }

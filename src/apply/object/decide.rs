@@ -40,6 +40,7 @@ pub(super) enum Method {
 
 pub(super) fn decide(desired: &Desired, observed: &Observed, settings: &Settings<'_>) -> Action {
     match observed {
+        Observed::Metadata(_) => Action::Nothing,
         Observed::Present(live) if live.is_terminating() => Action::Fail(terminating(live)),
         Observed::Present(_) if desired.role.creates_only() => Action::Nothing,
         Observed::Present(live) if desired.role.is_patch() => decide_patch(desired, live),

@@ -32,6 +32,8 @@ pub(in crate::apply) struct Desired {
     pub body: Value,
     /// For a patch: each patch that its stage has for the object. `body` is then the object with these merged in.
     pub patches: Vec<Value>,
+    /// Of a large manifest.
+    pub digest: Option<String>,
     /// The schema of a custom resource, from the input's CRD or, once it has been read, the cluster's.
     pub schema: Option<Arc<Schema>>,
     pub role: Role,
@@ -223,6 +225,7 @@ impl Desired {
             id,
             patches: vec![body.clone()],
             body,
+            digest: None,
             schema: None,
             role: Role::Whole,
             manager: "us".to_owned(),

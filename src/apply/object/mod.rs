@@ -10,6 +10,7 @@
 mod api;
 mod decide;
 mod desired;
+mod digest;
 mod dry_run;
 mod live_patch;
 mod patch;

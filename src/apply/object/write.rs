@@ -9,7 +9,7 @@ use super::decide::{Action, Method, Situation, decide, terminating};
 use super::desired::Desired;
 use super::dry_run::refuse_conflicts;
 use super::recreate::{self, Replacement};
-use super::{live_patch, patch};
+use super::{digest, live_patch, patch};
 use crate::apply::options::{RunMode, Validation};
 use crate::client::failure::{Refusal, RefusedField};
 use crate::client::{Detail, Failure, Reason, Resource, RetryPolicy, Secrets};
@@ -51,6 +51,8 @@ pub(in crate::apply) struct Settings<'a> {
 pub(in crate::apply) enum Observed {
     Unread,
     Present(Arc<Live>),
+    /// Only its metadata was read, which is enough if it proves the object unchanged.
+    Metadata(Arc<Live>),
     Absent,
     /// We may write it, but not read it.
     Unreadable,
@@ -58,7 +60,7 @@ pub(in crate::apply) enum Observed {
 
 impl Observed {
     pub(in crate::apply) fn live(&self) -> Option<&Arc<Live>> {
-        if let Self::Present(live) = self { Some(live) } else { None }
+        if let Self::Present(live) | Self::Metadata(live) = self { Some(live) } else { None }
     }
 }
 
@@ -195,8 +197,14 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
 
     /// Starts an attempt.
     pub(super) async fn read(&mut self) -> Result<(), Failure> {
+        if let Observed::Metadata(live) = &*self.observed
+            && !live.is_terminating()
+            && digest::proves_unchanged(&self.manifest, live)
+        {
+            return self.api.check_may_write(live).await;
+        }
         // A denied read is repeated, because the denial may have come from a server that was starting.
-        if matches!(self.observed, Observed::Unread | Observed::Unreadable) {
+        if matches!(self.observed, Observed::Unread | Observed::Metadata(_) | Observed::Unreadable) {
             *self.observed = match Read::of(self.api.get(&self.desired).await) {
                 Ok(Read::Found(live)) => Observed::Present(live.into()),
                 Ok(Read::Absent) => Observed::Absent,
@@ -240,6 +248,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
         {
             self.desired_mut().body.set_label(PART_OF, set);
         }
+        digest::fit(self, &live);
         if live.managers.is_empty() {
             Box::pin(self.reveal_ownership()).await?;
         }
@@ -438,6 +447,7 @@ impl<'a, A: ObjectApi> ObjectWrite<'a, A> {
             self.note(Sent::Recreated);
             recreate::return_carried_fields(self, object.clone()).await?;
         }
+        digest::confirm(self, &object).await?;
         Ok(Change::new(if is_created { Effect::Created } else { Effect::Updated }, object.body))
     }
 

@@ -65,8 +65,7 @@ impl ApplyArgs {
         };
         let mut loading = self.manifests.options()?;
         loading.allow_missing = self.best_effort;
-        let (input, cluster) =
-            session.load_while_connecting(&self.manifests, loading, options.applyset.is_none()).await?;
+        let (input, cluster) = session.load_while_connecting(&self.manifests, loading).await?;
         let report = bootapply::apply(&cluster, &input, &options).await?;
         let is_forgiven = self.best_effort && report.is_success_but_for_refusals();
         Ok(Ending::reported(if is_forgiven { Exit::Done } else { Exit::of_report(&report) }, report))
@@ -101,9 +100,7 @@ impl DiffArgs {
     pub async fn run(&self, session: &Session) -> Result<Ending, Error> {
         let mut options = self.writing.options(&self.manifests)?;
         options.read_only = self.read_only;
-        let (input, cluster) = session
-            .load_while_connecting(&self.manifests, self.manifests.options()?, options.applyset.is_none())
-            .await?;
+        let (input, cluster) = session.load_and_connect(&self.manifests).await?;
         let report = bootapply::diff(&cluster, &input, &options).await?;
         let differs = [Outcome::Created, Outcome::Configured, Outcome::Pruned, Outcome::Deleted, Outcome::Released]
             .into_iter()

@@ -210,7 +210,7 @@ async fn prepare_offline(
     if manifests.owner.is_none() {
         return session.load(None, manifests, options).await;
     }
-    let (input, cluster) = session.load_while_connecting(manifests, options, false).await?;
+    let (input, cluster) = session.load_while_connecting(manifests, options).await?;
     let mut with_owner = ApplyOptions::default();
     with_owner.owner.clone_from(&manifests.owner);
     bootapply::render(&cluster, &input, &with_owner).await

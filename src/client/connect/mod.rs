@@ -11,6 +11,7 @@ mod options;
 pub(super) mod proxy;
 mod service;
 mod settings;
+mod spare;
 pub(super) mod tls;
 
 pub(crate) use self::exec::program;

@@ -15,12 +15,13 @@ use tower::BoxError;
 use super::credentials::Credentials;
 use super::options::given;
 use super::settings::Settings;
+use super::spare::Spares;
 use super::{proxy, tls};
 use crate::client::failure::Failure;
 use crate::error::Problem;
 use crate::sync::lock;
 
-type Connector = HttpsConnector<proxy::Dialer>;
+pub(super) type Connector = HttpsConnector<proxy::Dialer>;
 
 /// A request extension: send no token and no impersonation headers.
 #[derive(Clone)]
@@ -44,16 +45,19 @@ pub(crate) struct Authenticated {
 }
 
 /// Connections that all presented the same client certificate.
+#[derive(Clone)]
 struct Pool {
     certificate: Vec<CertificateDer<'static>>,
-    client: Client<Connector, Body>,
+    client: Client<Spares, Body>,
+    spares: Spares,
 }
 
 impl Pool {
     /// HTTP/1.1, with a connection for each request in flight: a stalled reply then costs only its own request.
     fn new(connector: &Connector, certificate: Vec<CertificateDer<'static>>) -> Self {
-        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone());
-        Self { certificate, client }
+        let spares = Spares::new(connector.clone());
+        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(spares.clone());
+        Self { certificate, client, spares }
     }
 }
 
@@ -70,15 +74,22 @@ impl Authenticated {
         kube::Client::new(tower::service_fn(move |request| self.clone().send(request)), "default")
     }
 
+    /// A plugin may have to give the client's certificate first. Any failure is left for a request to meet.
+    pub(crate) async fn open_connections(&self, count: usize) {
+        if let (Ok(_), Ok(server)) = (self.credentials.header().await, self.base.parse()) {
+            self.pool().spares.open(&server, count).await;
+        }
+    }
+
     async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         *request.uri_mut() = format!("{}{}", self.base, request.uri()).try_into()?;
         if request.extensions().get::<Anonymous>().is_some() {
-            return Ok(self.pooled().request(request).await?);
+            return Ok(self.pool().client.request(request).await?);
         }
         let authorization = self.credentials.header().await.map_err(NoCredentials)?;
         request.headers_mut().extend(self.headers.clone());
         request.headers_mut().extend(authorization.clone().map(|value| (AUTHORIZATION, value)));
-        let mut response = self.pooled().request(request).await?;
+        let mut response = self.pool().client.request(request).await?;
         self.credentials.note_status(response.status()).await;
         if let Some(authorization) = authorization {
             response.extensions_mut().insert(Presented(authorization));
@@ -87,13 +98,13 @@ impl Authenticated {
     }
 
     /// Starts a new pool when a plugin has renewed the certificate, since open connections keep the old identity.
-    fn pooled(&self) -> Client<Connector, Body> {
+    fn pool(&self) -> Pool {
         let certificate = self.credentials.certificate().chain();
         let mut pool = lock(&self.pool);
         if pool.certificate != certificate {
             *pool = Pool::new(&self.connector, certificate);
         }
-        pool.client.clone()
+        pool.clone()
     }
 }
 
