@@ -21,17 +21,31 @@ pub struct Directory {
     pub busy_loops: usize,
     /// The runs that are measured. An unmeasured first run does not go through the slow link.
     pub phases: &'static [Phase],
+    /// Whether bootapply keeps the objects in a set, and prunes it.
+    pub prunes: bool,
 }
 
 impl Directory {
     pub fn on_loopback(path: PathBuf) -> Self {
         let phases = &[Phase::First, Phase::Again];
-        Self { path, round_trip: Duration::ZERO, bits_per_second: None, bystanders: 0, busy_loops: 0, phases }
+        Self {
+            path,
+            round_trip: Duration::ZERO,
+            bits_per_second: None,
+            bystanders: 0,
+            busy_loops: 0,
+            phases,
+            prunes: false,
+        }
     }
 
     pub fn measure(&self, contender: &Contender) -> Measured {
         let objects = input::objects(&self.path);
         let measures_first = self.phases.contains(&Phase::First);
+        let is_bootapply = matches!(contender.tool, Tool::Bootapply | Tool::Before);
+        if self.prunes && !is_bootapply {
+            return Ok(Vec::new());
+        }
         if contender.tool == Tool::Floor {
             if !measures_first {
                 return Ok(Vec::new());
@@ -76,6 +90,9 @@ impl Directory {
             };
             samples.push((Phase::Again, again));
         }
+        if self.phases.contains(&Phase::RoundTrips) && is_bootapply {
+            samples.extend(measure::round_trips(&plane, &self.recipe(contender, Phase::Again, &plane))?);
+        }
         Ok(samples)
     }
 
@@ -103,6 +120,7 @@ impl Directory {
         let words = match contender.tool {
             Tool::Kubectl => KUBECTL_APPLY,
             Tool::Kapp => "deploy --yes --app bench --wait=false -f",
+            _ if self.prunes => "apply --applyset bench --prune",
             _ => "apply",
         };
         vec![contender.command_on(words, &self.path)]

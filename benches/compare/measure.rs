@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
-use testbed::{ControlPlane, User};
+use testbed::{ControlPlane, Lag, User};
 
 use crate::tool::CommandLine;
 
@@ -22,6 +22,8 @@ pub enum Phase {
     Again,
     /// From the last pod's becoming ready to the tool's exit.
     ExitDelay,
+    /// Of a re-run, and in place of its seconds.
+    RoundTrips,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,6 +80,20 @@ pub fn commands(plane: &ControlPlane, url: &str, commands: &[CommandLine]) -> Re
         }
         Ok(sample)
     })
+}
+
+/// A re-run's time over a long link, less its time on loopback, in round trips of that link. Each time is a median.
+pub fn round_trips(plane: &ControlPlane, script: &[CommandLine]) -> Measured {
+    const ROUND_TRIP: Duration = Duration::from_millis(200);
+    let link = Lag::start("127.0.0.1", plane.port, ROUND_TRIP);
+    let median = |url: &str| -> Result<Sample, String> {
+        let mut samples = (0..3).map(|_| commands(plane, url, script)).collect::<Result<Vec<_>, _>>()?;
+        samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        Ok(samples[1])
+    };
+    let (near, far) = (median(&plane.api.url)?, median(&format!("https://127.0.0.1:{}", link.port))?);
+    let seconds = (far.seconds - near.seconds) / ROUND_TRIP.as_secs_f64();
+    Ok(vec![(Phase::RoundTrips, Sample { seconds, ..far })])
 }
 
 /// The standard output of a command that succeeded, or else its error output.

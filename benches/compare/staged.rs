@@ -37,13 +37,14 @@ const STAGES: [Stage; 4] = [
     Stage { file: "4-gitops.yaml", bundle: "argo-cd", extra: Some(ARGO_NAMESPACE), namespace: "argocd" },
 ];
 
-pub fn measure(bundles: &Path, contender: &Contender) -> Measured {
-    if matches!(contender.tool, Tool::Floor | Tool::Kapp) {
+pub fn measure(bundles: &Path, has_stages: bool, contender: &Contender) -> Measured {
+    if matches!(contender.tool, Tool::Floor | Tool::Kapp) || contender.tool == Tool::Kubectl && !has_stages {
         return Ok(Vec::new());
     }
     let plane = ControlPlane::up();
     let webhook = Server::answering(0, Some(&plane.authority.issue(&["127.0.0.1"])), allow);
-    let script = script(contender, &write_stages(bundles, &plane, webhook.port));
+    let stages = write_stages(bundles, &plane, webhook.port);
+    let mut script = script(contender, &stages);
 
     thread::scope(|scope| {
         let first_run = scope.spawn(|| measure::commands(&plane, &plane.api.url, &script));
@@ -54,7 +55,14 @@ pub fn measure(bundles: &Path, contender: &Contender) -> Measured {
         first_run.join().unwrap()
     })?;
     sleep(SETTLE);
-    Ok(vec![(Phase::Again, measure::commands(&plane, &plane.api.url, &script)?)])
+    if !has_stages {
+        script = vec![contender.command_on("apply --wait --namespace argocd", &stages)];
+    }
+    let mut samples = vec![(Phase::Again, measure::commands(&plane, &plane.api.url, &script)?)];
+    if contender.tool != Tool::Kubectl {
+        samples.extend(measure::round_trips(&plane, &script)?);
+    }
+    Ok(samples)
 }
 
 fn script(contender: &Contender, stages: &Path) -> Vec<CommandLine> {

@@ -94,6 +94,7 @@ fn label(phase: Phase) -> &'static str {
         Phase::First => "first",
         Phase::Again => "again",
         Phase::ExitDelay => "exit after the last pod",
+        Phase::RoundTrips => "round trips",
     }
 }
 

@@ -19,8 +19,14 @@ pub struct Workload {
 
 enum Scenario {
     Directory(Directory),
-    Staged { bundles: PathBuf },
-    Charts { bundles: PathBuf },
+    /// Without stages, the same files are one stage.
+    Staged {
+        bundles: PathBuf,
+        has_stages: bool,
+    },
+    Charts {
+        bundles: PathBuf,
+    },
     Platform,
 }
 
@@ -30,7 +36,7 @@ impl Workload {
             Scenario::Charts { bundles } => charts::measure(bundles, contender),
             _ if contender.tool == Tool::Helmfile => Ok(Vec::new()),
             Scenario::Directory(directory) => directory.measure(contender),
-            Scenario::Staged { bundles } => staged::measure(bundles, contender),
+            Scenario::Staged { bundles, has_stages } => staged::measure(bundles, *has_stages, contender),
             Scenario::Platform => platform::measure(contender),
         }
     }
@@ -57,7 +63,9 @@ pub fn all(scratch: &Path, directories: &[PathBuf], bundles: Option<&Path>) -> V
     for path in bundles.map(|bundles| bundles.join("kube-prometheus")).iter().chain(directories) {
         let name = path.file_name().unwrap().to_string_lossy();
         let near = Directory::on_loopback(path.clone());
-        add(&name, near.clone());
+        add(&name, Directory { phases: &[Phase::First, Phase::Again, Phase::RoundTrips], ..near.clone() });
+        let phases = &[Phase::Again, Phase::RoundTrips];
+        add(&format!("{name}-prune"), Directory { phases, prunes: true, ..near.clone() });
         add(&format!("{name}-30ms"), far(near.clone()));
         let narrow = Directory { bits_per_second: Some(10_000_000), phases: &[Phase::Again], ..far(near) };
         add(&format!("{name}-10mbit"), narrow);
@@ -82,7 +90,12 @@ pub fn all(scratch: &Path, directories: &[PathBuf], bundles: Option<&Path>) -> V
     add("30-large-1mbit", Directory { bits_per_second: Some(1_000_000), phases: &[Phase::First], ..large });
 
     if let Some(bundles) = bundles {
-        workloads.push(Workload { name: "staged".into(), scenario: Scenario::Staged { bundles: bundles.into() } });
+        for (name, has_stages) in [("staged", true), ("unstaged", false)] {
+            workloads.push(Workload {
+                name: name.into(),
+                scenario: Scenario::Staged { bundles: bundles.into(), has_stages },
+            });
+        }
         workloads.push(Workload { name: "charts".into(), scenario: Scenario::Charts { bundles: bundles.into() } });
     }
     workloads.push(Workload { name: "platform".into(), scenario: Scenario::Platform });
