@@ -54,11 +54,30 @@ fn the_output_of_an_exec_probe_is_not_printed() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_missing_image_is_named() {
-    let input = server_with(json!({ "image": "example.com/absent:1", "imagePullPolicy": "Never" }));
-    diagnose(&input, "example.com/absent:1")
-        .says("cannot pull the image example.com/absent:1")
-        .says("pull policy of Never");
+fn a_missing_image_is_named_once_in_the_progress_and_once_in_the_error() {
+    // The registry is a closed port on the node's own loopback.
+    for (image, policy, why) in [
+        ("example.com/absent:1", "Never", "pull policy of Never"),
+        ("127.0.0.1:1/absent:1", "Always", "connection refused"),
+    ] {
+        let input = server_with(json!({ "image": image, "imagePullPolicy": policy }));
+        // The wait starts before the pod does, since the kubelet's events come before the status that repeats them.
+        let mut case = None;
+        let waited = at_deadline(why, |timeout| {
+            case.insert(Case::new()).run(&format!("apply --wait --timeout {timeout}"), &input).exits(1)
+        });
+        // A new namespace may have passing causes of its own, such as a service account that is not there yet.
+        let causes = |text: &str| -> Vec<String> {
+            let lines = text.lines().filter(|line| line.starts_with("  ") && line.to_lowercase().contains("image"));
+            lines.map(|line| line.split_once(": ").unwrap().1.to_owned()).collect()
+        };
+        let (progress, error) = waited.stderr.split_once("\nerror: ").unwrap();
+        let [cause] = &causes(progress)[..] else { panic!("not one cause in:\n{progress}") };
+        assert!(cause.starts_with(&format!("container main cannot pull the image {image}: ")), "{cause}");
+        assert!(cause.contains(why), "{cause}");
+        assert_eq!(causes(error), [cause.as_str()]);
+        case.unwrap().run("status", &input).exits(1).says_once(cause).says_once(why);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ pub use serde_json::{Value, json};
 pub use testbed::eventually;
 pub use testbed::node::{Node, TOOLBOX_IMAGE};
 
-pub use crate::process::{Ran, Running, run};
+pub use crate::process::{Ran, Running, at_deadline, run};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_bootapply");
 

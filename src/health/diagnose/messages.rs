@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Cause, Severity};
+use super::{Cause, Severity, containers};
 use crate::health::digest::{expands_program, has_exec_probe};
 use crate::health::quote::Quoter;
 use crate::json::Json;
@@ -11,8 +11,28 @@ use crate::mask::MASK;
 /// A word with this many hexadecimal digits is the ID of a container or a pod.
 const ID_DIGITS: usize = 32;
 
-pub(super) fn is_bare_back_off(message: &str) -> bool {
-    message.starts_with("Back-off pulling image") && message.ends_with('"')
+/// Whether a container that waits for this reason lacks its image.
+pub(super) fn is_pull_error(reason: &str) -> bool {
+    matches!(
+        reason,
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" | "ImageInspectError"
+    )
+}
+
+/// The image that an event says cannot be had, and why.
+pub(super) fn failed_pull(event: &Value) -> Option<(&str, &str)> {
+    let message = message_of(event);
+    match event["reason"].text() {
+        "Failed" => message.strip_prefix("Failed to pull image \"")?.split_once("\": "),
+        "ErrImageNeverPull" | "InspectFailed" => Some((message.split('"').nth(1)?, message)),
+        _ => None,
+    }
+}
+
+/// The error that a back-off repeats, which an older kubelet leaves out.
+pub(super) fn without_back_off(message: &str) -> &str {
+    let Some(rest) = message.strip_prefix("Back-off pulling image \"") else { return message };
+    rest.split_once("\": ").map_or("", |(_, why)| why.trim_start_matches("ErrImagePull: "))
 }
 
 /// Whether the pod's status says the same as the event, and is more current.
@@ -20,13 +40,20 @@ pub(super) fn repeats_status(event: &Value, pod: &Value, has_broken_container: b
     let message = message_of(event);
     match event["reason"].text() {
         "FailedScheduling" => pod.condition("PodScheduled").is_object(),
-        "Failed" if matches!(message, "Error: ErrImagePull" | "Error: ImagePullBackOff") => true,
+        // It only names the error that another event explains.
+        "Failed" if message.strip_prefix("Error: ").is_some_and(is_pull_error) => true,
         "Failed" => {
             has_broken_container && (message.starts_with("Error: ") || message.starts_with("Failed to pull image"))
         }
         "BackOff" | "ErrImageNeverPull" | "InspectFailed" => has_broken_container,
         _ => false,
     }
+}
+
+/// Whether the event tells of a failed pull for a container that has got its image since.
+pub(super) fn is_past_pull(event: &Value, pod: &Value) -> bool {
+    let is_running = |name| containers(pod).any(|found| found["name"] == name && found["state"]["running"].is_object());
+    failed_pull(event).is_some() && container_of(event).is_some_and(is_running)
 }
 
 fn message_of(event: &Value) -> &str {
@@ -38,8 +65,13 @@ fn container_of(event: &Value) -> Option<&str> {
     event["involvedObject"]["fieldPath"].text().split_once('{')?.1.strip_suffix('}')
 }
 
-pub(super) fn of_event(event: &Value, object: &Value, quoter: &Quoter) -> Option<Cause> {
+pub(super) fn of_event(event: &Value, object: &Value, quoter: &Quoter) -> Cause {
     let (reason, message, container) = (event["reason"].text(), message_of(event), container_of(event));
+    // An event may come before the status that says the same, so it gets the same key and words.
+    if let Some((name, (image, why))) = container.zip(failed_pull(event)) {
+        // Only the status can tell that the next attempt has not succeeded.
+        return Cause { severity: Severity::Warning, ..Cause::no_image(name, image, &quoter.quote(why, object)) };
+    }
     let warning = |text: &str| Cause::new(Severity::Warning, format!("{reason}: {text}"));
     let of_workload = |text: &str, output: Option<&str>| Cause {
         container: container.map(str::to_owned),
@@ -49,7 +81,7 @@ pub(super) fn of_event(event: &Value, object: &Value, quoter: &Quoter) -> Option
     let (headline, result) = message.split_once(':').unwrap_or((message, ""));
     let is_exec_output =
         headline.strip_suffix(" probe failed").is_some_and(|probe| has_exec_probe(object, container, probe));
-    Some(match (reason, container) {
+    match (reason, container) {
         // A command's output, and an HTTP body in a warning, are the workload's own words.
         ("Unhealthy", _) if is_exec_output => of_workload(headline, Some(result.trim())),
         ("ProbeWarning", _) => of_workload(headline, Some(result.trim())),
@@ -60,17 +92,13 @@ pub(super) fn of_event(event: &Value, object: &Value, quoter: &Quoter) -> Option
         }
         ("FailedPostStartHook" | "FailedPreStopHook", _) => of_workload("a lifecycle hook failed", Some(message)),
         ("FailedCreate", _) => warning(&quoter.quote(without_pod_name(message), object)),
-        // An event may come before the status that says the same, so it gets the same words.
+        // This one too has the words of the status.
         ("Failed", Some(name)) if message.starts_with("Error: ") => {
             let why = quote_runtime(result, object, quoter);
             Cause::new(Severity::Broken, format!("container {name} cannot start: {why}"))
         }
-        ("Failed", Some(name)) if message.starts_with("Failed to pull image") => Cause {
-            key: format!("{name} pull {}", message.split('"').nth(1)?),
-            ..warning(&quoter.quote(message, object))
-        },
         _ => warning(&quote_runtime(message, object, quoter)),
-    })
+    }
 }
 
 /// Quotes the kubelet or the runtime, without what differs from pod to pod, so that alike causes become one.

@@ -11,7 +11,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::messages::{is_bare_back_off, of_event, quote_runtime, repeats_status, without_pod_name};
+use self::messages::{
+    failed_pull, is_past_pull, is_pull_error, of_event, quote_runtime, repeats_status, without_back_off,
+    without_pod_name,
+};
 use super::quote::Quoter;
 use super::rules::describe;
 use crate::json::Json;
@@ -45,6 +48,12 @@ impl Cause {
     fn new(severity: Severity, text: String) -> Self {
         Self { severity, key: text.clone(), text, container: None, output: None }
     }
+
+    fn no_image(container: &str, image: &str, why: &str) -> Self {
+        let colon = if why.is_empty() { "" } else { ": " };
+        let text = format!("container {container} cannot pull the image {image}{colon}{why}");
+        Self { key: format!("{container} pull {image}"), ..Self::new(Severity::Broken, text) }
+    }
 }
 
 /// A cause, the first pod by name that shows it, and how many pods do.
@@ -68,7 +77,7 @@ pub(super) fn diagnose<'a>(
     } else if object["kind"] == "Pod" {
         Vec::new()
     } else {
-        current(object, &warnings(None)).filter_map(|event| of_event(event, object, quoter)).collect()
+        current(object, &warnings(None)).map(|event| of_event(event, object, quoter)).collect()
     };
     let mut grouped = BTreeMap::new();
     for cause in own_causes {
@@ -142,8 +151,9 @@ fn of_pod(pod: &Value, events: &[Arc<Value>], quoter: &Quoter) -> Vec<Cause> {
         let text = format!("failed {} {}", status["reason"].text(), status["message"].text());
         causes.push(Cause::new(Severity::Broken, quoter.quote(&text, pod)));
     }
-    let news = current(pod, events).filter(|event| !repeats_status(event, pod, has_broken_container));
-    causes.extend(news.filter_map(|event| of_event(event, pod, quoter)));
+    let news = current(pod, events)
+        .filter(|event| !repeats_status(event, pod, has_broken_container) && !is_past_pull(event, pod));
+    causes.extend(news.map(|event| of_event(event, pod, quoter)));
     if causes.is_empty() {
         let text = format!("{}, not ready", status["phase"].as_str().unwrap_or("Pending"));
         let running =
@@ -172,13 +182,11 @@ fn of_container(container: &Value, pod: &Value, events: &[Arc<Value>], quoter: &
     };
     let last_run = &container["lastState"]["terminated"];
     Some(match (state["waiting"]["reason"].text(), state["waiting"]["message"].text()) {
-        ("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull", message) => {
+        (reason, message) if is_pull_error(reason) => {
             let image = container["image"].text();
-            let failed = format!("Failed to pull image \"{image}\": ");
-            let in_event = current(pod, events).find_map(|event| event["message"].text().strip_prefix(&failed));
-            let why = in_event.or(Some(message).filter(|message| !message.is_empty() && !is_bare_back_off(message)));
-            let why = why.map(|why| format!(": {}", quoter.quote(why, pod))).unwrap_or_default();
-            Cause { key: format!("{name} pull {image}"), ..broken(&format!("cannot pull the image {image}{why}")) }
+            let in_event = current(pod, events).filter_map(failed_pull).find(|&(failed, _)| failed == image);
+            let why = in_event.map_or(without_back_off(message), |(_, why)| why);
+            Cause::no_image(name, image, &quoter.quote(why, pod))
         }
         ("CrashLoopBackOff", _) => exited("is in a crash loop,", last_run),
         ("", _) if state["terminated"]["exitCode"].count() != 0 => exited("ended with", &state["terminated"]),

@@ -19,14 +19,17 @@ fn crash_loop(last_run: &Value) -> Value {
 }
 
 /// In a message, `$POD` stands for the pod's name.
-fn causes(pods: &[Arc<Value>], events: &[(&str, &str)]) -> Vec<String> {
+fn diagnoses<'a>(pods: &'a [Arc<Value>], events: &[(&str, &str)]) -> Vec<Diagnosis<'a>> {
     let event = |pod: &Value, (reason, message): &(&str, &str)| {
         let subject = json!({ "fieldPath": "spec.containers{app}" });
         Arc::new(json!({ "reason": reason, "message": message.replace("$POD", pod.name()), "involvedObject": subject }))
     };
     let warnings = |pod: Option<&Value>| events.iter().filter_map(|said| Some(event(pod?, said))).collect();
-    let diagnoses = diagnose(&json!({}), pods, warnings, &Quoter::default());
-    diagnoses.into_iter().map(|diagnosis| format!("{}: {}", diagnosis.pods, diagnosis.cause.text)).collect()
+    diagnose(&json!({}), pods, warnings, &Quoter::default())
+}
+
+fn causes(pods: &[Arc<Value>], events: &[(&str, &str)]) -> Vec<String> {
+    diagnoses(pods, events).iter().map(|diagnosis| format!("{}: {}", diagnosis.pods, diagnosis.cause.text)).collect()
 }
 
 #[test]
@@ -56,6 +59,36 @@ fn a_failed_pull_is_told_once_with_its_reason() {
         causes(&[pod(0, json!({}), status)], &events),
         ["1: container app cannot pull the image app:1: not found"]
     );
+}
+
+#[test]
+fn a_missing_image_has_one_key_and_one_wording_whether_its_events_or_its_status_come_first() {
+    let never = r#"Container image "app:1" is not present with pull policy of Never"#;
+    let invalid = r#"Failed to apply default image tag "app:1": invalid reference format"#;
+    let failed = ("Failed", r#"Failed to pull image "app:1": not found"#);
+    let back_off = r#"Back-off pulling image "app:1": ErrImagePull: not found"#;
+    for (reason, message, event, why) in [
+        ("ErrImageNeverPull", never, ("ErrImageNeverPull", never), never),
+        ("InvalidImageName", invalid, ("InspectFailed", invalid), invalid),
+        ("ErrImagePull", "not found", failed, "not found"),
+        ("ImagePullBackOff", back_off, failed, "not found"),
+    ] {
+        let waiting = |state: Value| [pod(0, json!({}), json!({ "state": { "waiting": state } }))];
+        let before = waiting(json!({ "reason": "ContainerCreating" }));
+        let after = waiting(json!({ "reason": reason, "message": message }));
+        let error = format!("Error: {reason}");
+        let events = [event, ("Failed", &error)];
+        for (pods, events) in [(&before, &events[..]), (&after, &[]), (&after, &events)] {
+            let said: Vec<_> = diagnoses(pods, events).into_iter().map(|it| (it.cause.key, it.cause.text)).collect();
+            assert_eq!(said, [("app pull app:1".into(), format!("container app cannot pull the image app:1: {why}"))]);
+        }
+    }
+}
+
+#[test]
+fn a_failed_pull_is_no_cause_once_the_container_runs() {
+    let pods = [pod(0, json!({}), json!({ "state": { "running": {} } }))];
+    assert_eq!(causes(&pods, &[("Failed", "Failed to pull image \"app:1\": timeout")]), ["1: Pending, not ready"]);
 }
 
 #[test]
