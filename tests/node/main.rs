@@ -7,4 +7,5 @@ mod image;
 #[allow(dead_code, reason = "the e2e tests use the rest")]
 mod process;
 mod support;
+mod takeover;
 mod workloads;
