@@ -151,11 +151,8 @@ impl ChartOrigin {
                 let name = render::command_name(command);
                 let output = render::command(command, &self.directory, reading).await;
                 let output = output.map_err(|error| SourceError { problem: error.problem.at(&name), ..error })?;
-                // With only some of its values, a chart would fall back to its defaults.
-                if !output.is_complete {
-                    return Err(render::unfinished().at(&name).into());
-                }
-                Ok(UnparsedValues::Printed(Text::decode(name, &output.bytes)?))
+                let bytes = output.whole().map_err(|problem| problem.at(&name))?;
+                Ok(UnparsedValues::Printed(Text::decode(name, &bytes)?))
             }
         }
     }

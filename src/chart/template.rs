@@ -190,10 +190,7 @@ impl<'a> Invocation<'a> {
         let output = helm::template(command.arg(&self.location), values.as_bytes(), self.run, self.count).await?;
         // The caller counts what it keeps.
         self.count.discard(output.bytes.len());
-        if !output.is_complete {
-            return Err(Problem::new("helm left a process that holds its output, which may be incomplete").into());
-        }
-        Ok(String::from_utf8(output.bytes).map_err(|_| Problem::new("the chart renders text that is not UTF-8"))?)
+        Ok(String::from_utf8(output.whole()?).map_err(|_| Problem::new("the chart renders text that is not UTF-8"))?)
     }
 }
 

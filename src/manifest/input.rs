@@ -26,8 +26,6 @@ pub struct Input {
     pub(crate) skipped_files: Vec<PathBuf>,
     /// A PATH or source that gave no object, or a blank file, as a failed mount or renderer leaves. It stops pruning.
     pub(crate) path_without_objects: Option<Source>,
-    /// A program that left a process writing to its output, of which we may have only a part. It stops pruning.
-    pub(crate) unfinished_source: Option<Source>,
     /// A pipe, which cannot tell that its writer failed halfway.
     pub(crate) pipe: Option<Source>,
     /// Stages were chosen by name, so an object that is not here may still belong to the platform.
@@ -80,10 +78,8 @@ impl Input {
     pub(crate) fn reason_not_to_prune(&self) -> Option<String> {
         if self.manifests.is_empty() && self.charts.is_none() {
             Some("the input is empty".to_owned())
-        } else if let Some(path) = &self.path_without_objects {
-            Some(format!("{path} gave no object"))
         } else {
-            self.unfinished_source.as_ref().map(|source| format!("the output of {source} may be incomplete"))
+            self.path_without_objects.as_ref().map(|path| format!("{path} gave no object"))
         }
     }
 

@@ -116,7 +116,7 @@ fn files(input: &Input, frozen_charts: &[FrozenChart]) -> Vec<File> {
 
     // A blank file stops pruning, which a copy of an incomplete input must not do either.
     let FrozenCopy { mut files, mut sources, .. } = copy;
-    if input.path_without_objects.is_some() || input.unfinished_source.is_some() {
+    if input.path_without_objects.is_some() {
         let name = "source-without-objects.yaml".to_owned();
         sources[0].push(json!({ "path": name }));
         files.push(File { name, content: String::new() });

@@ -15,7 +15,6 @@ use super::file::{self, ByteCount};
 use super::layout::{Layout, PlacedOrigin};
 use super::origin::{self, Contents, Reading};
 use super::program::SourceError;
-use super::render;
 use super::sources::Sources;
 use crate::chart::Charts;
 use crate::chart::read::UnparsedChart;
@@ -101,7 +100,6 @@ pub(crate) async fn read(
     input.warnings.splice(..0, layout.warnings.into_iter().chain(read.warnings));
     Ok(Input {
         skipped_files: skipped,
-        unfinished_source: read.unfinished,
         pipe: read.pipe,
         is_selection: layout.is_selection,
         disabled_stages: Vec::from_iter(layout.disabled),
@@ -165,8 +163,6 @@ struct AllContents {
     skipped: Vec<PathBuf>,
     /// A problem for each path that does not exist.
     missing: Vec<Problem>,
-    /// The first source whose output may be incomplete.
-    unfinished: Option<Source>,
     pipe: Option<Source>,
     errors: Vec<SourceError>,
     warnings: Vec<Problem>,
@@ -199,10 +195,6 @@ async fn read_all(origins: Vec<PlacedOrigin>, is_staged: bool, reading: Arc<Read
     }
     finished.sort_by_key(|&(index, _)| index);
     for (batch, (_, contents)) in all.batches.iter_mut().zip(finished) {
-        if contents.is_unfinished {
-            all.warnings.push(render::unfinished().at(&batch.name));
-            all.unfinished.get_or_insert_with(|| batch.name.clone());
-        }
         all.pipe = all.pipe.or(contents.pipe);
         batch.texts = contents.texts;
         all.charts.extend(contents.chart.map(|chart| (batch.position, chart)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::fetch::{Download, hide_credentials};
 use super::file::{self, ByteCount};
-use super::program::{Output, SourceError};
+use super::program::SourceError;
 use super::render;
 use super::walk::{Exclusions, Walk};
 use crate::chart::pull::Indexes;
@@ -56,8 +56,6 @@ pub(super) struct Contents {
     pub skipped: Vec<PathBuf>,
     /// Set when the path does not exist.
     pub missing: Option<Problem>,
-    /// Its program left a process behind that could have written more.
-    pub is_unfinished: bool,
     pub pipe: Option<Source>,
     pub errors: Vec<SourceError>,
     pub warnings: Vec<Problem>,
@@ -113,18 +111,17 @@ impl Origin {
             return Err(stopped(stop).into());
         }
         let of_chart = |chart| Contents { chart: Some(chart), ..Contents::default() };
-        let complete = |bytes| Output { bytes, is_complete: true };
-        let output = match self {
+        let bytes = match self {
             Self::Path { path, root } => {
                 return Ok(run.blocking(move || read_files(&path, &root, &reading)).await.map_err(stopped)?);
             }
             Self::Text(text) => {
                 reading.count.add(text.content.len())?;
-                complete(text.content.into_bytes())
+                text.content.into_bytes()
             }
-            Self::Url(download) => complete(download.fetch(&run, &reading.count).await?),
-            Self::Kustomization(target) => render::kustomize(&target, &reading).await?,
-            Self::Command { command, directory } => render::command(&command, &directory, &reading).await?,
+            Self::Url(download) => download.fetch(&run, &reading.count).await?,
+            Self::Kustomization(target) => render::kustomize(&target, &reading).await?.whole()?,
+            Self::Command { command, directory } => render::command(&command, &directory, &reading).await?.whole()?,
             Self::Chart(chart) => {
                 let warnings = Vec::from_iter(chart.unpinned_warning());
                 return Ok(Contents { warnings, ..of_chart(chart.read(&reading).await?) });
@@ -139,8 +136,7 @@ impl Origin {
                 });
             }
         };
-        let texts = vec![Text::decode(name, &output.bytes)?];
-        Ok(Contents { texts, is_unfinished: !output.is_complete, ..Contents::default() })
+        Ok(Contents { texts: vec![Text::decode(name, &bytes)?], ..Contents::default() })
     }
 }
 

@@ -31,7 +31,16 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Output {
     pub bytes: Vec<u8>,
     /// False when a process that the program left behind still holds the pipe, and could write more.
-    pub is_complete: bool,
+    is_complete: bool,
+}
+
+impl Output {
+    /// Fails unless this is all of it. A manifest that was cut short is often valid, and its apply removes the rest.
+    pub(crate) fn whole(self) -> Result<Vec<u8>, Problem> {
+        let problem = Problem::new("the program left a process that holds its output, which may be incomplete")
+            .remedy("have the program wait for that process, or redirect the process's standard output");
+        if self.is_complete { Ok(self.bytes) } else { Err(problem) }
+    }
 }
 
 /// Why a source gave nothing.

@@ -10,7 +10,7 @@ use std::path::{self, Path};
 use super::origin::Reading;
 use super::program::{Output, SourceError, cannot_start, output, start};
 use crate::client;
-use crate::error::{Problem, Source};
+use crate::error::Source;
 use crate::manifest::bootstrap::CommandLine;
 
 const GET_KUSTOMIZE: &str = "install kustomize (https://kustomize.io) or kubectl; \
@@ -56,9 +56,4 @@ pub(crate) async fn command(command: &CommandLine, directory: &Path, reading: &R
     let remedy = "install it; no shell is used, so give the program and each argument as an item of the list";
     let child = started.map_err(|error| cannot_start(program, &error, remedy))?;
     output(program, child, &reading.run, &reading.count).await
-}
-
-pub(crate) fn unfinished() -> Problem {
-    Problem::new("the program left a process that holds its output; what that prints is not read")
-        .remedy("have the program wait for that process, or redirect the process's standard output")
 }

@@ -271,10 +271,13 @@ fn a_command_that_has_exited_is_not_awaited_for_its_children() {
     case.apply(&[config_map("old", "")], "--applyset set").exits(0);
     // The child lives for as long as the test's directory does.
     let child = "while [ -e made.txt ]; do sleep 0.2; done";
-    run_script(&case, &format!("{child} & cat made.txt"), "apply --applyset set --prune")
-        .exits(1)
-        .says("may be incomplete");
-    assert!(case.has("configmaps/made") && case.has("configmaps/old"));
+    for words in ["apply", "apply --applyset set --prune"] {
+        run_script(&case, &format!("{child} & cat made.txt"), words)
+            .exits(2)
+            .says("<command sh")
+            .says("may be incomplete");
+        assert!(!case.has("configmaps/made") && case.has("configmaps/old"));
+    }
     run_script(&case, &format!("{child} >/dev/null & cat made.txt"), "apply --applyset set --prune").exits(0);
     assert!(!case.has("configmaps/old"));
     run_script(&case, &format!("{child} & echo no key >&2; exit 1"), "plan").exits(2).says("no key");
