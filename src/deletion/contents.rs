@@ -18,7 +18,7 @@ use crate::id::{GroupKind, ObjectId};
 use crate::json::Json;
 use crate::kinds::{CRD, SECRET};
 use crate::ownership::marks::{PART_OF, SET_ID, is_record, keep_mark};
-use crate::ownership::{CONTROLLER_MANAGER, OurManager, other_applier};
+use crate::ownership::{CONTROLLER_MANAGER, OurManager, is_applied_by_kubectl, other_applier};
 use crate::ssa::Live;
 
 const LISTS_AT_ONCE: usize = 4;
@@ -208,6 +208,9 @@ impl Search<'_> {
             _ => match other_applier(object, &self.us) {
                 Some(tool) => Some(ContainedObject::Protected(id, tool.to_string())),
                 None if is_in_every_namespace(&id) => None,
+                None if is_applied_by_kubectl(object) => {
+                    Some(ContainedObject::Protected(id, "that is managed by kubectl apply".to_owned()))
+                }
                 None if has_controllers_finalizer(&id, object) => {
                     let mut candidate = Candidate::new(resource.clone().into(), object.clone(), &Value::Null, &self.us);
                     // It goes in any case, so no later change to it matters.

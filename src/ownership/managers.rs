@@ -129,6 +129,11 @@ pub(crate) fn own_updates<'a>(live: &'a Live, manager: &str) -> Vec<Predecessor<
     updates.map(|entry| Predecessor { entry, is_whole: true }).collect()
 }
 
+/// Whether `kubectl apply`, on either side, has applied a manifest of the object.
+pub(crate) fn is_applied_by_kubectl(live: &Live) -> bool {
+    live.main_entries().any(|entry| entry.is_applied_by("kubectl") || ran_kubectl_apply(entry))
+}
+
 /// Whatever `--field-manager` it was given, `kubectl apply` writes this annotation. So does Argo CD, which is no predecessor.
 fn ran_kubectl_apply(entry: &ManagedFields) -> bool {
     !is_tool(&entry.manager) && entry.fields.has(&["metadata", "annotations", LAST_APPLIED])

@@ -16,7 +16,7 @@ use std::fmt;
 pub(crate) use self::creator::{creator_to_record, recorded_creator};
 use self::managers::foreign_mark;
 pub(crate) use self::managers::{
-    CONTROLLER_MANAGER, OurManager, is_person, is_tool, own_updates, patch_manager, predecessors,
+    CONTROLLER_MANAGER, OurManager, is_applied_by_kubectl, is_person, is_tool, own_updates, patch_manager, predecessors,
 };
 use self::marks::{PART_OF, TRACKING_MARKS};
 use self::significant_fields::SignificantFields;

@@ -130,6 +130,19 @@ fn a_namespace_stays_for_the_objects_of_terraform_eks_and_kpt() {
 }
 
 #[test]
+fn a_namespace_stays_for_what_kubectl_applies_until_that_is_adopted() {
+    for flags in ["", "--server-side", "--field-manager ci"] {
+        let case = Case::shared();
+        case.apply(&[namespace("$NS-inner")], "").exits(0);
+        case.write("held.yaml", &secret("db", "a: b").with("namespace: $NS-inner"));
+        case.kubectl(&format!("apply -f held.yaml {flags}")).exits(0);
+        case.run("delete in.yaml --yes -o json").exits(0).says("managed by kubectl apply").counts("0 deleted, 1 kept");
+        case.run("apply held.yaml").exits(0);
+        case.run("delete in.yaml --yes -o json").exits(0).counts("1 deleted, 0 kept");
+    }
+}
+
+#[test]
 fn what_a_kept_workload_needs_gets_no_owner() {
     let case = Case::shared();
     let volumes = "volumes: [{name: d, persistentVolumeClaim: {claimName: data}}]";
