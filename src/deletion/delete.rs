@@ -160,9 +160,9 @@ impl fmt::Debug for Deletion {
     }
 }
 
-/// Takes the set's label and our entry in `managedFields` off objects, and changes no value. Without an input, it
-/// releases every member of [`DeleteOptions::applyset`], and then deletes that set's parent. A `dry_run` asks the
-/// server, and changes nothing.
+/// Takes the set's label, our owner references and our entry in `managedFields` off objects, and changes no other
+/// value. Without an input, it releases every member of [`DeleteOptions::applyset`], and then deletes that set's parent.
+/// A `dry_run` asks the server, and changes nothing.
 ///
 /// # Errors
 /// [`Error::Input`] without an input and a set, or for another tool's set; [`Error::Unreachable`];

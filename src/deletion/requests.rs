@@ -7,12 +7,12 @@ use super::guard::{Candidate, GuardFacts, OurOwnership, Purpose, reason_to_keep}
 use crate::applyset::SetLease;
 use crate::client::{Failure, Reason, Reply, Request, Resource, Secrets};
 use crate::cluster::{Cluster, Retry};
-use crate::error::Problem;
 use crate::id::ObjectId;
+use crate::json::Json;
 use crate::ownership::OurManager;
 use crate::ownership::marks::{DIGEST, MADE_BY, PART_OF};
 use crate::report::Outcome;
-use crate::ssa::{Live, ManagedFields, Operation};
+use crate::ssa::{FieldPath, Live, ManagedFields, Operation};
 
 /// An object that changed this often between our read and our deletion, and was ours each time, is deleted by its UID
 /// alone. A controller that keeps writing a status could otherwise outrun us for ever.
@@ -111,7 +111,7 @@ fn says_gone(live: &Live, reply: &Reply) -> bool {
         .is_ok_and(|status| status.is_success() && status.details.is_some_and(|details| details.uid == live.uid()))
 }
 
-/// Takes our marks and the entry of `manager` off an object, and changes no other value. The outcome is `Released`,
+/// Takes our marks, our owner references and the entry of `manager` off an object, and changes no other value. The outcome is `Released`,
 /// `Absent`, or `Unchanged` if there was no such entry.
 pub(crate) async fn release_one(
     cluster: &Cluster,
@@ -128,14 +128,6 @@ pub(crate) async fn release_one(
             Err(failure) if failure.reason == Reason::NotFound => return Ok(Outcome::Absent),
             reply => reply?.object()?,
         };
-        if live
-            .managers
-            .iter()
-            .any(|entry| entry.manager == manager && entry.fields.has(&["metadata", "ownerReferences"]))
-        {
-            let problem = Problem::new("it keeps its ownerReferences, so it is still deleted when its owner is");
-            cluster.run().warn(problem.remedy("remove them with kubectl, if it is to outlive its owner").about(id));
-        }
         Ok(Outcome::Released)
     };
     cluster.retrying_transient(format!("the release of {id}"), attempt).await
@@ -156,6 +148,17 @@ fn patch_without(live: &Live, manager: &str) -> Option<Value> {
         if ours.iter().any(owns) && !another_applies_it {
             metadata[map][key] = Value::Null;
         }
+    }
+    // Otherwise the garbage collector would still delete the object with the owner that we gave it.
+    let (path, references) =
+        (FieldPath::of_fields("/metadata/ownerReferences"), live.body["metadata"]["ownerReferences"].items());
+    let is_ours_alone = |index| {
+        let owns = |entry: &&ManagedFields| entry.fields.at(&path.index(index), &live.body).is_some();
+        ours.iter().any(owns) && !others.iter().any(owns)
+    };
+    let staying: Vec<_> = (0..references.len()).filter(|&at| !is_ours_alone(at)).map(|at| &references[at]).collect();
+    if staying.len() < references.len() {
+        metadata["ownerReferences"] = json!(staying);
     }
     Some(json!({ "metadata": metadata }))
 }

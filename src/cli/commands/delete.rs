@@ -83,7 +83,8 @@ async fn confirm(session: &Session, preview: &Report) -> bool {
 
 #[derive(Args)]
 #[command(after_help = "\
-It takes the set's label and the field manager's entry off each object. Every value stays.
+It takes the set's label, and the field manager's entry and owner references, off each object.
+Every other value stays.
 Drop the objects from the input afterwards, or the next apply takes them back.
 
 Examples:

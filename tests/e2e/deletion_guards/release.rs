@@ -97,3 +97,21 @@ fn helm_upgrades_without_a_conflict_what_it_took_over_before_the_release() {
     assert_eq!(case.get("configmaps/c")["data"], json!({ "a": "three" }));
     assert_eq!(case.get("deployments/web")["spec"]["replicas"], 3);
 }
+
+#[test]
+fn a_released_object_loses_the_owner_that_we_gave_it_and_keeps_any_other() {
+    let case = Case::shared();
+    case.apply(&[config_map("ours", ""), config_map("theirs", "")], "").exits(0);
+    let flags = format!("{PRUNE} --owner cm/ours");
+    case.apply(&[stay(), secret("handed", "a: b"), secret("taken", "a: b")], &flags).exits(0);
+    let theirs =
+        json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": "theirs", "uid": case.uid("configmaps/theirs") });
+    let both = json!([case.get("secrets/taken")["metadata"]["ownerReferences"][0], theirs]);
+    let metadata = json!({ "annotations": { "meta.helm.sh/release-name": "web" }, "ownerReferences": both });
+    write_as(&case, "helm", MERGE, "secrets/taken", &json!({ "metadata": metadata }));
+
+    case.input(&[secret("handed", "a: b")]).run("release in.yaml").exits(0);
+    assert_eq!(case.get("secrets/handed")["metadata"]["ownerReferences"], Value::Null);
+    case.apply(&[stay()], &flags).exits(0).says("taken released");
+    assert_eq!(case.get("secrets/taken")["metadata"]["ownerReferences"], json!([theirs]));
+}
