@@ -260,3 +260,10 @@ fn no_program_inherits_the_token() {
         run(&mut command).exits(2).says(&format!("{name} saw [] [kept]"));
     }
 }
+
+#[test]
+fn a_value_in_the_wrong_format_is_not_repeated() {
+    let schema = "properties: {spec: {type: object, properties: {key: {type: string, format: byte}}}}";
+    let ran = Case::shared().apply(&[crd(schema), widget("w", &format!("key: {MARKER}!"))], "");
+    ran.exits(1).says("spec.key in body must be of type byte").never_says(MARKER);
+}

@@ -69,7 +69,11 @@ pub(super) fn field_error(cause: &StatusCause) -> String {
         || cause.field.starts_with("status.storedVersions");
     match split_value(first_line) {
         Some((_, value, _)) if is_identifier && value.starts_with('"') => first_line.to_owned(),
-        Some((kind, _, reason)) => format!("{kind}: {reason}").trim_end_matches(": ").to_owned(),
+        Some((kind, value, reason)) => {
+            // A custom resource's format error ends with the value once more.
+            let reason = reason.strip_suffix(&format!(": {value}")).unwrap_or(reason);
+            format!("{kind}: {reason}").trim_end_matches(": ").to_owned()
+        }
         None => first_line.to_owned(),
     }
 }
