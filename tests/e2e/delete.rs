@@ -170,3 +170,13 @@ fn a_kind_that_the_server_no_longer_has_is_absent_unless_its_object_has_moved() 
     case.input(&[object("policy/v1beta1", "PodSecurityPolicy", "old", ""), old("gone"), config_map("c", "")]);
     case.run("delete in.yaml --yes -o json").exits(0).counts("1 deleted, 2 absent");
 }
+
+#[test]
+fn a_dry_run_only_reads_and_its_help_says_so() {
+    let case = Case::shared();
+    case.apply(&[config_map("c", "")], "").exits(0);
+    let relay = case.relay(|_| Action::Pass);
+    case.run("delete in.yaml --dry-run=server").exits(0).says("configmap/c would be deleted");
+    assert!(relay.seen().iter().all(|seen| seen.method == "GET"));
+    case.run("delete --help").exits(0).says("Only list what would go").never_says("Ask the server");
+}

@@ -11,6 +11,9 @@ use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
 #[derive(Args)]
+#[command(mut_arg("dry_run", |arg| arg.help(
+    "Only list what would go; the server is not asked whether it would allow the deletions"
+)))]
 #[command(after_help = "\
 Examples:
   bootapply delete manifests/ --dry-run
