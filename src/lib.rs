@@ -21,8 +21,26 @@
 //! # }
 //! ```
 //!
-//! The default feature `cli` builds the command. Without it, the final binary must choose a version
-//! feature of `k8s-openapi`; any will do.
+//! An `Err` means that the command could not do its work at all. Failures of single objects are in the report.
+//! All futures are `Send`. A run masks the Secret values of every input that it is given, in its events and reports.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Load within a deadline, or for a command that follows at once | [`load_sources`] or [`load_sources_for`], with [`Sources`] |
+//! | Choose stages, or mask a variable | [`LoadOptions`]: `only_stages`, `skip_stages`, `secret_variables` |
+//! | See the objects and their order without a cluster | [`Input::manifests`], [`Plan::new`]; for charts, `kube_version`, `api_versions` and `defer_charts` of [`LoadOptions`] |
+//! | Summarise a [`diff()`] | [`ObjectResult::diff_stat`], with [`Report::stage_of`] |
+//! | See what is installed | [`status`], [`applyset_status`], and their [`Report::charts`] |
+//! | Write a frozen copy | [`freeze_within`] |
+//! | Connect in another way | [`Cluster::connect`], which obeys [`ConnectOptions::wait_for_kubeconfig`]; [`Cluster::from_kubeconfig`]; `Cluster::from_client` |
+//! | Cancel | [`Run::cancel`], or the token of [`Run::with_cancellation`] |
+//!
+//! For many runs, keep one [`Connection`], which has the same constructors, and bind it to each with [`Cluster::on`].
+//! One [`Input`] serves many clusters, since each command resolves its charts again.
+//!
+//! The default feature `cli` builds the command. Without it, the final binary must choose a version feature of
+//! `k8s-openapi`; any will do. The feature `kube5`, named for kube's major version, adds `from_client` for your own
+//! `kube::Client`. The crate names its TLS provider, so it works in a program that links another too.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs, clippy::print_stdout, clippy::print_stderr)]

@@ -1,4 +1,4 @@
-//! A program that uses each library name which the README, docs/ and examples/ show, as they show it.
+//! A program that uses each library name which the README, docs/, examples/ and the crate's first page show.
 //!
 //! Those names are promised from one release to the next. The check is that this compiles, with futures that are
 //! `Send`. Programs that run against a cluster are in `tests/e2e/library.rs`.
@@ -38,11 +38,12 @@ async fn program(client: kube::Client, kubeconfig: &str, shutdown: &Cancellation
     let mut loading = LoadOptions::default();
     (loading.only_stages, loading.skip_stages) = (vec!["network".to_owned()], vec!["apps".to_owned()]);
     (loading.kube_version, loading.api_versions) = (Some("1.34".to_owned()), vec!["a.test/v1".to_owned()]);
-    loading.defer_charts = true;
+    (loading.defer_charts, loading.secret_variables) = (true, vec!["PASSWORD".to_owned()]);
     let input = bootapply::load(&["manifests"], &loading)?;
     println!("{} {:?}", input.manifests().len(), Plan::new(&input, "default", &PlanOptions::default())?);
     bootapply::freeze_within(&input, Path::new("frozen"), &run).await?;
 
+    bootapply::load_sources(Sources::new().path("manifests"), &loading, &run).await?;
     let input = bootapply::load_sources_for(cluster, Sources::new().path("manifests"), &loading).await?;
     let diff = bootapply::diff(cluster, &input, &ApplyOptions::default()).await?;
     for result in &diff.results {
