@@ -15,6 +15,7 @@ use crate::json::Json;
 use crate::kinds::is_cluster_scoped;
 
 /// One object as it was read.
+// It is no `DynamicObject`, which would drop a misspelt field of `metadata`.
 #[derive(Clone)]
 pub struct Manifest {
     /// With only a `generateName`, the name is that prefix and a `*`.

@@ -107,7 +107,8 @@ const KUBECTL: [&str; 4] = ["kubectl", "kubectl-client-side-apply", "kubectl-cre
 
 /// The entries that an apply of a whole manifest adopts.
 pub(crate) fn predecessors<'a>(live: &'a Live, us: &OurManager<'_>) -> Vec<Predecessor<'a>> {
-    // Once we manage an object, kubectl is a manager like any other.
+    // Once we manage an object, kubectl is a manager like any other. If it takes every field of ours, our entry goes, and
+    // this is a first apply again. A set's label or `bootapply/made-by` prevents that.
     let is_first_apply = live.applied_by(us.name).is_none();
     // kpt and the add-on manager work through kubectl, and only their marks tell them from it.
     let is_unmarked = foreign_mark(live, us).is_none();
