@@ -68,7 +68,7 @@ spec:
       serviceAccountName: shop
       initContainers:
         - name: bootapply
-          image: example.com/bootapply:0.3.0-helm
+          image: example.com/bootapply:0.4.0-helm
           args: [apply, /bootstrap, --timeout, 2m]
           volumeMounts:
             - {name: bootstrap, mountPath: /bootstrap, readOnly: true}

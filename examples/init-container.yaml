@@ -51,7 +51,7 @@ spec:
       serviceAccountName: web
       initContainers:
         - name: bootapply
-          image: example.com/bootapply:0.3.0
+          image: example.com/bootapply:0.4.0
           args: [apply, /manifests, --timeout, 2m]
           volumeMounts:
             - {name: manifests, mountPath: /manifests, readOnly: true}

@@ -61,7 +61,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: bootapply
-          image: example.com/bootapply:0.3.0
+          image: example.com/bootapply:0.4.0
           args: [apply, /manifests, --applyset, setup, --prune]
           volumeMounts:
             - {name: manifests, mountPath: /manifests, readOnly: true}

@@ -55,6 +55,11 @@ fn a_set_of_0_3_is_reapplied_unchanged_pruned_and_deleted() {
     reapply_prune_and_delete("0.3", &fixture("since-0.2.yaml"), 2);
 }
 
+#[test]
+fn a_set_of_0_4_is_reapplied_unchanged_pruned_and_deleted() {
+    reapply_prune_and_delete("0.4", &fixture("since-0.2.yaml"), 2);
+}
+
 /// `more` are the manifests of `count` further members.
 fn reapply_prune_and_delete(version: &str, more: &str, count: usize) {
     let case = Case::fresh();

@@ -1,4 +1,4 @@
-//! A chart as 0.3 left it. `testdata/releases/charts/make` wrote the fixtures with that release's binary.
+//! A chart as 0.3 and 0.4 left it. `testdata/releases/charts/make` wrote the fixtures with those releases' binaries.
 //!
 //! These tests check objects, passwords and hooks, and not the record, so they hold however a release is stored.
 
@@ -13,7 +13,7 @@ impl Site {
     /// An empty cluster, with the fixtures' input as `p` and its frozen copy as `frozen`.
     fn with_input_of_0_3() -> Self {
         let site = Self(Case::fresh());
-        for (fixture, copy) in [("input", "p"), ("0.3-frozen", "frozen")] {
+        for (fixture, copy) in [("input", "p"), ("0.3-frozen", "frozen"), ("0.4-frozen", "frozen-0.4")] {
             run(site.program("cp", "-R").arg(project("testdata/releases/charts").join(fixture)).arg(copy)).exits(0);
         }
         site
@@ -184,4 +184,38 @@ fn a_frozen_copy_and_its_original_change_nothing_that_either_installed() {
             assert_eq!((site.generated_values(), stand_in.ran()), (values.clone(), vec![]), "{state}, {path}");
         }
     }
+}
+
+#[test]
+fn a_release_of_0_4_in_any_state_is_finished_with_its_password_and_deleted() {
+    let site = Site::with_input_of_0_3();
+    let stand_in = site.stand_in();
+    for (state, path, tag, hooks) in [
+        ("finished", "p", 1, &NO_HOOKS[..]),
+        ("finished-from-frozen", "frozen-0.4", 1, &NO_HOOKS),
+        ("install-failed", "p", 1, &["seed", "check"]),
+        ("upgrade-failed", "p", 2, &["migrate"]),
+    ] {
+        restore(&site, &format!("charts/0.4-{state}"));
+        let session = site.data("secrets/session");
+        site.tag(tag).applies(path);
+        assert_eq!(
+            (stand_in.ran(), site.data("secrets/session")),
+            (hooks.iter().map(ToString::to_string).collect(), session),
+            "{state}"
+        );
+        site.runs_with_its_password(&format!("app:{tag}"));
+        site.run("delete --applyset platform --yes").exits(0);
+        assert_eq!(stand_in.ran(), ["drain"], "{state}");
+        site.kubectl("delete configmaps,secrets,jobs --all").exits(0);
+    }
+}
+
+#[test]
+fn a_release_that_a_killed_0_4_left_pending_and_locked_is_resumed() {
+    let site = Site::with_input_of_0_3();
+    restore(&site, "charts/0.4-hook-running");
+    let (_stand_in, values) = (site.stand_in(), site.generated_values());
+    site.applies("p");
+    assert_eq!((site.generated_values(), site.history()), (values, vec!["1 deployed".to_owned()]));
 }
