@@ -6,7 +6,7 @@ use super::revision::{Entry, Status};
 pub(super) enum Decision {
     /// There is no release. Objects of it may exist all the same, which `take_in` looks into.
     Install,
-    /// Apply the stored revision, which corrects drift. Helm is not started, and no hook runs.
+    /// Apply the stored revision, which corrects drift. Nothing is rendered, and no hook runs.
     Keep,
     /// Create what is missing of the stored revision, and leave the release as it is.
     CreateMissing,

@@ -3,7 +3,8 @@
 //! An install or an upgrade goes so: the stage's Namespaces are written; [`Releases::open`] looks at the cluster again,
 //! takes the release's lock and stores the revision as pending; the plan runs the hooks and writes the objects; and
 //! [`Releases::close`] stores the revision as deployed. A run that is killed leaves a pending revision and a lock that
-//! expires. The next run takes that lock, and carries the stored revision out from its start.
+//! expires. The next run takes that lock, and carries the stored revision out from its start, rendered again if
+//! anything has changed.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};

@@ -2,6 +2,7 @@
 //!
 //! An apply needs the hooks that are due. `status` needs none that has done its work, `delete` needs whatever any hook
 //! may have left, and `rbac` needs all that any later run could write. `plan/phase.rs` then puts the hooks in order.
+//! All of an operation's hooks are due, except where `take_in` finds the objects installed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
