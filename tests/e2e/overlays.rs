@@ -64,8 +64,8 @@ fn an_overlay_that_cannot_work_is_an_input_error() {
     }
     let keyless = patch(object("v1", "Pod", "p", "spec: {containers: [{image: a}]}"));
     for (input, cause) in [
-        (vec![absent("v1", "Namespace", "n")], "never deletes"),
-        (vec![absent("v1", "PersistentVolumeClaim", "n")], "never deletes"),
+        (vec![absent("v1", "Namespace", "data")], "never deletes"),
+        (vec![absent("v1", "PersistentVolumeClaim", "data")], "never deletes"),
         (vec![absent("v1", "ConfigMap", "c"), patch(config_map("c", ""))], "both patched and marked absent"),
         (vec![keyless.clone()], "has no name"),
         (vec![pod("p", ""), keyless], "has no name"),

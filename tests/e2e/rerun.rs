@@ -30,7 +30,7 @@ fn one_object_takes_five_requests_and_then_four() {
 }
 
 #[test]
-fn a_first_run_hardly_reads_and_a_second_reads_a_list_a_kind() {
+fn a_first_run_and_a_second_read_a_list_a_kind() {
     let case = Case::fresh();
     testbed::tenants::write(&case.file("tenants"), 50);
     let relay = case.relay(|_| Action::Pass);
@@ -42,7 +42,7 @@ fn a_first_run_hardly_reads_and_a_second_reads_a_list_a_kind() {
             && !seen.path.contains("customresourcedefinitions")
     });
     let (writes, reads): (Vec<_>, Vec<_>) = steady.filter(|seen| seen.status != Some(404)).partition(Seen::is_write);
-    assert_eq!((reads.len(), writes.len()), (8, 500), "{reads:?}");
+    assert_eq!((reads.len(), writes.len()), (16, 500), "{reads:?}");
     count();
     case.run("apply tenants -o json").exits(0).counts("505 unchanged");
     assert_eq!(count(), (27, 0));
@@ -299,7 +299,8 @@ fn all_stages_and_tiers_are_read_in_one_round() {
         Action::Pass
     });
     case.run("apply --stages p -o json").exits(0).counts("3 unchanged");
-    assert_eq!(counter(&relay)(), (7, 0));
+    // Two probes, discovery, the namespace, the objects, and two lists for probes that a killed run may have left.
+    assert_eq!(counter(&relay)(), (9, 0));
 }
 
 #[test]
@@ -382,9 +383,8 @@ fn a_large_object_that_was_not_stored_as_sent_is_never_taken_on_trust() {
     let _rewriter = Webhook::mutating(&case, "configmaps", &probe, rewrite);
     let small = || case.get("configmaps/large")["data"]["small"].clone();
     case.apply(&[large_map("small: ours")], "-o json").exits(0).counts("1 created");
-    assert_eq!(small(), "theirs");
+    assert!(is_downloaded(&case));
     // The webhook sees only creations.
-    case.run("apply in.yaml -o json").exits(0).counts("1 configured");
     assert_eq!(small(), "ours");
 }
 
@@ -443,7 +443,7 @@ fn whenever_only_metadata_is_read_an_apply_would_have_changed_nothing() {
                     edit(&mut rng, &mut theirs, &template);
                     case.api().apply(&path, "fieldManager=competitor&force=true", &theirs);
                 }
-                4 if live.is_object() => case.delete(&path),
+                4 | 5 if live.is_object() => case.delete(&path),
                 _ => {}
             }
             case.write("in.json", &manifest.to_string());

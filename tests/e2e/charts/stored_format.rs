@@ -189,7 +189,6 @@ fn a_frozen_copy_and_its_original_change_nothing_that_either_installed() {
 #[test]
 fn a_release_of_0_4_in_any_state_is_finished_with_its_password_and_deleted() {
     let site = Site::with_input_of_0_3();
-    let stand_in = site.stand_in();
     for (state, path, tag, hooks) in [
         ("finished", "p", 1, &NO_HOOKS[..]),
         ("finished-from-frozen", "frozen-0.4", 1, &NO_HOOKS),
@@ -197,7 +196,7 @@ fn a_release_of_0_4_in_any_state_is_finished_with_its_password_and_deleted() {
         ("upgrade-failed", "p", 2, &["migrate"]),
     ] {
         restore(&site, &format!("charts/0.4-{state}"));
-        let session = site.data("secrets/session");
+        let (stand_in, session) = (site.stand_in(), site.data("secrets/session"));
         site.tag(tag).applies(path);
         assert_eq!(
             (stand_in.ran(), site.data("secrets/session")),
