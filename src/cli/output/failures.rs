@@ -59,11 +59,11 @@ pub(super) fn of(ending: &Ending, tally: Tally) -> Vec<ListedFailure<'_>> {
     failures
 }
 
-/// Skipped objects are listed only when no failure and no unready stage explains them.
+/// Skipped objects are listed only when no failure, problem or unready stage explains them.
 fn lists_skipped(report: &Report) -> bool {
     let is_unfinished = |stage: &StageResult| matches!(stage.outcome, StageOutcome::Failed | StageOutcome::Interrupted);
     let has_unready_stage = report.unready().next().is_some() && report.stages.iter().any(is_unfinished);
-    report.count(Outcome::Failed) == 0 && !has_unready_stage
+    report.count(Outcome::Failed) == 0 && report.problems.is_empty() && !has_unready_stage
 }
 
 pub(super) fn listed_results(report: &Report) -> Vec<&ObjectResult> {

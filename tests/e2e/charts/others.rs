@@ -157,3 +157,10 @@ fn only_enabled_dependencies_give_their_crds_and_a_packaged_ones_text_is_left_al
     }
     assert_eq!([&site.data("configmaps/own")["v"], &site.data("configmaps/script")["v"]], ["given", "${V}"]);
 }
+
+#[test]
+fn a_refused_object_is_the_only_error_of_its_stage() {
+    let site = Site::new(&[config_map("one", ""), config_map("two", "")]);
+    site.create("configmaps", json!({ "metadata": { "name": "one" } }));
+    site.run("apply p").exits(1).says("the chart may not take it").says_once("error:");
+}
