@@ -96,7 +96,9 @@ pub(super) async fn run(context: &Context<'_>, index: StepId, signals: Unbounded
             ObjectResult { cause: caveat, diff, ..result(id, outcome) }
         }
         Err((outcome, Failed { failure, diff, .. })) => {
-            let failure = admission::with_backend_problem(context, blocked_by.as_deref(), failure);
+            let mut failure = admission::with_backend_problem(context, blocked_by.as_deref(), failure);
+            let patches = step.manifest.patched_at.iter().chain(step.later_patches.iter().map(|patch| &patch.source));
+            failure.message.extend(patches.map(|source| format!("; it has the patch at {source}")));
             let result = ObjectResult { diff, ..result(step.id.clone(), outcome) };
             if outcome == Outcome::Failed {
                 result.failed(failure.kind(), failure.into())

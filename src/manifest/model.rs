@@ -22,6 +22,8 @@ pub struct Manifest {
     pub(crate) id: ObjectId,
     pub(crate) version: String,
     pub(crate) source: Source,
+    /// The patches that were merged into it.
+    pub(crate) patched_at: Vec<Source>,
     pub(crate) directives: Directives,
     /// An index into the input's stages. It is 0 in an input without stages.
     pub(crate) stage: usize,
@@ -86,6 +88,7 @@ impl Manifest {
             id,
             version: version.to_owned(),
             source: Source::file(origin),
+            patched_at: Vec::new(),
             directives: Directives::default(),
             stage: 0,
             batch: 0,

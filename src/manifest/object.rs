@@ -154,6 +154,7 @@ impl ObjectCollector<'_> {
             id,
             version: version.to_owned(),
             source,
+            patched_at: Vec::new(),
             directives,
             stage: self.batch.stage,
             batch: self.batch.position,

@@ -78,7 +78,8 @@ fn merge(manifest: Manifest, overlay: &Manifest, problems: &mut Vec<Problem>) ->
         }
     };
     problems.extend(found.into_iter().map(|problem| problem.at(&overlay.source).about(&overlay.id)));
-    merged
+    let patched_at = [manifest.patched_at, vec![overlay.source.clone()]].concat();
+    merged.map(|merged| Manifest { patched_at, ..merged })
 }
 
 /// A patch may have changed the annotations that steer bootapply, or made the object a hook.

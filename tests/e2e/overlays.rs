@@ -163,3 +163,13 @@ fn the_printed_role_can_remove_and_patch() {
     });
     case.run(&format!("apply in.yaml --wait -o json {account}")).exits(0).counts("1 deleted, 1 configured");
 }
+
+#[test]
+fn the_refusal_of_a_patched_object_names_the_patch_too() {
+    let case = Case::shared();
+    case.write("ours.yaml", &patch(object("apps/v1", "Deployment", "web", "spec: {replicas: -1}")));
+    case.apply(&[deployment("web", "")], "ours.yaml")
+        .fails_at_once()
+        .says("in.yaml:2")
+        .says("the patch at ours.yaml:2");
+}
