@@ -11,7 +11,7 @@ use super::conditions::{by_condition, describe, find, holds, is_stale, join, lat
 use super::{RelatedObject, RelatedObjects, built_in, conventions};
 use crate::client::Resource;
 use crate::health::status::Status;
-use crate::id::GroupKind;
+use crate::id::{GroupKind, split_api_version};
 use crate::json::Json;
 use crate::manifest::readiness::Condition;
 use crate::report::Health;
@@ -172,7 +172,8 @@ fn subscription(subscription: &Value, related: &dyn RelatedObjects) -> Status {
         return Health::Progressing.because(describe(failure));
     }
     // The CSV is named as soon as it exists, in any phase.
-    let csvs = Resource::new(GroupKind::new(OLM, "ClusterServiceVersion"), "v1alpha1", "clusterserviceversions");
+    let version = split_api_version(subscription["apiVersion"].text()).1;
+    let csvs = Resource::new(GroupKind::new(OLM, "ClusterServiceVersion"), version, "clusterserviceversions");
     match related.sibling(csvs, csv) {
         RelatedObject::NotFound => Health::Progressing.because(format!("its CSV {csv} does not exist yet")),
         RelatedObject::Found(found) if found["status"]["phase"] != "Succeeded" => {
