@@ -59,6 +59,9 @@ async fn end(context: &Context<'_>, id: PhaseId) -> GateResult {
     let is_awaited = |step: &Step| step.phase == id && step.is_awaited && context.writes();
     let awaited = steps.clone().filter(|&step| is_awaited(&context.plan.steps[step]));
     let subjects: Vec<_> = awaited.filter_map(|step| context.subject(step)).collect();
+    if subjects.is_empty() && phase.on_success.is_empty() {
+        return GateResult::NotAwaited;
+    }
     let result = if subjects.is_empty() { GateResult::NotAwaited } else { await_ready(context, subjects).await };
     if context.halt.is_cancelled() {
         return GateResult::NotReady(Vec::new());
