@@ -94,7 +94,7 @@ impl<'a> Context<'a> {
         mode: RunMode,
     ) -> Self {
         let mut steps_by_stage = index_vec![Vec::new(); plan.stages.len().max(1)];
-        let mut loaded = HashMap::new();
+        let (mut loaded, mut first_stages, mut awaited_again) = (HashMap::new(), HashMap::new(), HashSet::new());
         let mut observed: Vec<&ObjectId> = Vec::new();
         for (index, step) in plan.steps.iter_enumerated() {
             step.stages().for_each(|stage| steps_by_stage[stage].push(index));
@@ -103,6 +103,11 @@ impl<'a> Context<'a> {
             }
             observed.extend((options.wait || plan.awaits(step)).then_some(&step.id));
             observed.extend(&step.depends_on);
+            if options.wait
+                || plan.awaits(step) && *first_stages.entry(&step.id.kind).or_insert(step.stage) != step.stage
+            {
+                awaited_again.insert(step.id.kind.clone());
+            }
         }
         Self {
             cluster,
@@ -119,8 +124,7 @@ impl<'a> Context<'a> {
             turn: Default::default(),
             was_denied: Default::default(),
             schemas: Default::default(),
-            cache: Cache::new(cluster, Some(plan), observed.into_iter())
-                .with_later_waits(options.wait || plan.stages.len() > 1),
+            cache: Cache::new(cluster, Some(plan), observed.into_iter()).with_later_waits(awaited_again),
             prefetched: Prefetched::default(),
             steps_by_stage,
             definitions: plan.definitions.values().map(|(index, definition)| (*index, definition)).collect(),

@@ -78,8 +78,8 @@ struct ReflectorOptions {
 pub(crate) struct Cache {
     pub(super) cluster: Cluster,
     refresh: Refresh,
-    /// Whether the run has a wait for each stage or a final one, which then count as subscribers from the start.
-    has_later_waits: bool,
+    /// The kinds that the run awaits more than once. The later waits count as subscribers from the start.
+    awaited_again: HashSet<GroupKind>,
     kinds: HashMap<GroupKind, Interest>,
     overall: Interest,
     reflectors: Mutex<HashMap<Key, Weak<Reflector>>>,
@@ -110,7 +110,7 @@ impl Cache {
         Self {
             cluster: cluster.clone(),
             refresh: Refresh::Watch,
-            has_later_waits: false,
+            awaited_again: HashSet::new(),
             kinds,
             overall,
             reflectors: Mutex::default(),
@@ -130,8 +130,8 @@ impl Cache {
         Self { refresh: Refresh::Never, ..self }
     }
 
-    pub(crate) fn with_later_waits(self, has_later_waits: bool) -> Self {
-        Self { has_later_waits, ..self }
+    pub(crate) fn with_later_waits(self, awaited_again: HashSet<GroupKind>) -> Self {
+        Self { awaited_again, ..self }
     }
 
     /// How many objects of this kind may be asked about.
@@ -232,9 +232,12 @@ impl<'a> View<'a> {
         let mut briefly = Vec::new();
         for (key, reflector) in self.subscriptions.into_inner() {
             // Later waits read the same kinds again, and the final one must not miss a restart of their pods.
-            let is_awaited = matches!(key.options.index_by, IndexBy::Itself | IndexBy::Workload)
-                && key.options.consistency == Consistency::MostRecent;
-            if reflector.is_denied() || is_awaited && self.cache.has_later_waits {
+            let is_awaited_again = match key.options.index_by {
+                IndexBy::Itself => self.cache.awaited_again.contains(&key.kind),
+                IndexBy::Workload => !self.cache.awaited_again.is_empty(),
+                _ => false,
+            };
+            if reflector.is_denied() || is_awaited_again && key.options.consistency == Consistency::MostRecent {
                 lock(&self.cache.retained).insert(key, reflector);
             } else {
                 briefly.push(reflector);

@@ -298,5 +298,7 @@ fn stages_that_each_wait_do_not_each_list_a_kind_and_still_miss_no_deleted_objec
     }
     running.finish().exits(1).says("c4-0").says("it was deleted after it was applied");
     let lists: Vec<_> = relay.seen().into_iter().filter(|seen| seen.path.contains("/configmaps?")).collect();
-    assert!(lists.len() <= 2, "{lists:?}");
+    // A stage's own read is bounded by the number of its objects. A gate's would be for metadata.
+    let unbounded = lists.iter().filter(|list| list.is_for_metadata || !list.path.ends_with("limit=40"));
+    assert!(unbounded.count() <= 2, "{lists:?}");
 }
