@@ -212,7 +212,10 @@ fn a_placeholder_is_a_string_where_kubernetes_has_only_strings() {
         "{kind: ConfigMapList, items: [{metadata: {name: b}, data: {a: *v}}]}",
     ];
     let items = objects.map(|object| object.replacen('{', "- {apiVersion: v1, ", 1)).join("\n");
-    case.write("in.yaml", &format!("apiVersion: v1\nkind: List\nanchor: &v ${{V}}\nitems:\n{items}"));
+    case.write(
+        "in.yaml",
+        &format!("apiVersion: v1\nkind: List\nmetadata:\n  annotations:\n    anchor: &v ${{V}}\nitems:\n{items}"),
+    );
     for value in ["3", "true", "no", "null", ""] {
         let items = json!(case.run(&format!("render in.yaml -o json --var V={value}")).items()).to_string();
         assert_eq!(items.matches(&json!(value).to_string()).count(), 8, "{items}");

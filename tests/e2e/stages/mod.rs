@@ -69,8 +69,10 @@ fn a_stage_that_never_gets_ready_holds_back_only_what_waits_for_it() {
     let mut running = case.spawn("apply site");
     running.awaits("configmap/free created");
     testbed::signal(running.id(), "INT");
-    let ran = running.finish().exits(130).says("it needs stage slow, which did not finish");
-    ran.says("stage slow     failed after").says("stage blocked  skipped (1 object)").says("stage free     applied");
+    let ran = running.finish().exits(130).says("skipped (1 object): interrupted");
+    ran.says("stage slow     interrupted after")
+        .says("stage blocked  skipped (1 object)")
+        .says("stage free     applied");
     assert_eq!(case.names("configmaps"), ["free"]);
 }
 
