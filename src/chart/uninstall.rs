@@ -147,7 +147,9 @@ impl Uninstall {
         {
             for candidate in candidates.iter_mut().filter(|candidate| self.holds(&candidate.id)) {
                 if ReleaseName::on(&candidate.live.body).is_none_or(|own| own == self.name) {
-                    candidate.other_owner.get_or_insert_with(|| OtherOwner::Applier(format!("Helm, as {}", self.name)));
+                    candidate
+                        .other_owner
+                        .get_or_insert_with(|| OtherOwner::Applier(format!("Helm, as the release {}", self.name.name)));
                 }
             }
         }

@@ -161,6 +161,6 @@ fn only_enabled_dependencies_give_their_crds_and_a_packaged_ones_text_is_left_al
 #[test]
 fn a_refused_object_is_the_only_error_of_its_stage() {
     let site = Site::new(&[config_map("one", ""), config_map("two", "")]);
-    site.create("configmaps", json!({ "metadata": { "name": "one" } }));
+    site.create("configmaps", json!({ "metadata": { "name": "one" }, "data": { "a": "theirs" } }));
     site.run("apply p").exits(1).says("the chart may not take it").says_once("error:");
 }
