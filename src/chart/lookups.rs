@@ -122,6 +122,24 @@ pub(super) async fn refresh(served: &Served<'_>, found: &Found, only: Option<&[M
     Ok(now)
 }
 
+/// An object of the revision that was deleted is about to come back as it was, so missing it is no change. Some charts
+/// refuse to render without their own Secret.
+pub(super) async fn overlook_deleted(
+    cluster: &Cluster,
+    now: &mut Found,
+    before: &Found,
+    own: &[Manifest],
+) -> Result<(), Failure> {
+    for (path, digest) in now.iter_mut().filter(|(_, digest)| digest.is_empty()) {
+        if let Some(lookup) = Lookup::parse(path).filter(|lookup| lookup.name.is_some())
+            && lookup.covered(cluster, own).await?.iter().any(|manifest| manifest.hook.is_none())
+        {
+            digest.clone_from(&before[path]);
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn are_equal(now: &Found, before: &Found, with_status: bool) -> bool {
     let words = if with_status { 2 } else { 1 };
     now.values().zip(before.values()).all(|(now, before)| now.split(' ').take(words).eq(before.split(' ').take(words)))

@@ -170,7 +170,7 @@ impl Resolver<'_> {
         &self,
         chart: &Chart,
         defined: &DefinedKinds,
-        since: &Provenance,
+        (since, own): (&Provenance, &[Manifest]),
     ) -> Result<(Change, bool), Failure> {
         if since.input != chart.release.digest {
             return Ok((Change::Input, false));
@@ -180,7 +180,11 @@ impl Resolver<'_> {
             return Ok((Change::Surroundings, false));
         }
         // A frozen copy does no lookups. If one fails, the render that follows says so.
-        let found = lookups::refresh(self.served()?, &since.lookups, chart.templates().is_none().then_some(&[]));
+        let found = async {
+            let mut found =
+                lookups::refresh(self.served()?, &since.lookups, chart.templates().is_none().then_some(&[])).await?;
+            lookups::overlook_deleted(self.cluster, &mut found, &since.lookups, own).await.map(|()| found)
+        };
         let (surroundings, found) = tokio::join!(self.surroundings(chart, defined), found);
         let reads_status = chart.templates().is_some_and(|templates| templates.mentions.status);
         let finds_the_same = found.is_ok_and(|found| lookups::are_equal(&found, &since.lookups, reads_status));
@@ -197,7 +201,8 @@ impl Resolver<'_> {
         let mut lives = Lives::new();
         let mut release = match earlier.filter(|earlier| earlier.history.entries == start.history.entries) {
             Some(earlier @ Release { work: Work::Store { .. } | Work::Keep, .. })
-                if self.change(start.chart, defined, &earlier.provenance).await?.0 == Change::Nothing =>
+                if self.change(start.chart, defined, (&earlier.provenance, &earlier.manifests)).await?.0
+                    == Change::Nothing =>
             {
                 earlier.clone()
             }
@@ -252,7 +257,9 @@ impl Resolver<'_> {
             return Ok(self.unrendered(start, Work::Leave));
         }
         let (change, finds_the_same) = match &last.entry.provenance {
-            Some(provenance) if last.problems.is_empty() => self.change(chart, defined, provenance).await?,
+            Some(provenance) if last.problems.is_empty() => {
+                self.change(chart, defined, (provenance, &last.manifests)).await?
+            }
             _ => (Change::Surroundings, false),
         };
         let known = last

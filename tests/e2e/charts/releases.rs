@@ -404,3 +404,16 @@ fn an_interrupted_run_says_so_and_gives_its_locks_back() {
     assert!(!site.get("configmaps/set")["metadata"]["annotations"].to_string().contains("bootapply/holder"));
     site.run("status").exits(0).says("unfinished");
 }
+
+#[test]
+fn a_deleted_secret_comes_back_although_its_chart_refuses_to_render_without_it() {
+    let refusal = r#"{{ if and .Release.IsUpgrade (not (lookup "v1" "Secret" .Release.Namespace "db")) }}{{ fail "no password" }}{{ end }}"#;
+    let site = Site::new(&[looked_up_secret(), tagged("c"), refusal.to_owned()]);
+    site.run("apply p").exits(0);
+    site.tag(2).run("apply p").exits(0);
+    let password = site.password("db");
+    site.delete("secrets/db");
+    run(site.command("apply p").env("PATH", "")).exits(0);
+    assert_eq!((site.password("db"), site.history().len()), (password, 2));
+    site.is_settled("p");
+}
