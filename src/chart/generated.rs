@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use base64::prelude::*;
 use serde_json::Value;
 
+use super::model::Chart;
 use super::model::Generated;
 use crate::id::ObjectId;
 use crate::json::Json;
@@ -17,6 +18,7 @@ use crate::manifest::{Manifest, decode_base64, move_string_data};
 use crate::ownership::marks::HELM_MANAGER;
 use crate::ssa::adoption::BEFORE_FIRST_APPLY;
 use crate::ssa::{FieldPath, Live};
+use std::sync::Arc;
 
 const NAME: &str = "/metadata/name";
 /// A shorter value would match other text.
@@ -246,6 +248,26 @@ fn in_previous_order(mut now: Value, before: Value) -> Value {
     let rank = |item: &Value| order.iter().position(|&name| item["name"] == name).unwrap_or(usize::MAX);
     now.items_at("").sort_by_key(rank);
     now
+}
+
+/// A field that a patch now sets is no longer generated. A frozen copy has its patches in it, and names its own.
+pub(super) fn drop_patched(known: &mut Vec<Generated>, chart: &Chart, overlays: &[Arc<Manifest>]) {
+    known.retain(|_| chart.templates().is_some());
+    for overlay in overlays.iter().filter(|overlay| overlay.stage == chart.stage) {
+        let patch = overlay.body();
+        // Within a list, positions differ between the patch and the object.
+        let reaches = |field: &str| {
+            let mut above = field.match_indices('/').filter_map(|(end, _)| patch.pointer(&field[..end]));
+            patch.pointer(field).is_some() || above.any(|value| !value.is_object())
+        };
+        for own in known.iter_mut().filter(|own| own.kind == overlay.id.kind.to_string() && own.name == overlay.id.name)
+        {
+            let twins = |field: &str| {
+                [field.replacen("/data/", "/stringData/", 1), field.replacen("/stringData/", "/data/", 1)]
+            };
+            own.fields.retain(|field| !twins(field).iter().any(|field| reaches(field)));
+        }
+    }
 }
 
 #[cfg(test)]

@@ -175,10 +175,6 @@ impl Resolver<'_> {
         if since.input != chart.release.digest {
             return Ok((Change::Input, false));
         }
-        // A patch may now set a field that was generated.
-        if since.overlays != chart.overlays_digest(self.renderer.charts) {
-            return Ok((Change::Surroundings, false));
-        }
         // A frozen copy does no lookups. If one fails, the render that follows says so.
         let found = async {
             let mut found =
@@ -188,7 +184,8 @@ impl Resolver<'_> {
         let (surroundings, found) = tokio::join!(self.surroundings(chart, defined), found);
         let reads_status = chart.templates().is_some_and(|templates| templates.mentions.status);
         let finds_the_same = found.is_ok_and(|found| lookups::are_equal(&found, &since.lookups, reads_status));
-        let is_unchanged = surroundings? == since.surroundings && finds_the_same;
+        let has_same_overlays = since.overlays == chart.overlays_digest(self.renderer.charts);
+        let is_unchanged = surroundings? == since.surroundings && finds_the_same && has_same_overlays;
         Ok((if is_unchanged { Change::Nothing } else { Change::Surroundings }, finds_the_same))
     }
 
@@ -262,13 +259,11 @@ impl Resolver<'_> {
             }
             _ => (Change::Surroundings, false),
         };
-        let known = last
-            .entry
-            .provenance
-            .iter()
-            .filter(|_| finds_the_same)
-            .flat_map(|own| own.generated.clone())
-            .collect::<Vec<_>>();
+        let provenance = last.entry.provenance.as_ref().filter(|_| finds_the_same);
+        let mut known = provenance.map(|own| own.generated.clone()).unwrap_or_default();
+        if provenance.is_some_and(|own| own.overlays != chart.overlays_digest(self.renderer.charts)) {
+            generated::drop_patched(&mut known, chart, &self.renderer.charts.overlays);
+        }
         let again = Target { operation: history.last_operation(), version: last.entry.version };
         let next = Target { operation: Operation::Upgrade, version: last.entry.version + 1 };
         let draft = match decide(Some(&last.entry), change, self.creates_only(chart)) {

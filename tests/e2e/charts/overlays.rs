@@ -58,3 +58,15 @@ fn a_frozen_copy_has_the_result_and_one_with_another_patch_or_override_upgrades(
     }
     assert!(passwords.len() == 1 && site.has("configmaps/unwanted"));
 }
+
+#[test]
+fn a_new_patch_keeps_a_generated_value_that_a_lookup_has_since_made_stable() {
+    let sum =
+        r#"sum: '{{ dig "data" "p" (randAlphaNum 9) (lookup "v1" "Secret" .Release.Namespace "db") | sha256sum }}'"#;
+    let site = Site::new(&[super::rendering::looked_up_secret(), config_map("a", sum)]);
+    site.run("apply p").exits(0);
+    let before = site.data("configmaps/a")["sum"].clone();
+    site.write("p/ours.yaml", &patch(config_map("a", "ours: one")));
+    site.source("{chart: chart, values: [values.yaml]}, {path: ours.yaml}").run("apply p").exits(0);
+    assert_eq!(site.data("configmaps/a"), json!({ "sum": before, "ours": "one" }));
+}
