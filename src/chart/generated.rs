@@ -5,12 +5,12 @@
 //! list that has this name. Carrying over gives each such field the value that it had before.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use base64::prelude::*;
 use serde_json::Value;
 
-use super::model::Chart;
-use super::model::Generated;
+use super::model::{Chart, Generated};
 use crate::id::ObjectId;
 use crate::json::Json;
 use crate::kinds::SECRET;
@@ -18,7 +18,6 @@ use crate::manifest::{Manifest, decode_base64, move_string_data};
 use crate::ownership::marks::HELM_MANAGER;
 use crate::ssa::adoption::BEFORE_FIRST_APPLY;
 use crate::ssa::{FieldPath, Live};
-use std::sync::Arc;
 
 const NAME: &str = "/metadata/name";
 /// A shorter value would match other text.
