@@ -92,7 +92,7 @@ impl Context<'_> {
             let name = format!("{}.{}", resource.plural, resource.kind.group);
             let crd = self.read_named(&Resource::of::<CustomResourceDefinition>(), None, &name).await?;
             Read::of(crd.allowed().map(|crd| {
-                let definition = Definition::parse(crd?.to_string().as_bytes()).filter(Definition::prunes)?;
+                let definition = Definition::parse(crd?.to_string().into()).filter(Definition::prunes)?;
                 Some(Arc::new(Schema::new(definition.schema(&resource.version)?)))
             }))
         };

@@ -163,7 +163,7 @@ impl RelatedObjects for ClusterFacts<'_> {
                     // Until the CRD has been read, this keeps the object from passing.
                     return StatusSchema::Conditions;
                 }
-                snapshot.items.first().and_then(|crd| Definition::parse(crd.to_string().as_bytes()))
+                snapshot.items.first().and_then(|crd| Definition::parse(crd.to_string().into()))
             }
         };
         let by_default = if resource.has_status { StatusSchema::MayHaveStatus } else { StatusSchema::NoConditions };

@@ -1,5 +1,7 @@
 //! What a CustomResourceDefinition says about the kind that it defines.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -8,7 +10,7 @@ use super::Manifest;
 use crate::id::GroupKind;
 use crate::kinds::CRD;
 
-/// Schemas are most of a CRD and are seldom needed, so they stay unparsed.
+/// Schemas are most of a CRD and are seldom needed, so they stay in its text.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Definition {
@@ -18,6 +20,13 @@ pub(crate) struct Definition {
     preserve_unknown_fields: Option<bool>,
     #[serde(default)]
     versions: Vec<Version>,
+    #[serde(skip)]
+    json: Arc<str>,
+}
+
+#[derive(Deserialize)]
+struct Crd<S> {
+    spec: S,
 }
 
 #[derive(Debug, Deserialize)]
@@ -34,25 +43,17 @@ struct Version {
     served: Option<bool>,
     #[serde(default)]
     subresources: Value,
-    schema: Option<Box<RawValue>>,
 }
 
 impl Definition {
     /// None for other kinds, for a patch, and for a CRD so malformed that the server will refuse it.
     pub(crate) fn of(manifest: &Manifest) -> Option<Self> {
-        if manifest.id.is(CRD) && !manifest.role().is_overlay() {
-            Self::parse(manifest.json().as_bytes())
-        } else {
-            None
-        }
+        if manifest.id.is(CRD) && !manifest.role().is_overlay() { Self::parse(manifest.json.clone()) } else { None }
     }
 
-    pub(crate) fn parse(json: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Crd {
-            spec: Definition,
-        }
-        serde_json::from_slice::<Crd>(json).ok().map(|crd| crd.spec)
+    pub(crate) fn parse(json: Arc<str>) -> Option<Self> {
+        let Crd { spec } = serde_json::from_str::<Crd<Self>>(&json).ok()?;
+        Some(Self { json, ..spec })
     }
 
     pub(crate) fn kind(&self) -> GroupKind {
@@ -77,7 +78,19 @@ impl Definition {
     }
 
     pub(crate) fn schema(&self, version: &str) -> Option<Value> {
-        let raw = self.versions.iter().find(|found| found.name == version)?.schema.as_ref()?;
+        #[derive(Deserialize)]
+        struct Spec<'a> {
+            #[serde(borrow)]
+            versions: Vec<WithSchema<'a>>,
+        }
+        #[derive(Deserialize)]
+        struct WithSchema<'a> {
+            name: String,
+            #[serde(borrow)]
+            schema: Option<&'a RawValue>,
+        }
+        let Crd { spec } = serde_json::from_str::<Crd<Spec<'_>>>(&self.json).ok()?;
+        let raw = spec.versions.iter().find(|found| found.name == version)?.schema?;
         serde_json::from_str::<Value>(raw.get()).ok()?.as_object_mut()?.remove("openAPIV3Schema")
     }
 }

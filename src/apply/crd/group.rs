@@ -327,7 +327,7 @@ impl PendingCrd {
             nudge(context, self.index).await;
         }
         // A CRD that was left alone may serve other versions than its manifest names.
-        let Some(definition) = Definition::parse(live.to_string().as_bytes()) else { return false };
+        let Some(definition) = Definition::parse(live.to_string().into()) else { return false };
         let served = served_resources(&definition);
         std::mem::replace(&mut self.wanted, served) != self.wanted
     }
