@@ -232,6 +232,10 @@ pub(super) fn secret(name: &ReleaseName, release: &Value, status: Status, proven
     if let Some(provenance) = provenance {
         secret["metadata"]["labels"][CLAIMED] = if provenance.is_released { "none" } else { &version_label }.into();
         secret.set_annotation(PROVENANCE, &json!(provenance).to_string());
+        if provenance.is_released {
+            // The objects lose their owner too, and Helm must not lose the release with that.
+            secret.set_metadata("ownerReferences", Value::Null);
+        }
     }
     secret
 }

@@ -326,6 +326,8 @@ fn the_release_has_the_owner_of_its_charts_objects() {
     for short in [FIRST_REVISION, "configmaps/c"] {
         assert_eq!(site.get(short)["metadata"]["ownerReferences"][0]["uid"], site.uid("configmaps/owner"));
     }
+    site.run("release p").exits(0);
+    assert_eq!(site.get(FIRST_REVISION)["metadata"]["ownerReferences"], Value::Null);
 }
 
 #[test]
