@@ -7,10 +7,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
 use http::Uri;
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tower::{BoxError, Service, ServiceExt};
 
 use super::service::Connector;
@@ -41,13 +41,14 @@ impl Spares {
 
     /// One handshake shows whether the others are worth starting now.
     pub(super) async fn open(&self, server: &Uri, count: usize) {
-        let (started, dial) = (Instant::now(), || self.dial(server.clone()).map(Result::ok));
-        let Some(first) = dial().await else { return };
-        let mut opened = lock(&self.opened);
-        if started.elapsed() >= NEAR {
-            opened.extend((1..count).map(|_| (Instant::now(), tokio::spawn(dial()))));
+        let spare =
+            |dial: BoxFuture<'static, Result<Stream, BoxError>>| (Instant::now(), tokio::spawn(dial.map(Result::ok)));
+        let mut first = self.dial(server.clone());
+        match timeout(NEAR, &mut first).await {
+            Ok(opened) => first = ready(opened).boxed(),
+            Err(_) => lock(&self.opened).extend((1..count).map(|_| spare(self.dial(server.clone())))),
         }
-        opened.push((Instant::now(), tokio::spawn(async { Some(first) })));
+        lock(&self.opened).push(spare(first));
     }
 }
 
