@@ -148,6 +148,25 @@ pub(super) fn locate(manifests: &[Manifest], entries: &[Generated]) -> Vec<(usiz
     located
 }
 
+/// The manifests' bodies without what is generated, so that two renders of one input give the same result.
+pub(super) fn without(manifests: &[Manifest], entries: &[Generated]) -> Vec<Value> {
+    let mut bodies: Vec<_> = manifests.iter().map(Manifest::body).collect();
+    for (index, entry) in locate(manifests, entries) {
+        let mut body = stored_form(&manifests[index]);
+        for field in &entry.fields {
+            let Some(path) = follow(field, &body, &body) else { continue };
+            // Of a list whose items have names only the order is generated.
+            let mut kept = path.get(&body).filter(|value| names(value).is_some()).cloned().unwrap_or_default();
+            if let Value::Array(items) = &mut kept {
+                items.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+            }
+            path.set_in(&mut body, kept);
+        }
+        bodies[index] = body;
+    }
+    bodies
+}
+
 fn has_generated_name(entry: &Generated) -> bool {
     entry.fields.iter().any(|field| field == NAME)
 }
@@ -293,6 +312,21 @@ mod tests {
         });
         let previous = Previous { stored, live: &live.into_iter().collect(), manager: "us" };
         carry_over(renders[0], &between(renders[0], renders[1]), previous)
+    }
+
+    #[test]
+    fn without_generated_values_two_renders_differ_only_in_what_was_changed() {
+        let render = |random: &str, order: [&str; 2], chosen: &str| {
+            let env = order.map(|name| json!({ "name": name, "value": if name == "A" { random } else { chosen } }));
+            [
+                object("Pod", "app", json!({ "spec": { "containers": [{ "name": "app", "env": env }] } })),
+                object("Secret", "db", json!({ "stringData": { "password": random } })),
+            ]
+        };
+        let (first, second) = (render("one", ["A", "B"], "same"), render("two", ["B", "A"], "same"));
+        let generated = between(&first, &second);
+        assert_eq!(without(&first, &generated), without(&second, &generated));
+        assert_ne!(without(&first, &generated), without(&render("one", ["A", "B"], "patched"), &generated));
     }
 
     #[test]

@@ -304,12 +304,8 @@ impl Chart {
         for frozen in
             [Operation::Install, Operation::Upgrade].into_iter().filter_map(|operation| self.frozen(operation))
         {
-            let mut bodies: Vec<_> = frozen.manifests.iter().map(Manifest::body).collect();
             // Each copy of one input has other generated values.
-            for (index, generated) in generated::locate(&frozen.manifests, &frozen.generated) {
-                generated.fields.iter().for_each(|field| drop(bodies[index].pointer_mut(field).map(Value::take)));
-            }
-            all.extend(bodies);
+            all.extend(generated::without(&frozen.manifests, &frozen.generated));
         }
         if all.is_empty() { String::new() } else { sha256(json!(all).to_string().as_bytes()) }
     }
