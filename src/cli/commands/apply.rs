@@ -7,19 +7,16 @@ use crate::cli::args::{DryRunArgs, ManifestArgs, TextOrJson, WaitingArgs, Writin
 use crate::cli::output::{Ending, Exit};
 use crate::cli::session::Session;
 
+const APPLY_EXAMPLES: &str = "\
+Examples:
+  bootapply apply manifests/ --wait --timeout 10m
+  bootapply apply install.yaml -n argocd --create-namespace
+  bootapply apply manifests/ --applyset platform --prune
+  bootapply apply manifests/ --best-effort --create-only --order files    (as bootkube)";
+
 #[derive(Args)]
-#[command(after_help = "\
-Examples:
-  bootapply apply manifests/ --wait --timeout 10m
-  bootapply apply install.yaml -n argocd --create-namespace
-  bootapply apply manifests/ --applyset platform --prune
-  bootapply apply manifests/ --best-effort --create-only --order files    (as bootkube)")]
-#[command(after_long_help = "\
-Examples:
-  bootapply apply manifests/ --wait --timeout 10m
-  bootapply apply install.yaml -n argocd --create-namespace
-  bootapply apply manifests/ --applyset platform --prune
-  bootapply apply manifests/ --best-effort --create-only --order files    (as bootkube)
+#[command(after_help = APPLY_EXAMPLES, after_long_help = format!("\
+{APPLY_EXAMPLES}
 
 For charts, kustomizations and URLs, put a bootapply.yaml at the top of the directory:
   apiVersion: bootapply/v1
@@ -30,7 +27,7 @@ For charts, kustomizations and URLs, put a bootapply.yaml at the top of the dire
         - chart: charts/cert-manager
     - name: apps
       sources:
-        - path: apps/")]
+        - path: apps/"))]
 pub struct ApplyArgs {
     /// Start no further write after a failure
     #[arg(long, env = "BOOTAPPLY_STRICT")]
