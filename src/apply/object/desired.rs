@@ -32,7 +32,7 @@ pub(in crate::apply) struct Desired {
     pub body: Value,
     /// For a patch: each patch that its stage has for the object. `body` is then the object with these merged in.
     pub patches: Vec<Value>,
-    /// Of a large manifest.
+    /// Only a large manifest has a digest.
     pub digest: Option<String>,
     /// The schema of a custom resource, from the input's CRD or, once it has been read, the cluster's.
     pub schema: Option<Arc<Schema>>,
